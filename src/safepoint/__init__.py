@@ -1,0 +1,1 @@
+"""Stop, steer and resume LLM agents without losing or repeating work."""

@@ -1,0 +1,90 @@
+"""The few things that anyio cannot do from a signal handler or without a task of its own."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+
+class EventLoop(Protocol):
+    thread: int
+
+    def now(self) -> float:
+        """The loop's clock. Safe from any thread."""
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Safe from any thread or signal handler. Does nothing once the loop has closed."""
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
+        """Start a timer, from the loop's thread. Returns what stops it."""
+
+    def task_is_cancelled(self) -> bool:
+        """Whether a cancellation that was just caught is meant for the current task."""
+
+
+class _Asyncio:
+    __slots__ = ("_loop", "thread")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self.thread = threading.get_ident()
+
+    def now(self) -> float:
+        return self._loop.time()
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
+        return self._loop.call_at(when, callback).cancel
+
+    def task_is_cancelled(self) -> bool:
+        # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.
+        task = asyncio.current_task()
+        return task is None or task.cancelling() > 0
+
+
+class _Trio:
+    __slots__ = ("_clock", "_token", "thread")
+
+    def __init__(self) -> None:
+        import trio
+
+        self._token = trio.lowlevel.current_trio_token()
+        self._clock = trio.lowlevel.current_clock()
+        self.thread = threading.get_ident()
+
+    def now(self) -> float:
+        return self._clock.current_time()
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self._token.run_sync_soon(callback)
+
+    def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
+        import trio
+
+        scope = trio.CancelScope()
+
+        async def timer() -> None:
+            with scope:
+                await trio.sleep_until(when)
+                if not scope.cancel_called:
+                    callback()
+
+        trio.lowlevel.spawn_system_task(timer)
+        return scope.cancel
+
+    def task_is_cancelled(self) -> bool:
+        return True
+
+
+def current_loop() -> EventLoop:
+    """The running event loop, asyncio's or trio's."""
+    trio = sys.modules.get("trio")
+    if trio is not None and trio.lowlevel.in_trio_task():
+        return _Trio()
+    return _Asyncio(asyncio.get_running_loop())

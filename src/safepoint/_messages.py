@@ -1,0 +1,146 @@
+"""What a conversation is made of, and the protocol by which a model reads and extends it."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, Protocol
+
+from safepoint.machines.call import Outcome
+
+Address = tuple[str, ...]
+"""The ids of the children on the way down from the root, whose own address is `()`."""
+
+
+@dataclass(slots=True)  # not frozen: one is built for every chunk, and freezing doubles the cost
+class TextDelta:
+    """A piece of a reply's text: what a model yields, and what a run's reader receives."""
+
+    text: str
+    address: Address = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """A message's text."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A whole call. `arguments` is JSON text; in a history it is always a JSON object."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What the model is told about one call."""
+
+    call_id: str
+    name: str
+    text: str
+    outcome: Outcome = Outcome.OK
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """JSON that only `provider` understands, such as signed thinking. Nobody else is sent it."""
+
+    provider: str
+    data: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Custom:
+    """A message of the host's own. `value` is None while its type is not registered."""
+
+    type: str
+    data: Any
+    value: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """Why a reply ended: "stop", "tool_calls", "length", "refusal" or the provider's word."""
+
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. Input includes the cached tokens, and output includes the reasoning ones."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    _: KW_ONLY
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+    """True if any part of the count is safepoint's guess."""
+
+
+Part = Text | ToolCall | ToolResult | Opaque | Custom
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One entry of a history. A "tool" message holds exactly one `ToolResult`."""
+
+    role: Literal["user", "assistant", "tool", "custom"]
+    content: Sequence[Part]
+    _: KW_ONLY
+    partial: bool = False
+    """The reply was cut off by a cancel or an error."""
+    synthetic: bool = False
+    """safepoint wrote this user message, to ask the model to go on."""
+
+    @property
+    def text(self) -> str:
+        """The text parts and the result's text, joined."""
+        return "".join(p.text for p in self.content if isinstance(p, Text | ToolResult))
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls of a reply, in order."""
+        return [part for part in self.content if isinstance(part, ToolCall)]
+
+
+class ToolSpec(Protocol):
+    """What a model is told about a tool."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        """The JSON Schema of the arguments."""
+
+
+@dataclass(slots=True)
+class Request:
+    """One model call. `messages` is a read-only view of fixed length, with no custom message.
+
+    Within an activation, the same position holds the same `Message` object in every request,
+    so an adapter may cache what it derives from one.
+    """
+
+    instructions: str | None
+    tools: Sequence[ToolSpec]
+    messages: Sequence[Message]
+
+
+ModelItem = TextDelta | ToolCall | Usage | Opaque | Finish
+
+
+class Model(Protocol):
+    """Any object with a `name` and a `stream`. An optional `provider` string is saved too."""
+
+    @property
+    def name(self) -> str: ...
+
+    def stream(self, request: Request) -> AsyncIterator[ModelItem]:
+        """Yield one reply. Returning means that it is whole; raise if it was cut."""

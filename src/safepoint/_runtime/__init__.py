@@ -1,0 +1,1 @@
+"""The thin layer that performs what the machines decide."""
