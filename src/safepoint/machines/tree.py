@@ -14,8 +14,8 @@ __all__: list[str] = []
 
 
 class Node(NamedTuple):
-    cancel: cancel.State = cancel.initial
-    interrupt: interrupt.State = interrupt.initial
+    asked: cancel.State = cancel.initial
+    signal: interrupt.State = interrupt.initial
     torn_down: bool = False  # its work is being cancelled from outside, with no interrupt
 
 
@@ -43,7 +43,7 @@ initial = Node()
 
 
 def is_interrupted(node: Node) -> bool:
-    return node.interrupt.phase is interrupt.Phase.SENT
+    return node.signal.phase is interrupt.Phase.SENT
 
 
 def is_aborted(node: Node) -> bool:
@@ -53,7 +53,7 @@ def is_aborted(node: Node) -> bool:
 
 def stops_at(node: Node, after_model: bool, after_tools: bool) -> bool:
     """Whether the node stops at a place that is one or both of the safe points (C9)."""
-    asked = node.cancel
+    asked = node.asked
     return (
         is_aborted(node)
         or (after_model and asked.after_model)
@@ -63,9 +63,9 @@ def stops_at(node: Node, after_model: bool, after_tools: bool) -> bool:
 
 def inheritance(node: Node) -> cancel.Inherit | None:
     """What the node's children must have inherited. Without recursion, nothing (T1)."""
-    if not node.cancel.recursive:
+    if not node.asked.recursive:
         return None
-    return cancel.Inherit(node.cancel.after_model, node.cancel.after_tools, is_interrupted(node))
+    return cancel.Inherit(node.asked.after_model, node.asked.after_tools, is_interrupted(node))
 
 
 def adopt(parent: Node) -> tuple[cancel.Inherit | TearDown, ...]:
@@ -81,8 +81,8 @@ def step(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
     The effects are this module's, `interrupt.Fire`, and `cancel`'s timer and end.
     """
     if isinstance(event, interrupt.Register):
-        signal, fired = interrupt.step(node.interrupt, event)
-        return node._replace(interrupt=signal), fired
+        signal, fired = interrupt.step(node.signal, event)
+        return node._replace(signal=signal), fired
     if isinstance(event, GraceOver):
         return node, (PassDown(TearDown()),)
     if isinstance(event, TearDown):
@@ -93,8 +93,8 @@ def step(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
 
 
 def _step_cancel(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
-    asked, cancel_effects = cancel.step(node.cancel, event)
-    signal = node.interrupt
+    asked, cancel_effects = cancel.step(node.asked, event)
+    signal = node.signal
     effects: list[Any] = []
     for effect in cancel_effects:
         if effect is cancel.Effect.INTERRUPT:

@@ -1,0 +1,3 @@
+from safepoint._cli import main
+
+main()
