@@ -1,0 +1,186 @@
+"""A run as every store sees it: the one place where stores consult the machines.
+
+A store loads a record, calls one method, and saves what changed. A method that raises or declines
+has changed nothing.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+from safepoint._errors import OwnershipLost, Refused, RunBusy, RunExists, StoreError, UnknownRun
+from safepoint.machines import inbox, ownership
+from safepoint.stores._protocol import Claim, Inbox, Letter, RunInfo, Watcher, Write, Written
+
+ACTIVE_STATUSES = frozenset({"initializing", "running", "finalizing"})
+
+_WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
+_WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
+_step_ownership = ownership.step
+_new = tuple.__new__
+
+
+class LetterChange(NamedTuple):
+    phase: inbox.Phase
+    stamp: int  # orders the waiting letters
+    letter: Letter | None  # None once it has left
+
+
+class RunRecord:
+    """All of a run but its entries."""
+
+    __slots__ = (
+        "changes",
+        "gone",
+        "hold",
+        "length",
+        "run_id",
+        "stamp",
+        "status",
+        "updated_at",
+        "waiting",
+    )
+
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        self.hold = ownership.initial
+        self.status = ""
+        self.length = 0
+        self.updated_at = 0.0
+        self.stamp = 0
+        self.waiting: dict[str, Letter] = {}  # oldest first
+        self.gone: dict[str, inbox.Phase] = {}  # need hold only the id that is being posted
+        self.changes: dict[str, LetterChange] | None = None  # a dict, if the store wants to know
+
+    def info(self) -> RunInfo:
+        owner = ownership.owner(self.hold)
+        return RunInfo(self.run_id, self.status, self.length, owner, self.updated_at)
+
+    def mail(self) -> Inbox:
+        return Inbox(self.stamp, tuple(self.waiting.values()))
+
+    def must_exist(self) -> None:
+        if not self.length:
+            raise unknown_run(self.run_id)
+
+    def must_be_owned_by(self, claim: Claim) -> None:
+        if _step_ownership(self.hold, _new(ownership.Save, (claim.token,)))[1]:
+            raise ownership_lost(self.run_id)
+
+    def acquire(self, *, create: bool, floor: int, lease: int = 0, now: int = 0) -> Claim:
+        event = ownership.Acquire(create, self.length > 0, floor, lease, now)
+        self.hold, effects = ownership.step(self.hold, event)
+        if ownership.Effect.REFUSE_BUSY in effects:
+            raise RunBusy(f"run {self.run_id!r} is running elsewhere: wait for it, or cancel it")
+        if ownership.Effect.REFUSE_EXISTS in effects:
+            raise RunExists(f"run {self.run_id!r} exists already: resume it, or choose another id")
+        if ownership.Effect.REFUSE_UNKNOWN in effects:
+            raise unknown_run(self.run_id)
+        return Claim(self.run_id, self.hold.token)
+
+    def disown(self, event: ownership.Release | ownership.Die | ownership.Tick) -> bool:
+        """Say whether the event ends the ownership, and if so drop what was addressed to it."""
+        self.hold, effects = ownership.step(self.hold, event)
+        if ownership.Effect.DISOWN not in effects:
+            return False
+        for letter_id in list(self.waiting):
+            self._move(letter_id, inbox.Disown())
+        return True
+
+    def append(self, claim: Claim, write: Write) -> Written:
+        """If the answer is accepted, the store must add the entry."""
+        self.must_be_owned_by(claim)
+        if write.position != self.length:
+            raise StoreError(
+                f"run {self.run_id!r} has {self.length} entries, but a write expected "
+                f"{write.position}: resume the run to go on from what is stored"
+            )
+        if write.take or write.must_drain or write.put:
+            if self._declines(write):
+                return Written(False, None if self.stamp == write.stamp else self.mail())
+            for letter_id in write.take:
+                self._move(letter_id, inbox.Take())
+            for letter in write.put:
+                self._move(letter.id, inbox.Put(), letter)
+        self.length += 1
+        if write.status is not None:
+            self.status = write.status
+            self.updated_at = time.time()
+        return Written(True, None if self.stamp == write.stamp else self.mail())
+
+    def post(self, letter: Letter) -> bool:
+        self.must_exist()
+        control = letter.queue == "control"
+        token = (letter.token or 0) if control else self.hold.token
+        address = ownership.Address(token, self.status in ACTIVE_STATUSES)
+        reaches = ownership.Effect.REACH in ownership.step(self.hold, address)[1]
+        alike = sum((other.queue == "control") == control for other in self.waiting.values())
+        event = inbox.Post(control, len(letter.body), alike, reaches)
+        effects = self._move(letter.id, event, letter)
+        if inbox.Effect.REFUSE_SIZE in effects:
+            raise Refused(
+                f"the message has {len(letter.body):,} bytes, and the limit is "
+                f"{inbox.MAX_BYTES:,} (1 MiB): shorten it, or send it in parts"
+            )
+        if inbox.Effect.REFUSE_COUNT in effects:
+            raise Refused(
+                f"run {self.run_id!r} has {alike:,} {'requests' if control else 'messages'} "
+                "waiting, which is the limit: let the run take them, or withdraw some"
+            )
+        return reaches
+
+    def withdraw(self, letter_id: str) -> bool:
+        self.must_exist()
+        return inbox.Effect.REMOVE in self._move(letter_id, inbox.Withdraw())
+
+    def _declines(self, write: Write) -> bool:
+        after: dict[str, inbox.State] = {}
+        for letter_id in write.take:
+            before = after.get(letter_id) or self._state_of(letter_id)
+            after[letter_id], effects = inbox.step(before, inbox.Take())
+            if inbox.Effect.DECLINE_WRITE in effects:
+                return True
+        for letter_id in self.waiting if write.must_drain else ():
+            before = after.get(letter_id) or self._state_of(letter_id)
+            if inbox.Effect.DECLINE_WRITE in inbox.step(before, inbox.Complete())[1]:
+                return True
+        return False
+
+    def _state_of(self, letter_id: str) -> inbox.State:
+        letter = self.waiting.get(letter_id)
+        if letter is None:
+            return inbox.State(self.gone.get(letter_id, inbox.Phase.ABSENT))
+        return _WAITING_CONTROL if letter.queue == "control" else _WAITING_MESSAGE
+
+    def _move(self, letter_id: str, event: Any, letter: Letter | None = None) -> tuple[Any, ...]:
+        after, effects = inbox.step(self._state_of(letter_id), event)
+        if inbox.Effect.KEEP in effects and letter is not None:
+            self.gone.pop(letter_id, None)
+            self.waiting.pop(letter_id, None)
+            self.waiting[letter_id] = letter
+        elif inbox.Effect.REMOVE in effects:
+            del self.waiting[letter_id]
+            self.gone[letter_id] = after.phase
+        else:
+            return effects
+        self.stamp += 1
+        if self.changes is not None:
+            self.changes[letter_id] = LetterChange(after.phase, self.stamp, letter)
+        return effects
+
+
+def unknown_run(run_id: str) -> UnknownRun:
+    return UnknownRun(f"this store has no run {run_id!r}: check the id and the store")
+
+
+def ownership_lost(run_id: str) -> OwnershipLost:
+    return OwnershipLost(f"this process no longer owns run {run_id!r}: resume it to go on")
+
+
+def tell(watcher: Watcher, news: Inbox | None) -> None:
+    """Call a watcher. Its fault must not undo a committed change, or reach another run."""
+    try:
+        watcher(news)
+    except Exception:
+        import logging
+
+        logging.getLogger("safepoint").exception("a store's watcher raised")
