@@ -17,6 +17,7 @@ class Node(NamedTuple):
     asked: cancel.State = cancel.initial
     signal: interrupt.State = interrupt.initial
     torn_down: bool = False  # its work is being cancelled from outside, with no interrupt
+    grace_over: bool = False  # a grace period that it started has passed
 
 
 class TearDown(NamedTuple):
@@ -40,15 +41,16 @@ class PassDown(NamedTuple):
 
 
 initial = Node()
+_SENT = interrupt.Phase.SENT
 
 
 def is_interrupted(node: Node) -> bool:
-    return node.signal.phase is interrupt.Phase.SENT
+    return node.signal.phase is _SENT
 
 
 def is_aborted(node: Node) -> bool:
     """Nothing may start or go on streaming (C11)."""
-    return node.torn_down or is_interrupted(node)
+    return node.torn_down or node.signal.phase is _SENT
 
 
 def stops_at(node: Node, after_model: bool, after_tools: bool) -> bool:
@@ -72,7 +74,7 @@ def adopt(parent: Node) -> tuple[cancel.Inherit | TearDown, ...]:
     """The events that bring a child, made just now, level with its parent (T2)."""
     inherited = inheritance(parent)
     events = () if inherited is None else (inherited,)
-    return (*events, TearDown()) if parent.torn_down else events
+    return (*events, TearDown()) if parent.torn_down or parent.grace_over else events
 
 
 def step(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
@@ -84,11 +86,13 @@ def step(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
         signal, fired = interrupt.step(node.signal, event)
         return node._replace(signal=signal), fired
     if isinstance(event, GraceOver):
-        return node, (PassDown(TearDown()),)
+        return node._replace(grace_over=True), (PassDown(TearDown()),)
     if isinstance(event, TearDown):
         if node.torn_down:
             return node, ()
         return node._replace(torn_down=True), (Effect.ABORT, Effect.CANCEL_BLOCK, PassDown(event))
+    if isinstance(event, cancel.Inherit) and cancel.is_final(node.asked):
+        return node, (PassDown(event),)  # its children may outlive it
     return _step_cancel(node, event)
 
 
@@ -102,7 +106,7 @@ def _step_cancel(node: Node, event: Any) -> tuple[Node, tuple[Any, ...]]:
             effects += (Effect.ABORT, *fired) if fired else ()
         else:
             effects.append(effect)
-    after = Node(asked, signal, node.torn_down)
+    after = Node(asked, signal, node.torn_down, node.grace_over)
     old, new = inheritance(node), inheritance(after)
     if new is not None and new != old:
         effects.append(PassDown(new))
