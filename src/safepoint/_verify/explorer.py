@@ -1,0 +1,236 @@
+"""Visits every state of a finite model, breadth first, so that a transcript is a shortest one.
+
+Three things are checked. Safety: each invariant, on every state and step. Deadlock: a state with
+no step is one where the model may rest. Progress: while a goal is pending, the steps that the
+system owes neither run out nor go round in a circle, so it is reached once the faults stop.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from safepoint._verify.transcript import transcript
+from safepoint.machines._chart import IllegalEvent, Invariant, StepInvariant
+
+Step = tuple[Any, Any, Any]  # the event, the state after it, and the effects
+
+DEADLOCK = "no_deadlock"
+LEGALITY = "no_illegal_event"
+_REPORT_EVERY = 5000
+
+
+class Progress(NamedTuple):
+    """A state of which `pending` holds leads, by owed steps alone, to one of which it does not."""
+
+    rule: str
+    pending: Callable[[Any], bool]
+
+
+Property = Invariant | StepInvariant | Progress
+
+
+def name_of(claim: Property) -> str:
+    return claim[1].__name__
+
+
+class Refusal(NamedTuple):
+    """Stands for the state after an event that a composition's own machines found illegal."""
+
+    reason: str
+
+
+class Model:
+    """A finite transition system. States are hashable, and `steps` is a pure function."""
+
+    name: str
+    bounds: str
+    starts: Sequence[Any]
+    properties: Sequence[Property]
+
+    def steps(self, state: Any) -> Iterable[Step]:
+        raise NotImplementedError
+
+    def keeps(self, state: Any) -> bool:
+        """Whether a state is within the bounds. A step out of them is checked, but not followed."""
+        return True
+
+    def may_rest(self, state: Any) -> bool:
+        """Whether it is no deadlock if the state has no step."""
+        return False
+
+    def is_owed(self, event: Any) -> bool:
+        """Whether the event is sure to come once it can, unlike a request or a fault."""
+        return True
+
+    def gaps(self) -> list[str]:
+        """What the exploration should have exercised and did not."""
+        return []
+
+
+class Violation(NamedTuple):
+    name: str
+    rule: str
+    trace: list[str]
+
+
+@dataclass
+class Report:
+    name: str
+    bounds: str
+    invariants: int
+    states: int = 0
+    transitions: int = 0
+    seconds: float = 0.0
+    violations: list[Violation] = field(default_factory=list)
+
+
+def explore(
+    model: Model,
+    *,
+    only: str | None = None,
+    on_progress: Callable[[int], None] | None = None,
+) -> Report:
+    """Check every property, or `only` the named one. The first violation ends the search."""
+    began = time.perf_counter()
+    search = _Search(model, only, on_progress)
+    violation = search.find_unsafe() or search.find_stall()
+    report = Report(model.name, model.bounds, len(model.properties))
+    report.states, report.transitions = len(search.states), search.transitions
+    if violation is not None:
+        report.violations.append(violation)
+    elif only is None:
+        report.violations += [Violation("coverage", "", [gap]) for gap in model.gaps()]
+    report.seconds = time.perf_counter() - began
+    return report
+
+
+def walk(model: Model) -> Iterator[tuple[Any, Any, Any, Any]]:
+    """Every step within the bounds, unchecked, as (before, event, after, effects)."""
+    states = list(model.starts)
+    seen = set(states)
+    for before in states:
+        for event, after, effects in model.steps(before):
+            if model.keeps(after):
+                yield before, event, after, effects
+                if after not in seen:
+                    seen.add(after)
+                    states.append(after)
+
+
+class _Search:
+    def __init__(
+        self, model: Model, only: str | None, on_progress: Callable[[int], None] | None
+    ) -> None:
+        self.model = model
+        self.on_progress = on_progress
+        self.claims = [claim for claim in model.properties if only in (None, name_of(claim))]
+        self.checks_deadlock = only in (None, DEADLOCK)
+        self.checks_legality = only in (None, LEGALITY)
+        self.goals = [claim for claim in self.claims if isinstance(claim, Progress)]
+        self.states: list[Any] = list(dict.fromkeys(model.starts))
+        self.parents = [-1] * len(self.states)
+        self.owed: list[tuple[int, ...]] = []  # for each state, where its owed steps lead
+        self.transitions = 0
+
+    def find_unsafe(self) -> Violation | None:
+        model, states, parents = self.model, self.states, self.parents
+        of_states = [claim for claim in self.claims if isinstance(claim, Invariant)]
+        of_steps = [claim for claim in self.claims if isinstance(claim, StepInvariant)]
+        numbers = {state: number for number, state in enumerate(states)}
+        for number, start in enumerate(states):
+            for invariant in of_states:
+                if not invariant.holds(start):
+                    return self._broken(invariant, number)
+        for number, before in enumerate(states):
+            if self.on_progress is not None and not number % _REPORT_EVERY:
+                self.on_progress(number)
+            owed = []
+            step = None
+            for step in model.steps(before):
+                event, after, effects = step
+                self.transitions += 1
+                if type(after) is Refusal:
+                    if self.checks_legality:
+                        return self._violation(LEGALITY, "", after.reason, number, [step])
+                    continue
+                for claim in of_steps:
+                    if not claim.holds(before, event, after, effects):
+                        return self._broken(claim, number, step)
+                target = numbers.get(after)
+                if target is None:
+                    for invariant in of_states:
+                        if not invariant.holds(after):
+                            return self._broken(invariant, number, step)
+                    if not model.keeps(after):
+                        continue
+                    target = numbers[after] = len(states)
+                    states.append(after)
+                    parents.append(number)
+                if self.goals and model.is_owed(event):
+                    owed.append(target)
+            self.owed.append(tuple(owed))
+            if step is None and self.checks_deadlock and not model.may_rest(before):
+                return self._violation(DEADLOCK, "", "Nothing more can happen.", number, [])
+        return None
+
+    def find_stall(self) -> Violation | None:
+        for goal in self.goals:
+            pending = [goal.pending(state) for state in self.states]
+            for number, waits in enumerate(pending):
+                if waits and not self.owed[number]:
+                    return self._broken(goal, number, remark="Nothing more is sure to happen.")
+            if circle := self._find_circle(pending):
+                remark = f"The last {len(circle) - 1} step(s) can repeat for ever."
+                return self._broken(goal, circle[0], *self._steps_along(circle), remark=remark)
+        return None
+
+    def _find_circle(self, pending: list[bool]) -> list[int]:
+        unvisited = pending.copy()
+        for root in range(len(pending)):
+            if not unvisited[root]:
+                continue
+            unvisited[root] = False
+            path = {root: iter(self.owed[root])}
+            while path:
+                target = next(path[next(reversed(path))], None)
+                if target is None:
+                    path.popitem()
+                elif target in path:
+                    numbers = list(path)
+                    return [*numbers[numbers.index(target) :], target]
+                elif unvisited[target]:
+                    unvisited[target] = False
+                    path[target] = iter(self.owed[target])
+        return []
+
+    def _steps_along(self, numbers: list[int]) -> list[Step]:
+        return [
+            next(s for s in self.model.steps(self.states[source]) if s[1] == self.states[target])
+            for source, target in pairwise(numbers)
+        ]
+
+    def _broken(self, claim: Property, number: int, *more: Step, remark: str = "") -> Violation:
+        meaning = " ".join(f"{claim[1].__doc__ or ''} {remark}".split())
+        return self._violation(name_of(claim), claim.rule, meaning, number, more)
+
+    def _violation(
+        self, name: str, rule: str, meaning: str, number: int, more: Iterable[Step]
+    ) -> Violation:
+        path = [number]
+        while self.parents[path[-1]] >= 0:
+            path.append(self.parents[path[-1]])
+        path.reverse()
+        steps = [*self._steps_along(path), *more]
+        lines = transcript(self.states[path[0]], steps, self.model.starts[0])
+        label = f"{name} ({rule})" if rule else name
+        return Violation(name, rule, [*lines, f"violates {label}: {meaning}"])
+
+
+def attempt(event: Any, take: Callable[..., tuple[Any, Any]], *arguments: Any) -> Step:
+    """The step that `take` gives, or a `Refusal` if one of the machines finds it illegal."""
+    try:
+        return event, *take(*arguments)
+    except IllegalEvent as error:
+        return event, Refusal(str(error)), ()

@@ -1,0 +1,81 @@
+"""Known-bad variants: the production code, with one function swapped for a faulty one."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from safepoint.machines._chart import Edge, Machine, build_step
+
+Function = Callable[..., Any]
+
+
+class Variant(NamedTuple):
+    """`fault(real, *arguments)` stands in for `replaces`, and must violate the check `breaks`."""
+
+    name: str
+    replaces: Function
+    fault: Function
+    breaks: str
+    fix: str  # the rule that departs from a design which has this very fault, if there is one
+
+
+class Variants(list[Variant]):
+    def add(
+        self, replaces: Function, *, breaks: Function | str, fix: str = ""
+    ) -> Callable[[Function], Function]:
+        """Declare a fault in any function of a machine's module: a guard, an action or `step`."""
+
+        def declare(fault: Function) -> Function:
+            check = breaks if isinstance(breaks, str) else breaks.__name__
+            self.append(Variant(fault.__name__, replaces, fault, check, fix))
+            return fault
+
+        return declare
+
+
+@contextmanager
+def applied(variant: Variant) -> Iterator[None]:
+    """Put the fault into this process's machines, for the length of the block."""
+    real, faulty = variant.replaces, partial(variant.fault, variant.replaces)
+    patches = [
+        patch
+        for name, module in list(sys.modules.items())
+        if name.startswith("safepoint.machines.")
+        for patch in _patches(module, real, faulty)
+    ]
+    if not patches:
+        raise LookupError(f"variant {variant.name} replaces a function that no machine has")
+    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in patches]
+    try:
+        for owner, name, value in patches:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, value in originals:
+            setattr(owner, name, value)
+
+
+def _patches(module: Any, real: Function, faulty: Function) -> Iterator[tuple[Any, str, Any]]:
+    for name, value in vars(module).items():
+        if value is real:
+            yield module, name, faulty
+    machine = getattr(module, "MACHINE", None)
+    if not isinstance(machine, Machine):
+        return
+    edges = tuple(_swapped(edge, real, faulty) for edge in machine.edges)
+    if machine.step is real:
+        yield machine, "step", faulty
+    elif edges != machine.edges:
+        step = build_step(machine.name, edges)
+        yield machine, "step", step
+        if getattr(module, "step", None) is machine.step:
+            yield module, "step", step
+
+
+def _swapped(edge: Edge, real: Function, faulty: Function) -> Edge:
+    return edge._replace(
+        guards=tuple((faulty if guard is real else guard, wanted) for guard, wanted in edge.guards),
+        action=faulty if edge.action is real else edge.action,
+    )
