@@ -1,0 +1,63 @@
+"""`safepoint vectors`: replay vector files on the machines, or write new ones."""
+
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+from safepoint._cli.terminal import FAILED, json_option, print_json
+from safepoint._errors import Refused
+from safepoint._text import visible
+
+if TYPE_CHECKING:
+    from safepoint._verify.vectors.checking import Difference
+
+
+@click.group()
+def vectors() -> None:
+    """Check or generate language-neutral test vectors for the machines."""
+
+
+@vectors.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@json_option
+def check(files: tuple[str, ...], as_json: bool) -> None:
+    """Replay each FILE (- is standard input), and exit 1 if any case differs."""
+    from safepoint._verify.vectors.checking import check_case
+    from safepoint._verify.vectors.reading import read_cases
+
+    results = [(file, [check_case(c) for c in read_cases(file, _read(file))]) for file in files]
+    counts = [
+        {"file": file, "cases": len(found), "matched": found.count(None)} for file, found in results
+    ]
+    differences = [difference for _, found in results for difference in found if difference]
+    total = sum(len(found) for _, found in results)
+    matched = total - len(differences)
+    if as_json:
+        listed = [difference._asdict() for difference in differences]
+        print_json({"cases": total, "matched": matched, "files": counts, "differences": listed})
+    else:
+        for difference in differences:
+            click.echo(visible(_describe(difference)))
+        for count in counts if len(counts) > 1 else ():
+            click.echo(visible("{file}: {matched} of {cases}".format(**count)))
+        click.echo(f"{matched} of {total} cases match")
+    if differences:
+        raise click.exceptions.Exit(FAILED)
+
+
+def _read(file: str) -> bytes:
+    try:
+        with click.open_file(file, "rb") as stream:
+            data: bytes = stream.read()
+    except OSError as error:
+        raise Refused(f"cannot read {file}: {error.strerror}. Name a vector file") from None
+    return data
+
+
+def _describe(difference: "Difference") -> str:
+    file, line, step, event, field, expected, got = difference
+    return (
+        f"{file}, line {line}, step {step}: {json.dumps(event)}\n"
+        f"  {field}: expected {expected}, got {got}"
+    )
