@@ -1,0 +1,306 @@
+"""The one thread of a store that changes runs, and that watches those which the store owns.
+
+Whatever queued up during one commit goes into the next, so concurrent runs share a flush.
+"""
+
+import queue
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from safepoint._errors import SafepointError, StoreError
+from safepoint.machines import ownership
+from safepoint.stores._database import Database, NoStore, Row, Unavailable, Want
+from safepoint.stores._jobs import Errands, Job, Outage, own_copy, start_thread
+from safepoint.stores._protocol import Claim, Inbox, Watcher
+from safepoint.stores._record import tell, unknown_run
+
+_BATCH_JOBS = 1000
+_BATCH_BYTES = 16 * 1024 * 1024
+_RETRY_SECONDS = 0.25
+_CONTENTION_SECONDS = 60
+
+
+@dataclass(slots=True)
+class Owned:
+    claim: Claim
+    watcher: Watcher
+    inbox: Inbox  # the last that the watcher was given
+    key: int | None
+
+
+class Change(Job):
+    """`act(row)` decides, and may run more than once."""
+
+    __slots__ = ("creates", "ends", "flush", "granted", "letter_id", "run_id", "size", "watcher")
+
+    def __init__(
+        self,
+        run_id: str,
+        act: Callable[[Row], Any],
+        *,
+        size: int = 0,
+        flush: bool = True,
+        letter_id: str | None = None,
+        watcher: Watcher | None = None,
+        creates: bool = False,
+        ends: Claim | None = None,
+        awaited: bool = True,
+    ) -> None:
+        super().__init__(act, awaited=awaited)
+        self.run_id = run_id
+        self.size = size
+        self.flush = flush
+        self.letter_id = letter_id
+        self.watcher = watcher  # set on an acquire, whose result is a claim and a snapshot
+        self.creates = creates
+        self.ends = ends  # the claim that a release or a delete gives up
+        self.granted: Claim | None = None
+
+
+class Committer:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.errands = Errands(database.readers)
+        self.owned: dict[str, Owned] = {}
+        self.holder: int | None = None  # under which `owned` were granted
+        self._queue: queue.SimpleQueue[Change | Callable[[], None]] = queue.SimpleQueue()
+        self._pending: deque[Change] = deque()
+        self._by_key: dict[int | None, str] = {}
+        self._abandoned: set[Change] = set()
+        self._given_up: dict[str, int] = {}  # tokens whose release is not yet in the database
+        self._to_retry: set[str] = set()
+        self._next_poll = self._next_retry = 0.0
+        self._outage = Outage()
+        self._stopping = False
+        self.thread = start_thread("committer", self._serve)
+
+    def submit(self, change: Change) -> None:
+        self._queue.put(change)
+
+    def abandon(self, acquire: Change) -> None:
+        """Nobody will receive this claim."""
+
+        def give_up() -> None:
+            if acquire.granted is not None:
+                self._give_up(acquire.granted)
+            elif acquire.error is None:
+                self._abandoned.add(acquire)
+
+        self._queue.put(give_up)
+
+    def stop(self) -> None:
+        """Finish what is queued, then close. Safe from a finalizer."""
+        self._queue.put(lambda: setattr(self, "_stopping", True))
+
+    def holds(self, claim: Claim) -> bool:
+        owned = self.owned.get(claim.run_id)
+        return owned is not None and owned.claim == claim
+
+    def settle(self, row: Row) -> Row:
+        """Apply a release that the database has not heard of."""
+        token = self._given_up.get(row.run_id)
+        if token is not None and row.holder == self.holder:
+            row.disown(ownership.Release(token))
+        return row
+
+    def _serve(self) -> None:
+        while self._pending or not self._stopping:
+            self._receive()
+            self._watch()
+            if self._pending:
+                self._commit(self._next_batch())
+        self.errands.close()
+        self.database.close()
+        self._lose_all()
+
+    def _receive(self) -> None:
+        wait: float | None = None
+        if self._pending:
+            wait = 0
+        elif self._to_retry or self.owned:
+            wait = min(self.database.poll_seconds, _RETRY_SECONDS)
+        try:
+            item = self._queue.get(timeout=wait)
+        except queue.Empty:
+            return
+        while True:
+            if isinstance(item, Change):
+                self._pending.append(item)
+            else:
+                item()
+            if self._queue.empty():
+                return
+            item = self._queue.get()
+
+    def _wake(self) -> None:
+        self._queue.put(lambda: setattr(self, "_next_poll", 0.0))
+
+    def _watch(self) -> None:
+        if self.database.holder != self.holder:
+            self._lose_all()
+        now = time.monotonic()
+        if self.owned and now >= self._next_poll:
+            self._next_poll = now + self.database.poll_seconds / 2
+            keys = self.database.news()
+            for key in list(self._by_key) if keys is None else keys:
+                if key in self._by_key:
+                    self._touch(self._by_key[key])
+        if self._to_retry and now >= self._next_retry and not self._stopping:
+            self._next_retry = now + _RETRY_SECONDS
+            while self._to_retry:
+                self._touch(self._to_retry.pop())
+
+    def _touch(self, run_id: str) -> None:
+        """Load the run, so that its watcher hears of changes and a pending release is saved."""
+        self._pending.append(Change(run_id, lambda row: None, flush=False, awaited=False))
+
+    def _next_batch(self) -> list[Change]:
+        batch: list[Change] = []
+        size = 0
+        while self._pending and len(batch) < _BATCH_JOBS and size < _BATCH_BYTES:
+            batch.append(self._pending.popleft())
+            size += batch[-1].size
+        return batch
+
+    def _commit(self, batch: list[Change]) -> None:
+        fresh = []
+        for change in batch:
+            if error := self._outage.error_for(change):
+                self._fail(change, error)
+            else:
+                fresh.append(change)
+        if not fresh:
+            return
+        try:
+            rows, again = self._attempt(fresh)
+        except NoStore:
+            for change in fresh:
+                self._fail(change, unknown_run(change.run_id))
+        except Exception as error:
+            self._outage.note(error)
+            for change in fresh:
+                if len(fresh) == 1 or isinstance(error, Unavailable):
+                    self._fail(change, own_copy(error))
+                else:  # nothing was saved, and the fault may be one run's alone
+                    self._commit([change])
+        else:
+            self._conclude(fresh, rows, again)
+
+    def _attempt(self, batch: list[Change]) -> tuple[dict[str, Row], set[Change]]:
+        database = self.database
+        wants: dict[str, Want] = {}
+        create = flush = acquires = False
+        for change in batch:
+            change.result = change.error = None
+            want = wants.get(change.run_id)
+            if want is None:
+                want = wants[change.run_id] = self._want(change.run_id)
+            if change.letter_id is not None:
+                want.letter_ids.append(change.letter_id)
+            if change.watcher is not None:
+                acquires = want.bodies = True
+            create |= change.creates
+            flush |= change.flush
+        again = set()
+        with database.transaction(write=True, create=create, flush=flush):
+            if acquires and (holder := database.enlist(self._wake)) != self.holder:
+                self._lose_all()
+                self.holder = holder
+            rows = database.load(wants)
+            for change in batch:
+                row = self.settle(rows[change.run_id])
+                if row.sealed:
+                    again.add(change)
+                    continue
+                try:
+                    change.result = change.act(row)
+                except SafepointError as error:
+                    change.error = error
+            beaten = database.save([row for row in rows.values() if row.is_changed()])
+        if beaten:
+            again.update(change for change in batch if change.run_id in beaten)
+            rows = {run_id: row for run_id, row in rows.items() if run_id not in beaten}
+        return rows, again
+
+    def _want(self, run_id: str) -> Want:
+        owned = self.owned.get(run_id)
+        if owned is None:
+            return Want()
+        return Want(True, [], (owned.claim.token, owned.inbox.stamp), owned.inbox.letters)
+
+    def _conclude(self, batch: list[Change], rows: dict[str, Row], again: set[Change]) -> None:
+        done = [change for change in batch if change not in again] if again else batch
+        for change in done:
+            if change.ends is not None:
+                self._forget(change.ends)
+        for row in rows.values():
+            self._given_up.pop(row.run_id, None)
+            self._announce(row)
+        for change in done:
+            if change.watcher is not None and change.error is None:
+                self._grant(change, change.watcher, rows[change.run_id])
+            self._abandoned.discard(change)
+            change.finish()
+        for change in reversed(batch) if again else ():
+            if change not in again:
+                continue
+            if time.monotonic() - change.since < _CONTENTION_SECONDS:
+                change.result = change.error = None
+                self._pending.appendleft(change)
+            else:
+                busy = f"run {change.run_id!r} is being written to without a pause: try again"
+                self._fail(change, StoreError(busy))
+
+    def _announce(self, row: Row) -> None:
+        owned = self.owned.get(row.run_id)
+        if owned is None:
+            return
+        if ownership.owner(row.hold) != owned.claim.token:
+            self._forget(owned.claim)
+            tell(owned.watcher, None)
+        elif row.stamp != owned.inbox.stamp:
+            owned.inbox = row.mail()
+            tell(owned.watcher, owned.inbox)
+
+    def _grant(self, acquire: Change, watcher: Watcher, row: Row) -> None:
+        claim, snapshot = acquire.result
+        acquire.granted = claim
+        self.owned[row.run_id] = Owned(claim, watcher, snapshot.inbox, row.key)
+        self._by_key[row.key] = row.run_id
+        if acquire in self._abandoned:
+            self._give_up(claim)
+
+    def _fail(self, change: Change, error: Exception) -> None:
+        if change.watcher is not None and change.result is not None:
+            # The grant may have been saved, though its answer was lost.
+            self._given_up[change.run_id] = change.result[0].token
+        elif change.ends is not None and not change.flush:
+            self._give_up(change.ends)
+        if change.run_id in self.owned or change.run_id in self._given_up:
+            self._to_retry.add(change.run_id)
+        self._abandoned.discard(change)
+        change.error = error
+        change.finish()
+
+    def _give_up(self, claim: Claim) -> None:
+        if self._forget(claim):
+            self._given_up[claim.run_id] = claim.token
+            self._to_retry.add(claim.run_id)
+
+    def _forget(self, claim: Claim) -> bool:
+        if not self.holds(claim):
+            return False
+        self._by_key.pop(self.owned.pop(claim.run_id).key, None)
+        return True
+
+    def _lose_all(self) -> None:
+        lost, self.owned = self.owned, {}
+        self.holder = None
+        self._by_key.clear()
+        self._given_up.clear()
+        self._to_retry.clear()
+        for owned in lost.values():
+            tell(owned.watcher, None)

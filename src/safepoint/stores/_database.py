@@ -1,0 +1,173 @@
+"""What the SQLite and PostgreSQL stores ask of their databases: to load rows and to save them.
+
+A run's row names a *holder*: one open store, which shows that it is alive by a single lock or
+lease, however many runs it owns.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from safepoint._errors import DamagedData, StoreError
+from safepoint.machines import ownership
+from safepoint.stores._protocol import Letter
+from safepoint.stores._record import LetterChange, RunRecord
+
+FORMAT = 1
+
+
+class NoStore(Exception):
+    """The store has not been made yet, so it holds nothing."""
+
+
+class Unavailable(StoreError):
+    """The database did not answer in time, so work that waited meanwhile need not try."""
+
+
+@dataclass(slots=True)
+class Want:
+    """How much of a run's inbox to load."""
+
+    bodies: bool = False
+    letter_ids: list[str] = field(default_factory=list)  # about to be posted
+    known: tuple[int, int] = (-1, -1)  # at this token and stamp, the waiting letters are these:
+    letters: Sequence[Letter] = ()
+
+
+class Row(RunRecord):
+    """A record, with what a database needs to save it."""
+
+    __slots__ = ("added", "floor", "holder", "key", "loaded", "now", "sealed", "version")
+    changes: dict[str, LetterChange]
+
+    def __init__(self, run_id: str, floor: int = 0, now: int = 0) -> None:
+        super().__init__(run_id)
+        self.changes = {}
+        self.floor = floor  # the highest token of any deleted run
+        self.now = now
+        self.key: int | None = None  # None until it is in the database
+        self.holder: int | None = None
+        self.version = 0
+        self.added: list[bytes] = []
+        self.sealed = False  # its owner has changed, so further work waits for the next commit
+        self.loaded = self.head()
+
+    def head(self) -> tuple[int | None, int, int, str]:
+        """All that a decision rests on, but the length, which only the owner changes."""
+        return self.holder, self.hold.token, self.stamp, self.status
+
+    def disown(self, event: ownership.Release | ownership.Die | ownership.Tick) -> bool:
+        ended = super().disown(event)
+        if ended:
+            self.holder = None
+        return ended
+
+    def is_void(self) -> bool:
+        """With no entry and no owner, the row is not kept."""
+        return not self.length and self.holder is None
+
+    def is_changed(self) -> bool:
+        return bool(self.added) or self.head() != self.loaded
+
+    def is_news_to_its_holder(self, me: int | None) -> bool:
+        return bool(self.changes) and self.holder not in (None, me)
+
+    def new_entries(self) -> list[tuple[int, int, bytes]]:
+        """Each as its position, its checksum and its bytes."""
+        first = self.length - len(self.added)
+        return [(at, zlib.crc32(body), body) for at, body in enumerate(self.added, first)]
+
+    def changed_letters(self) -> list[tuple[Any, ...]]:
+        """Each as its id, phase, stamp, queue, token and body."""
+        return [
+            (
+                encode(letter_id),
+                phase.value,
+                stamp,
+                *((letter.queue, letter.token, letter.body) if letter else (None, None, None)),
+            )
+            for letter_id, (phase, stamp, letter) in self.changes.items()
+        ]
+
+
+class Database(Protocol):
+    """The `transaction` block turns the driver's errors into `StoreError`s."""
+
+    holder: int | None
+    """This store's id, while its lock or lease lasts."""
+    lease: int
+    """In the unit of `Row.now`. Zero for a lock."""
+    poll_seconds: float
+    """How often to ask for `news`, unless the database calls `wake` itself."""
+    readers: int
+
+    def transaction(
+        self, *, write: bool = False, create: bool = False, flush: bool = True
+    ) -> AbstractContextManager[None]:
+        """Surrounds each use of the methods below. Without `create`, may raise `NoStore`."""
+
+    def enlist(self, wake: Callable[[], None]) -> int:
+        """Take the lock or the lease if need be, and return `holder`."""
+
+    def load(self, wants: Mapping[str, Want]) -> dict[str, Row]:
+        """A row for every id, already told of its owner's death or of the time."""
+
+    def save(self, rows: Sequence[Row]) -> set[str]:
+        """Save each row whole or not at all. Returns the ids that must be loaded again."""
+
+    def entries(self, key: int, start: int, end: int) -> list[tuple[int, bytes]]:
+        """Each as its checksum and its bytes."""
+
+    def all_rows(self) -> list[Row]:
+        """Every run that has an entry, without its letters."""
+
+    def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None: ...
+
+    def load_checkpoint(self, name: bytes) -> tuple[int, bytes] | None: ...
+
+    def checkpoints(self) -> list[bytes]: ...
+
+    def delete_checkpoint(self, name: bytes) -> bool: ...
+
+    def news(self) -> Iterable[int] | None:
+        """The keys of held runs that others have written to; None for all. No transaction."""
+
+    def close(self) -> None:
+        """End the lock or lease, and close every connection. No transaction."""
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def verified(checksum: int, body: bytes, what: str) -> bytes:
+    if not isinstance(body, bytes) or zlib.crc32(body) != checksum:
+        raise DamagedData(f"{what} is damaged (its checksum is wrong): restore from a backup")
+    return body
+
+
+def read_entries(database: Database, row: Row, after: int) -> list[bytes]:
+    after = max(after, 0)
+    if row.key is None or after >= row.length:
+        return []
+    found = database.entries(row.key, after, row.length)
+    what = f"the journal of run {row.run_id!r}"
+    if len(found) != row.length - after:
+        raise DamagedData(f"{what} is damaged (entries are missing): restore from a backup")
+    return [verified(checksum, body, what) for checksum, body in found]
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise DamagedData(
+            f"{where} has format {found}, which is newer than this safepoint's "
+            f"format {FORMAT}: upgrade safepoint"
+        )
+    if found < 1:
+        raise DamagedData(f"{where} is damaged (it names no format): restore from a backup")

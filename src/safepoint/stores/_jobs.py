@@ -1,0 +1,107 @@
+"""Work that an event loop hands to a store's own threads."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+
+from safepoint._errors import SafepointError, StoreError
+from safepoint._eventloop import current_loop
+from safepoint.stores._database import Unavailable
+
+
+class Job:
+    __slots__ = ("_done", "_loop", "act", "error", "result", "since")
+
+    def __init__(self, act: Callable[..., Any], *, awaited: bool = True) -> None:
+        self.act = act
+        self.result: Any = None
+        self.error: Exception | None = None
+        self.since = time.monotonic()
+        if awaited:
+            self._loop = current_loop()
+        self._done = anyio.Event() if awaited else None
+
+    def finish(self) -> None:
+        if self._done is not None:
+            self._loop.call_soon(self._done.set)
+
+    async def outcome(self) -> Any:
+        if self._done is not None:
+            await self._done.wait()
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+def own_copy(error: Exception) -> SafepointError:
+    """The failure as one of safepoint's errors, which one task alone will raise."""
+    if isinstance(error, SafepointError):
+        copy = StoreError(*error.args) if type(error) is Unavailable else type(error)(*error.args)
+        copy.__cause__ = error.__cause__
+    else:
+        copy = StoreError(f"the store failed: {type(error).__name__}: {error}")
+        copy.__cause__ = error
+    return copy
+
+
+class Outage:
+    """Fails the jobs that queued behind one that timed out, so that waits do not add up."""
+
+    def __init__(self) -> None:
+        self._last: tuple[float, Exception] | None = None
+
+    def note(self, error: Exception) -> None:
+        if isinstance(error, Unavailable):
+            self._last = time.monotonic(), error
+
+    def error_for(self, job: Job) -> Exception | None:
+        last = self._last
+        return own_copy(last[1]) if last is not None and job.since <= last[0] else None
+
+
+class Errands:
+    """Threads for the work that shares no commit: reads, and checkpoints."""
+
+    def __init__(self, count: int) -> None:
+        self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._outage = Outage()
+        self._count = count
+        self._threads: list[threading.Thread] = []
+
+    def submit(self, job: Job) -> None:
+        if len(self._threads) < self._count:
+            self._threads.append(start_thread("reader", self._serve))
+        self._queue.put(job)
+
+    def close(self) -> None:
+        for _ in self._threads:
+            self._queue.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _serve(self) -> None:
+        while self._run(self._queue.get()):
+            pass
+
+    def _run(self, job: Job | None) -> bool:
+        if job is None:
+            return False
+        job.error = self._outage.error_for(job)
+        if job.error is None:
+            try:
+                job.result = job.act()
+            except Exception as error:
+                self._outage.note(error)
+                job.error = own_copy(error)
+        job.finish()
+        return True
+
+
+def start_thread(name: str, target: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"safepoint-store-{name}", daemon=True)
+    thread.start()
+    return thread
