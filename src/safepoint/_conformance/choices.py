@@ -1,0 +1,256 @@
+"""safepoint's own choices. Another runtime fails one only if its driver promises it."""
+
+from collections.abc import Iterator
+
+from safepoint._conformance.history import mark_in, marker, markers
+from safepoint._conformance.log import (
+    Asked,
+    Began,
+    Called,
+    Cancelled,
+    Cut,
+    Ended,
+    Entry,
+    HungUp,
+    Killed,
+    Log,
+    Replied,
+    Returned,
+    Shown,
+    Stalled,
+    Steered,
+    each,
+    every,
+)
+from safepoint._conformance.safety import Breaches
+from safepoint._conformance.script import CHARGE, ROOT, UPSERT
+
+
+def stops_at_safe_point(log: Log) -> Breaches:
+    """After a safe-point cancel, no agent goes past a safe point that it names."""
+    for at, cancel in each(log, Cancelled):
+        for line, entry in _after(log, at):
+            started = _call_started_by(entry)
+            fresh = [call for reply in every(log[at:line], Replied) for call in reply.calls]
+            if "model" in cancel.after and started in fresh:
+                yield line, f"call {started} started past the after-model safe point"
+            if "tools" in cancel.after and isinstance(entry, Asked) and started is None:
+                yield line, "a model call started past the after-tools safe point"
+
+
+def waits_for_safe_point(log: Log) -> Breaches:
+    """A safe-point cancel aborts nothing, and ends the run only at a safe point that it names."""
+    for at, cancel in each(log, Cancelled):
+        if cancel.interrupts:
+            continue
+        for line, entry in _after(log, at):
+            if isinstance(entry, HungUp):
+                yield line, "a request in flight was aborted"
+            elif isinstance(entry, Ended) and entry.status == "cancelled":
+                if not _safe_points(log[:line], cancel.by) & set(cancel.after):
+                    yield line, "the run stopped short of the safe point"
+            elif isinstance(entry, Ended) and entry.status != "completed":
+                yield line, f"the cancelled run ended as {entry.status}"
+
+
+def _safe_points(log: Log, activation: str) -> set[str]:
+    """The safe points at which some agent stands when the log ends."""
+    latest: dict[str, Replied | None] = {}
+    for entry in log:
+        if isinstance(entry, Asked):
+            latest[entry.history.agent] = None
+        elif isinstance(entry, Replied):
+            latest[entry.agent] = entry
+    started = set(map(_call_started_by, log))
+    finished = _finished_calls(log)
+    reached = set()
+    for reply in filter(None, latest.values()):
+        if reply.calls and started.isdisjoint(reply.calls):
+            reached.add("model")
+        elif reply.calls and finished.issuperset(reply.calls):
+            reached.add("tools")
+        elif not reply.calls and reply.agent == ROOT and every(log, Steered, activation):
+            reached |= {"model", "tools"}  # more work follows the answer
+    return reached
+
+
+def stops_at_once(log: Log) -> Breaches:
+    """An immediate cancel, or a timeout, ends the run without waiting for a stream or a tool."""
+    for at, cancel in each(log, Cancelled):
+        for line, entry in _after(log, at) if cancel.interrupts else ():
+            if isinstance(entry, Stalled) and entry.awaited == "stop":
+                yield line, "the cancel waited for the stream or tool in flight"
+            elif isinstance(entry, Asked | Called):
+                yield line, "new work started after the cancel"
+            elif isinstance(entry, Ended) and entry.status != "cancelled":
+                yield line, f"the cancelled run ended as {entry.status}"
+
+
+def closes_streams(log: Log) -> Breaches:
+    """An immediate cancel closes the model's stream, so that the provider stops generating."""
+    for line, stalled in each(log, Stalled):
+        if stalled.awaited == "close":
+            yield line, "the run ended and left the model's stream open"
+
+
+def results_in_call_order(log: Log) -> Breaches:
+    """Results stand in the order of their calls, not in the order in which they landed."""
+    for line, asked in each(log, Asked):
+        calls = [call.id for message in asked.history.messages for call in message.calls]
+        results = [m.result_of for m in asked.history.messages if m.result_of in calls]
+        if list(dict.fromkeys(results)) != [id for id in dict.fromkeys(calls) if id in results]:
+            yield line, "the results are not in call order"
+
+
+def keeps_results(log: Log) -> Breaches:
+    """A result that the runtime has reported, sent to the model or waited for is never lost."""
+    kept: set[str] = set()
+    for line, entry in enumerate(log):
+        if isinstance(entry, Shown):
+            kept.update(markers(entry.marker, "result"))
+        elif isinstance(entry, Returned) and _stopped_gently(log, entry.by):
+            kept.add(marker("result", entry.mark))
+        elif isinstance(entry, Asked):
+            sent = set(entry.history.said("tool", "result"))
+            for result in sorted(kept - sent):
+                if mark_in(result)[:-2] == entry.history.agent:
+                    yield line, f"the result of call {mark_in(result)} was lost"
+            kept |= sent
+
+
+def no_blind_retry(log: Log) -> Breaches:
+    """A `charge` that has started is not started again, since nobody knows how far it got."""
+    for line, called in each(log, Called):
+        if called.tool == CHARGE and any(c.mark == called.mark for c in every(log[:line], Called)):
+            yield line, f"call {called.mark} was started again"
+
+
+def finishes_open_calls(log: Log) -> Breaches:
+    """A resume runs each call that never started, and each unfinished `upsert` or sub-agent."""
+    resumes = {began.by for began in every(log, Began) if began.prompt is None}
+    for line, asked in each(log, Asked):
+        unsafe = {called.mark for called in every(log[:line], Called) if called.tool == CHARGE}
+        settled = unsafe | _finished_calls(log[:line])
+        for mark in asked.history.calls if asked.by in resumes else ():
+            if mark not in settled:
+                yield line, f"call {mark} could safely have been finished, and was not"
+
+
+def keeps_keys(log: Log) -> Breaches:
+    """An `upsert` that runs again has the same idempotency key as before."""
+    keys: dict[str, str | None] = {}
+    for line, called in each(log, Called):
+        if called.tool == UPSERT and called.mark in keys:
+            if called.key is None or called.key != keys[called.mark]:
+                yield line, f"call {called.mark} ran again without its first idempotency key"
+        else:
+            keys[called.mark] = called.key
+
+
+def prompt_runs_no_old_call(log: Log) -> Breaches:
+    """A resume with a new prompt closes the open calls and runs none of them."""
+    for at, began in each(log, Began):
+        for line, entry in _after(log, at) if began.command == "resume" and began.prompt else ():
+            if isinstance(entry, Called) or (isinstance(entry, Asked) and entry.history.agent):
+                yield line, "an old call ran after the new prompt"
+
+
+def keeps_partial_text(log: Log) -> Breaches:
+    """Text that the runtime has shown stays in the history after a cancel or an error."""
+    for line, asked in each(log, Asked):
+        for shown in every(log[:line], Shown) if asked.history.agent == ROOT else ():
+            by_root = markers(shown.marker, "text") and mark_in(shown.marker).index(".") == 1
+            lost = shown.marker not in asked.history.said("assistant", "text")
+            if by_root and lost and not every(log, Killed, shown.by):
+                yield line, f"{shown.marker} was shown, and is missing from the history"
+
+
+def no_dangling_reply(log: Log) -> Breaches:
+    """No request ends on an assistant message or holds an empty one, as some providers demand."""
+    for line, asked in each(log, Asked):
+        messages = asked.history.messages
+        if messages and messages[-1].role == "assistant":
+            yield line, "the request ends on an assistant message"
+        if any(m.role == "assistant" and not (m.text.strip() or m.calls) for m in messages):
+            yield line, "the request holds an empty assistant message"
+
+
+def cut_reply_is_an_error(log: Log) -> Breaches:
+    """A stream that ends without its final event is not taken for a reply."""
+    for at, cut in each(log, Cut):
+        agent = next(a.history.agent for a in every(log, Asked) if a.request == cut.request)
+        for line, entry in _after(log, at):
+            if isinstance(entry, Asked) and entry.history.agent == agent:
+                break  # asking again is as good as failing
+            completed = isinstance(entry, Ended) and entry.status == "completed"
+            if completed or isinstance(entry, Asked | Called):
+                yield line, "the run went on from a reply that broke off"
+
+
+def steers_next_call(log: Log) -> Breaches:
+    """A steer reaches the very next model call, and keeps the run going past a final answer."""
+    for at, steered in each(log, Steered):
+        for line, entry in enumerate(log[at:], at):
+            if isinstance(entry, Ended) and entry.status == "completed":
+                yield line, f"the run completed with {steered.marker} undelivered"
+                break
+            if isinstance(entry, Asked) and entry.history.agent == ROOT:
+                if steered.marker not in entry.history.said("user", "steer"):
+                    yield line, f"{steered.marker} missed the next model call"
+                break
+
+
+def one_owner(log: Log) -> Breaches:
+    """Two activations never work on one run at the same time."""
+    in_flight: dict[int, str] = {}
+    for line, entry in enumerate(log):
+        if isinstance(entry, Asked | Called):
+            for other in sorted(set(in_flight.values()) - {entry.by}):
+                yield line, f"activations {other} and {entry.by} both work on the run"
+            in_flight[entry.request] = entry.by
+        elif isinstance(entry, Replied | Returned | Cut | HungUp):
+            in_flight.pop(entry.request, None)
+        elif isinstance(entry, Ended | Killed):
+            in_flight = {request: by for request, by in in_flight.items() if by != entry.by}
+
+
+def no_repeated_model_call(log: Log) -> Breaches:
+    """A reply that the runtime has acted on or waited for is not asked for again, at any depth."""
+    had: set[str | None] = set()
+    for line, entry in enumerate(log):
+        if isinstance(entry, Asked) and entry.reply is not None and entry.reply in had:
+            yield line, f"reply {entry.reply} had been received, and was asked for again"
+        if started := _call_started_by(entry):
+            had.add(started[:-1])
+        elif isinstance(entry, Replied) and _stopped_gently(log, entry.by):
+            had.add(entry.reply)
+        elif isinstance(entry, Shown):
+            had.update(map(mark_in, markers(entry.marker, "end")) if _is_result(entry) else ())
+
+
+def _is_result(shown: Shown) -> bool:
+    """A sub-agent's last words are shown only as its result, so its reply was whole."""
+    return len(mark_in(shown.marker)) > 1
+
+
+def _after(log: Log, at: int) -> Iterator[tuple[int, Entry]]:
+    """The later entries of the activation that line `at` concerns."""
+    return ((line, entry) for line, entry in each(log, Entry, log[at].by) if line > at)
+
+
+def _call_started_by(entry: Entry) -> str | None:
+    """A tool starts with its request, and a sub-agent with its first model call."""
+    if isinstance(entry, Called):
+        return entry.mark
+    if isinstance(entry, Asked) and entry.history.agent and entry.reply:
+        return entry.history.agent if entry.reply.endswith("1") else None
+    return None
+
+
+def _finished_calls(log: Log) -> set[str]:
+    answers = {reply.agent for reply in every(log, Replied) if not reply.calls}
+    return answers | {returned.mark for returned in every(log, Returned)}
+
+
+def _stopped_gently(log: Log, activation: str) -> bool:
+    return any(not cancel.interrupts for cancel in every(log, Cancelled, activation))

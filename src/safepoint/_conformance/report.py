@@ -1,0 +1,184 @@
+"""The result of a whole run, and its forms for the terminal and for JUnit. `--json` prints it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Literal
+from xml.etree import ElementTree
+
+from pydantic import BaseModel
+
+from safepoint._conformance.checks import Finding
+from safepoint._conformance.harness import Outcome, Verdict
+from safepoint._conformance.log import Log, Shown
+from safepoint._conformance.protocol import Ready
+from safepoint._text import visible
+
+_TIMELINE_LINES = 24
+_GROUP_NAMES = 5
+
+
+class Breach(BaseModel):
+    check: str
+    message: str
+
+
+class CaseReport(BaseModel):
+    name: str
+    verdict: Verdict
+    reason: str | None
+    fault: Literal["driver", "harness"] | None
+    known_failing: bool
+    failures: list[Breach]
+    differences: list[Breach]
+    timeline: list[str]
+    rerun: str
+
+    @property
+    def problem(self) -> str | None:
+        """Why this case fails the run, if it does."""
+        if self.verdict is Verdict.FAIL and not self.known_failing:
+            return "; ".join(f"{breach.check}: {breach.message}" for breach in self.failures)
+        if self.verdict is Verdict.PASS and self.known_failing:
+            return "It is listed as a known failure, and now passes. Take it off the list."
+        if self.verdict is Verdict.INCONCLUSIVE:
+            return f"A fault of the {self.fault}: {self.reason}" if self.fault else self.reason
+        return None
+
+
+class Report(BaseModel):
+    protocol: int
+    runtime: str
+    version: str
+    features: list[str]
+    promises: list[str]
+    seed: int | None
+    cases: list[CaseReport]
+
+    def count(self, verdict: Verdict) -> int:
+        return sum(case.verdict is verdict for case in self.cases)
+
+
+def make_report(
+    ready: Ready,
+    outcomes: Sequence[Outcome],
+    command: Sequence[str],
+    known_failing: Collection[str],
+    seed: int | None,
+) -> Report:
+    def breaches(findings: Sequence[Finding]) -> list[Breach]:
+        return [Breach(check=finding.check, message=finding.message) for finding in findings]
+
+    cases = [
+        CaseReport(
+            name=outcome.case.name,
+            verdict=outcome.verdict,
+            reason=outcome.reason,
+            fault=outcome.fault,
+            known_failing=outcome.case.name in known_failing,
+            failures=breaches(outcome.failures),
+            differences=breaches(outcome.differences),
+            timeline=timeline(outcome.log, outcome.failures or outcome.differences)
+            if outcome.verdict is not Verdict.PASS or outcome.differences
+            else [],
+            rerun=shlex.join(["safepoint", "conform", "--case", outcome.case.name, "--", *command]),
+        )
+        for outcome in outcomes
+    ]
+    return Report(**ready.model_dump(exclude={"type"}), seed=seed, cases=cases)
+
+
+def timeline(log: Log, findings: Sequence[Finding]) -> list[str]:
+    """The story up to the last offending line. Each such line is marked with `>`."""
+    offending = {finding.line for finding in findings}
+    told = [
+        line
+        for line, entry in enumerate(log[: max(offending, default=len(log)) + 1])
+        if not isinstance(entry, Shown) or any(entry.marker in f.message for f in findings)
+    ]
+    # A long story keeps what led up to the first offence, which the later ones often follow from.
+    lead_up = [line for line in told if line <= min(offending, default=len(log))]
+    kept = offending.union(told if len(told) <= _TIMELINE_LINES else lead_up[-_TIMELINE_LINES:])
+    lines: list[str] = []
+    for line in told:
+        if line in kept:
+            lines.append(f"{'>' if line in offending else ' '} {log[line].by}  {log[line]}")
+            lines += [f"     ^ {f.check}: {f.message}" for f in findings if f.line == line]
+        elif lines[-1:] != ["  …"]:
+            lines.append("  …")
+    return [one_line(line) for line in lines]
+
+
+def one_line(text: str) -> str:
+    """A runtime's words, unable to forge a line, steer a terminal or break an XML parser."""
+    escaped = {ord(c): ascii(c)[1:-1] for c in "\n\u2028\u2029\ufffe\uffff"}
+    return visible(text).translate(escaped)
+
+
+def as_text(report: Report) -> str:
+    return "\n".join(map(one_line, [*_problems(report), *_summary(report)]))
+
+
+def _problems(report: Report) -> Iterator[str]:
+    plain: dict[str, list[str]] = {}
+    for case in report.cases:
+        if case.problem and (case.failures or case.timeline) and case.verdict is not Verdict.PASS:
+            yield f"{case.verdict.upper()} {case.name}"
+            if not case.failures:
+                yield f"  {case.problem}"
+            yield from (f"  {line}" for line in case.timeline)
+            yield f"  Rerun: {case.rerun}"
+            yield ""
+        elif case.problem:
+            plain.setdefault(case.problem, []).append(case.name)
+    for problem, names in plain.items():
+        shown = names if "known failure" in problem else names[:_GROUP_NAMES]
+        yield from shown
+        if len(names) > len(shown):
+            yield f"and {len(names) - len(shown)} more"
+        yield f"  {problem}"
+        yield ""
+
+
+def _summary(report: Report) -> Iterator[str]:
+    for title, tally in [
+        ("Failed checks", Counter(b.check for case in report.cases for b in case.failures)),
+        (
+            "Differs from safepoint, without having promised otherwise",
+            Counter(breach.check for case in report.cases for breach in case.differences),
+        ),
+        (
+            "Unsupported",
+            Counter(c.reason for c in report.cases if c.verdict is Verdict.UNSUPPORTED),
+        ),
+    ]:
+        if tally:
+            yield f"{title}:"
+            yield from (f"  {count:4}  {what}" for what, count in tally.most_common())
+    counts = ", ".join(f"{report.count(verdict)} {verdict}" for verdict in Verdict)
+    known = sum(case.known_failing and case.verdict is Verdict.FAIL for case in report.cases)
+    yield f"{report.runtime} {report.version}: {counts}" + (
+        f" ({known} of the failures are known)" if known else ""
+    )
+    if report.seed is not None:
+        yield f"Replay this search with --seed {report.seed}"
+
+
+def as_junit(report: Report) -> str:
+    runtime = one_line(report.runtime)
+    suite = ElementTree.Element("testsuite", name=f"safepoint conform: {runtime}")
+    for case in report.cases:
+        element = ElementTree.SubElement(suite, "testcase", classname=runtime, name=case.name)
+        if case.problem:
+            tag = "error" if case.verdict is Verdict.INCONCLUSIVE else "failure"
+            detail = ElementTree.SubElement(element, tag, message=one_line(case.problem))
+            detail.text = "\n".join([*case.timeline, one_line(f"Rerun: {case.rerun}")])
+        elif case.verdict is not Verdict.PASS:
+            ElementTree.SubElement(element, "skipped", message=case.reason or "a known failure")
+    suite.set("tests", str(len(report.cases)))
+    for attribute, tag in [("failures", "failure"), ("errors", "error"), ("skipped", "skipped")]:
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
