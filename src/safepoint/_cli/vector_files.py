@@ -1,6 +1,7 @@
 """`safepoint vectors`: replay vector files on the machines, or write new ones."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -44,6 +45,33 @@ def check(files: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"{matched} of {total} cases match")
     if differences:
         raise click.exceptions.Exit(FAILED)
+
+
+@vectors.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default="vectors")
+@json_option
+def generate(folder: Path, as_json: bool) -> None:
+    """Write vectors that take every transition of every machine.
+
+    Each goes to FOLDER/MACHINE.chart.jsonl, in place of any such file. The default is ./vectors.
+    """
+    from safepoint._verify.vectors import generating
+
+    written = []
+    for name, text in generating.generate().items():
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode())
+        except OSError as error:
+            raise Refused(
+                f"cannot write {folder / name}: {error.strerror}. Name another folder"
+            ) from None
+        written.append({"file": str(folder / name), "cases": text.count("\n")})
+    if as_json:
+        print_json({"files": written})
+    else:
+        for entry in written:
+            click.echo(visible("{file}: {cases} cases".format(**entry)))
 
 
 def _read(file: str) -> bytes:

@@ -328,11 +328,13 @@ def close_iteration(state: State, event: Answer) -> Result:
 
 
 def adopt(state: State, event: Resume) -> Result:
-    """Lower ceilings tighten the bounds, but never to less than is already spent."""
+    """The generation stays current. Lower ceilings tighten it, but not below what is spent."""
     iterations = max(min(state.max_iterations, event.ceiling_iterations), state.started, 1)
     rounds = max(min(state.max_rounds, event.ceiling_rounds), state.rounds, iterations)
+    if iterations == state.max_iterations and rounds == state.max_rounds:
+        return state, ()
     return state._replace(
-        revision=state.revision + 1, max_iterations=iterations, max_rounds=rounds, current=True
+        revision=state.revision + 1, max_iterations=iterations, max_rounds=rounds
     ), ()
 
 

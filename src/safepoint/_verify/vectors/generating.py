@@ -1,21 +1,79 @@
-"""Finds, for each transition of a machine, a shortest case that takes it."""
+"""Writes, for each transition of a machine, a shortest case that takes it."""
 
 import json
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from typing import Any
 
 from safepoint._errors import SafepointError
+from safepoint._verify import registry
+from safepoint._verify.subject import MachineSubject
 from safepoint._verify.vectors import charts
-from safepoint.machines._chart import Edge, Machine
+from safepoint.machines._chart import Edge, Machine, event_name
 
-Path = tuple[Any, ...]
+Events = tuple[Any, ...]
 
 
-def edge_taken(machine: Machine[Any], state: Any, event: Any) -> Edge | None:
+def generate() -> dict[str, str]:
+    """The text of each machine's vector file, by the file's name."""
+    return {
+        f"{subject.name}.chart.jsonl": "".join(_lines(subject)) for subject in registry.machines()
+    }
+
+
+def transition_taken(machine: Machine[Any], state: Any, event: Any) -> Edge | None:
     for edge in machine.edges:
         if (edge.source is state[0] and edge.event is type(event)) and all(
             guard(state, event) == wanted for guard, wanted in edge.guards
         ):
             return edge
     return None
+
+
+def _lines(subject: MachineSubject) -> Iterator[str]:
+    for events in _without_prefixes(_shortest_paths(subject)):
+        player = charts.ChartPlayer(charts.modules()[subject.name])
+        steps = [{"event": e, "expect": player.play(e)} for e in map(charts.encode, events)]
+        case = {"machine": subject.name, "level": "chart", "steps": steps}
+        yield json.dumps(case, separators=(",", ":")) + "\n"
+
+
+def _shortest_paths(subject: MachineSubject) -> list[Events]:
+    """One for each transition with each kind of result, and for each kind of illegal event.
+
+    A result's kind is its effects and the flags that it changes, so that most branches inside an
+    action get cases too.
+    """
+    machine, bounds = subject.machine, subject.bounds(False)
+    paths: dict[Any, Events] = {machine.initial: ()}
+    states = [machine.initial]
+    covered: dict[tuple[Any, ...], Events] = {}
+    for state in states:
+        for event in bounds.events_in(state):
+            path = (*paths[state], event)
+            edge = transition_taken(machine, state, event)
+            if edge is None:
+                covered.setdefault((None, state[0], type(event)), path)
+                continue
+            after, effects = machine.step(state, event)
+            pairs = zip(state, after, strict=True)
+            changed = tuple(old != new for old, new in pairs if type(new) is not int)
+            kinds = tuple(type(e) if isinstance(e, tuple) else e for e in effects)
+            covered.setdefault((edge, kinds, changed), path)
+            if after not in paths and bounds.keeps(after):
+                paths[after] = path
+                states.append(after)
+    taken = {key[0] for key in covered}
+    for edge in machine.edges:
+        if edge not in taken:
+            raise SafepointError(
+                f"{machine.name}: no case takes {edge.source} -{event_name(edge.event)}-> "
+                f"{edge.target}; widen the machine's bounds"
+            )
+    return list(covered.values())
+
+
+def _without_prefixes(paths: list[Events]) -> list[Events]:
+    # Events of two types can be equal tuples, so they are compared as text.
+    texts = [tuple(map(repr, path)) for path in paths]
+    prefixes = {text[:length] for text in texts for length in range(len(text))}
+    return [path for path, text in zip(paths, texts, strict=True) if text not in prefixes]

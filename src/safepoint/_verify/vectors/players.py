@@ -142,6 +142,6 @@ class LoopPlayer:
         if isinstance(request, loop_manager.Verdict):
             return request
         command = loop_events.Command(request, new_generation=fields.new_generation)
-        verdict: loop_manager.Verdict
         self.state, verdict = loop_manager.step(self.state, command)
+        assert isinstance(verdict, loop_manager.Verdict)
         return verdict
