@@ -209,9 +209,9 @@ class Committer:
             if acquires and (holder := database.enlist(self._wake)) != self.holder:
                 self._lose_all()
                 self.holder = holder
-            rows = database.load(wants)
+            rows = {run_id: self.settle(row) for run_id, row in database.load(wants).items()}
             for change in batch:
-                row = self.settle(rows[change.run_id])
+                row = rows[change.run_id]
                 if row.sealed:
                     again.add(change)
                     continue

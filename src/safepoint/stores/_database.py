@@ -23,7 +23,7 @@ class NoStore(Exception):
 
 
 class Unavailable(StoreError):
-    """The database did not answer in time, so work that waited meanwhile need not try."""
+    """The database did not answer. Trying again at once is useless, and may repeat a write."""
 
 
 @dataclass(slots=True)
@@ -39,7 +39,17 @@ class Want:
 class Row(RunRecord):
     """A record, with what a database needs to save it."""
 
-    __slots__ = ("added", "floor", "holder", "key", "loaded", "now", "sealed", "version")
+    __slots__ = (
+        "added",
+        "floor",
+        "holder",
+        "key",
+        "loaded",
+        "loaded_length",
+        "now",
+        "sealed",
+        "version",
+    )
     changes: dict[str, LetterChange]
 
     def __init__(self, run_id: str, floor: int = 0, now: int = 0) -> None:
@@ -52,7 +62,15 @@ class Row(RunRecord):
         self.version = 0
         self.added: list[bytes] = []
         self.sealed = False  # its owner has changed, so further work waits for the next commit
-        self.loaded = self.head()
+        self.loaded, self.loaded_length = self.head(), self.length
+
+    def restore(self, key: int, holder: int | None, hold: ownership.State, *rest: Any) -> "Row":
+        """Fill in a stored run: `rest` is its stamp, status, length and time of update."""
+        self.key, self.holder = key, holder
+        self.hold = hold if holder is not None else ownership.State(token=hold.token)
+        self.stamp, self.status, self.length, self.updated_at = rest
+        self.loaded, self.loaded_length = self.head(), self.length
+        return self
 
     def head(self) -> tuple[int | None, int, int, str]:
         """All that a decision rests on, but the length, which only the owner changes."""
@@ -71,8 +89,9 @@ class Row(RunRecord):
     def is_changed(self) -> bool:
         return bool(self.added) or self.head() != self.loaded
 
-    def is_news_to_its_holder(self, me: int | None) -> bool:
-        return bool(self.changes) and self.holder not in (None, me)
+    def holder_to_tell(self, me: int | None) -> int | None:
+        """Another store that held the run when it was loaded, and must hear of this change."""
+        return self.loaded[0] if self.loaded[0] != me else None
 
     def new_entries(self) -> list[tuple[int, int, bytes]]:
         """Each as its position, its checksum and its bytes."""
@@ -95,13 +114,15 @@ class Row(RunRecord):
 class Database(Protocol):
     """The `transaction` block turns the driver's errors into `StoreError`s."""
 
-    holder: int | None
-    """This store's id, while its lock or lease lasts."""
     lease: int
     """In the unit of `Row.now`. Zero for a lock."""
     poll_seconds: float
     """How often to ask for `news`, unless the database calls `wake` itself."""
     readers: int
+
+    @property
+    def holder(self) -> int | None:
+        """This store's id, while its lock or lease lasts."""
 
     def transaction(
         self, *, write: bool = False, create: bool = False, flush: bool = True

@@ -56,7 +56,7 @@ class DurableStore:
             row.holder, row.sealed = committer.holder, True
             return claim, Snapshot(row.info(), entries, row.mail())
 
-        # Neither a grant nor a release needs a flush: a power cut ends every claim anyway.
+        # A lock's grant or release needs no flush: a power cut ends every lock anyway.
         change = Change(run_id, grant, flush=False, watcher=watcher, creates=create)
         with self._lock:
             committer = self._open()

@@ -204,7 +204,7 @@ class _Sqlite:
         if row.changes:
             letters = [(row.key, *letter) for letter in row.changed_letters()]
             connection.executemany("REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?)", letters)
-            if row.is_news_to_its_holder(self.holder):
+            if row.holder_to_tell(self.holder) is not None:
                 self._all("UPDATE store SET news = news + 1")
                 self._all("UPDATE runs SET news = (SELECT news FROM store) WHERE key = ?", row.key)
 
@@ -218,11 +218,4 @@ class _Sqlite:
 
 
 def _row(run_id: str, key: int, holder: int | None, token: int, *rest: Any) -> Row:
-    row = Row(run_id)
-    row.key, row.holder = key, holder
-    row.hold = ownership.State(
-        ownership.Phase.FREE if holder is None else ownership.Phase.LOCKED, token
-    )
-    row.stamp, row.status, row.length, row.updated_at = rest
-    row.loaded = row.head()
-    return row
+    return Row(run_id).restore(key, holder, ownership.State(ownership.Phase.LOCKED, token), *rest)
