@@ -9,7 +9,6 @@ from safepoint._errors import Refused, RunBusy
 from safepoint.stores import Claim, MemoryStore, PostgresStore, SqliteStore
 from safepoint.testing import _store_probe
 from safepoint.testing._store_checker import StoreChecker
-from tests.support.postgres import postgres  # noqa: F401
 
 _schemas = itertools.count()
 
@@ -34,7 +33,7 @@ class TestSqlite(StoreChecker):
 @pytest.mark.service
 class TestPostgres(StoreChecker):
     @pytest.fixture(autouse=True)
-    def storage(self, postgres):  # noqa: F811
+    def storage(self, postgres):
         import psycopg
 
         schema = f"checker_{next(_schemas)}"  # much cheaper than a database

@@ -160,7 +160,8 @@ class DurableStore:
             committer, self._committer = self._committer, None
             if committer is None:
                 return None
-            self._finalizer()
+            self._finalizer.detach()
+            committer.stop()
         return committer.thread
 
     def _submit(self, change: Change, claim: Claim | None = None) -> Change:

@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 10.0
 
 _SETTINGS = """
 SET default_transaction_isolation = 'read committed';
-SET lock_timeout = '5s';
+SET lock_timeout = '2s';
 SET plan_cache_mode = force_generic_plan;
 SET enable_seqscan = off; -- or a plan made while a table was tiny would be kept as it grows
 SET jit = off;

@@ -1,6 +1,6 @@
 """The statements of the PostgreSQL store. spec/store.md describes the format.
 
-Each is a transaction by itself, so a client that freezes holds no lock that others wait for.
+Each is a transaction by itself, so no lock is held while a client decides.
 """
 
 from safepoint.stores._database import FORMAT
@@ -94,7 +94,8 @@ WHERE run = %(run)s AND position >= %(start)s AND position < %(end)s ORDER BY po
 
 # A run is saved only if what was decided on still holds: its version, and its holder's lease.
 # Rows are locked in the order given. "IS TRUE" makes a membership test a hash look-up.
-SAVE = f"""
+SAVE_MARK = "/* safepoint save */"
+SAVE = f"""{SAVE_MARK}
 WITH passed AS MATERIALIZED (
     SELECT g.* FROM json_to_recordset(%(runs)s::json) AS g (
         key bigint, version bigint, was_length bigint, until bigint, next_version bigint,
@@ -147,6 +148,15 @@ SELECT key, NULL::bytea,
     CASE WHEN tell IS NOT NULL THEN pg_notify('safepoint_' || tell, key::text)::text END
 FROM passed
 UNION ALL SELECT key, name, NULL FROM created
+"""
+
+# A client that freezes between a statement and the few bytes that commit it keeps its row locks,
+# and no timeout of the server's covers that.
+END_FROZEN = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND backend_xid IS NOT NULL
+    AND state = 'active' AND wait_event = 'ClientRead' AND starts_with(query, %(start)s)
+    AND query_start < clock_timestamp() - current_setting('lock_timeout')::interval
 """
 
 SAVE_CHECKPOINT = """

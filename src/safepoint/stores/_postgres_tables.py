@@ -125,7 +125,7 @@ class Tables:
             "bodies": bodies,
         }
         saved = set()
-        for key, name, _ in self._thread.line.once(sql.SAVE, values):
+        for key, name, _ in self._swap_all(values):
             saved.add(key)
             if name is not None:
                 new[name].key = key
@@ -167,6 +167,14 @@ class Tables:
 
     def _ask(self, statement: str, **values: Any) -> list[Any]:
         return self._thread.line.ask(statement, values)
+
+    def _swap_all(self, values: Mapping[str, Any]) -> list[Any]:
+        try:
+            return self._thread.line.once(sql.SAVE, values)
+        except psycopg.errors.LockNotAvailable:
+            if not self._ask(sql.END_FROZEN, start=sql.SAVE_MARK):
+                raise
+            return []
 
     def _make(self) -> None:
         if not self._ask(sql.IS_MADE):

@@ -79,6 +79,7 @@ class _Sqlite:
             raise _sqlite_file.explain(error, self._path) from error
 
     def enlist(self, wake: Callable[[], None]) -> int:
+        self._check_lock()
         if self._lock is None:
             self._lock = HolderLock(self._path)
             self.holder = self._lock.holder
@@ -123,6 +124,7 @@ class _Sqlite:
         return self._thread.connection.execute(statement, (name,)).rowcount > 0
 
     def news(self) -> list[int]:
+        self._check_lock()
         try:
             found = self._all(
                 "SELECT key, news FROM runs WHERE holder = ? AND news > ? ORDER BY news",
@@ -141,6 +143,11 @@ class _Sqlite:
         for connection in self._connections:
             with suppress(sqlite3.Error):
                 connection.close()
+
+    def _check_lock(self) -> None:
+        if self._lock is not None and self._lock.is_removed():
+            self._lock.release()
+            self._lock = self.holder = None
 
     def _all(self, statement: str, *values: Any) -> list[Any]:
         return self._thread.connection.execute(statement, values).fetchall()

@@ -28,6 +28,10 @@ class HolderLock:
             self.release()
             raise
 
+    def is_removed(self) -> bool:
+        """If someone has removed the file, everybody else takes this holder for dead."""
+        return os.fstat(self._descriptor).st_nlink == 0
+
     def release(self) -> None:
         with suppress(OSError):
             os.unlink(self._path)
