@@ -15,14 +15,15 @@ from urllib.parse import urlsplit
 
 BUG = sys.argv[1] if len(sys.argv) > 1 else None
 FEATURES = (
-    "resume store cancel cancel-after-model cancel-after-tools cancel-timeout steer durable-steer "
-    "parallel-tools sub-agents text-output result-output"
+    "resume store cancel cancel-after-model cancel-after-tools cancel-after-either cancel-timeout "
+    "steer durable-steer parallel-tools sub-agents text-output result-output"
 )
 leaked = []
 
 
 def say(type, **fields):
-    print(json.dumps({"type": type, **fields}), flush=True)
+    if type != "output" or BUG != "shows-nothing":
+        print(json.dumps({"type": type, **fields}), flush=True)
 
 
 async def post(url, body):
@@ -147,9 +148,7 @@ class Activation:
                 return messages[-1]["content"]
             if answered and self.after:
                 raise Stopped
-            late = (
-                BUG == "steers-late" and not answered and not self.command["prompt"] == "[prompt-2]"
-            )
+            late = BUG == "steers-late" and not answered and self.command["prompt"] != "[prompt-2]"
             if depth == 0 and not late:
                 self.deliver(agent)
             if messages[-1]["role"] == "assistant" and BUG != "ends-on-a-reply":

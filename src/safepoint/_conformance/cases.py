@@ -67,7 +67,7 @@ _NEEDS: dict[StrEnum | None, set[Feature]] = {
     Stop.CANCEL: {Feature.CANCEL},
     Stop.AFTER_MODEL: {Feature.CANCEL_AFTER_MODEL},
     Stop.AFTER_TOOLS: {Feature.CANCEL_AFTER_TOOLS},
-    Stop.AFTER_EITHER: {Feature.CANCEL_AFTER_MODEL, Feature.CANCEL_AFTER_TOOLS},
+    Stop.AFTER_EITHER: {Feature.CANCEL_AFTER_EITHER},
     Stop.TIMEOUT: {Feature.CANCEL_AFTER_TOOLS, Feature.CANCEL_TIMEOUT},
     Stop.KILL: {Feature.STORE},
     Sequel.RESUME: {Feature.RESUME},
@@ -172,8 +172,9 @@ def _look_up(text: str, known: dict[str, _T], what: str) -> _T:
 
 
 _AT_EVERY_GATE = (
-    "cancel+resume cancel+prompt after-model+resume after-tools+resume after-either+prompt "
-    "timeout+resume cut+resume steer steer+cancel+resume intrude kill+resume"
+    "cancel+resume cancel+prompt after-model+resume after-tools+resume after-either+resume "
+    "after-either+prompt timeout+resume cut+resume steer steer+cancel+resume "
+    "intrude kill+resume"
 )
 
 # Each script's gates, with what is done there besides. A kill costs a new process, so the

@@ -106,7 +106,8 @@ class Driver:
         await self._process.wait()
 
     async def _exchange(self, command: Command, id: int | None, timeout: float) -> Message:
-        answer = self._answers[id] = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Message | None] = asyncio.Future()
+        self._answers[id] = answer
         self.send(command)
         await asyncio.wait([answer], timeout=timeout)
         if not answer.done():

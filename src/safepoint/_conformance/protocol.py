@@ -16,6 +16,7 @@ class Feature(StrEnum):
     CANCEL = "cancel"
     CANCEL_AFTER_MODEL = "cancel-after-model"
     CANCEL_AFTER_TOOLS = "cancel-after-tools"
+    CANCEL_AFTER_EITHER = "cancel-after-either"
     CANCEL_TIMEOUT = "cancel-timeout"
     STEER = "steer"
     DURABLE_STEER = "durable-steer"
@@ -132,10 +133,9 @@ MESSAGES: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discrimina
 def schemas() -> dict[str, dict[str, Any]]:
     """Each file of spec/schemas that describes this protocol, by name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    to_driver = {"title": f"A line to a driver, protocol {VERSION}"} | COMMANDS.json_schema()
+    from_driver = {"title": f"A line from a driver, protocol {VERSION}"} | MESSAGES.json_schema()
     return {
-        f"conformance-{name}.json": dialect | {"title": title} | adapter.json_schema()
-        for name, title, adapter in [
-            ("command", f"A line to a driver, protocol {VERSION}", COMMANDS),
-            ("message", f"A line from a driver, protocol {VERSION}", MESSAGES),
-        ]
+        "conformance-command.json": dialect | to_driver,
+        "conformance-message.json": dialect | from_driver,
     }

@@ -141,20 +141,17 @@ def _problems(report: Report) -> Iterator[str]:
 
 
 def _summary(report: Report) -> Iterator[str]:
-    for title, tally in [
-        ("Failed checks", Counter(b.check for case in report.cases for b in case.failures)),
-        (
-            "Differs from safepoint, without having promised otherwise",
-            Counter(breach.check for case in report.cases for breach in case.differences),
-        ),
-        (
-            "Unsupported",
-            Counter(c.reason for c in report.cases if c.verdict is Verdict.UNSUPPORTED),
-        ),
-    ]:
+    tallies = {
+        "Failed checks": [b.check for case in report.cases for b in case.failures],
+        "Differs from safepoint's choices, which is no failure": [
+            breach.check for case in report.cases for breach in case.differences
+        ],
+        "Unsupported": [c.reason or "" for c in report.cases if c.verdict is Verdict.UNSUPPORTED],
+    }
+    for title, tally in tallies.items():
         if tally:
             yield f"{title}:"
-            yield from (f"  {count:4}  {what}" for what, count in tally.most_common())
+            yield from (f"  {count:4}  {what}" for what, count in Counter(tally).most_common())
     counts = ", ".join(f"{report.count(verdict)} {verdict}" for verdict in Verdict)
     known = sum(case.known_failing and case.verdict is Verdict.FAIL for case in report.cases)
     yield f"{report.runtime} {report.version}: {counts}" + (

@@ -1,0 +1,54 @@
+"""safepoint itself, and the driver that the docs build, under the harness."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from safepoint._conformance.cases import catalogue
+from safepoint._conformance.protocol import Feature
+from tests.conformance.support import ROOT, SAFEPOINT_DRIVER, conform, play
+
+
+def verdicts(*arguments):
+    done = conform("--json", "--patience", 30, "--timeout", 90, *arguments, "--", *SAFEPOINT_DRIVER)
+    report = json.loads(done.stdout)
+    stories = [
+        "\n".join([case["name"], case["reason"] or "", *case["timeline"]])
+        for case in report["cases"]
+        if case["verdict"] != "pass"
+    ]
+    assert not stories, "\n\n".join(stories)
+    assert (report["features"], report["promises"]) == (list(Feature), ["*"])
+    assert done.returncode == 0
+    return report["cases"]
+
+
+def test_safepoint_passes_every_action_in_a_sub_agents_tool():
+    assert len(verdicts("--jobs", 1, "--case", "helper(charge)+helper(upsert)*")) >= 10
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_safepoint_passes_the_catalogue():
+    assert len(verdicts()) == len(catalogue())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_safepoint_passes_generated_cases():
+    assert len(verdicts("--generate", 40, "--seed", 1)) >= 20
+
+
+def test_the_docs_driver_works_and_fails_where_the_page_says(tmp_path):
+    page = (ROOT / "docs" / "testing-runtimes.md").read_text()
+    files = re.findall(r"```\{\.python \.no-run\}\n(# (\w+\.py)\n.*?)```", page, re.DOTALL)
+    for code, name in files:
+        (tmp_path / name).write_text(code)
+    [failing] = re.findall(r"^FAIL (\S+)$", page, re.MULTILINE)
+    passes, fails = play(
+        [sys.executable, str(tmp_path / "driver.py")], "charge/1.in-text/cancel+prompt", failing
+    )
+    assert (passes.verdict, fails.verdict) == ("pass", "fail")
+    assert f"^ {fails.failures[0].check}: {fails.failures[0].message}" in page
