@@ -1,1 +1,133 @@
 """Stop, steer and resume LLM agents without losing or repeating work."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from safepoint._errors import (
+    DamagedData,
+    MissingExtra,
+    ModelError,
+    OutcomeUnknown,
+    OwnershipLost,
+    Refused,
+    RunBusy,
+    RunExists,
+    SafepointError,
+    StoreError,
+    StreamCancelled,
+    UnknownRun,
+)
+from safepoint._messages import (
+    Custom,
+    Finish,
+    Message,
+    Model,
+    Opaque,
+    Request,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolResult,
+    Usage,
+)
+from safepoint._runtime.agent import Agent, LoopControl
+from safepoint._runtime.cancelling import Mode
+from safepoint._runtime.context import ToolContext
+from safepoint._runtime.control import CancelHandle
+from safepoint._runtime.controller import Controller
+from safepoint._runtime.events import (
+    IterationStarted,
+    RunEnded,
+    ToolFinished,
+    ToolOutput,
+    ToolStarted,
+)
+from safepoint._runtime.functions import tool
+from safepoint._runtime.hooks import Budget, MaxCalls, MaxRepeats, Progress
+from safepoint._runtime.planning import PlanMode
+from safepoint._runtime.prices import Price
+from safepoint._runtime.results import Question, Result
+from safepoint._runtime.run import Run
+from safepoint._runtime.tools import Tool
+from safepoint.machines.call import Outcome
+from safepoint.machines.cancel import CancelOutcome
+from safepoint.machines.lifecycle import Status
+from safepoint.stores import MemoryStore
+
+__all__ = [
+    "Agent",
+    "Budget",
+    "CancelHandle",
+    "CancelOutcome",
+    "Checkpoint",
+    "Controller",
+    "Custom",
+    "DamagedData",
+    "Finish",
+    "IterationStarted",
+    "LoopControl",
+    "MaxCalls",
+    "MaxRepeats",
+    "MemoryStore",
+    "Message",
+    "MissingExtra",
+    "Mode",
+    "Model",
+    "ModelError",
+    "Opaque",
+    "Outcome",
+    "OutcomeUnknown",
+    "OwnershipLost",
+    "PlanMode",
+    "PostgresStore",
+    "Price",
+    "Progress",
+    "Question",
+    "Refused",
+    "Request",
+    "Result",
+    "Run",
+    "RunBusy",
+    "RunEnded",
+    "RunExists",
+    "RunState",
+    "Runs",
+    "SafepointError",
+    "SqliteStore",
+    "Status",
+    "StoreError",
+    "StreamCancelled",
+    "Text",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolFinished",
+    "ToolOutput",
+    "ToolResult",
+    "ToolStarted",
+    "UnknownRun",
+    "Usage",
+    "tool",
+]
+
+# These are slow to import, and a first run needs none of them.
+_LAZY = {
+    "Checkpoint": "_runtime.checkpoint",
+    "PostgresStore": "stores",
+    "RunState": "_runtime.state",
+    "Runs": "_runtime.runs",
+    "SqliteStore": "stores",
+}
+
+if _TYPE_CHECKING:
+    from safepoint._runtime.checkpoint import Checkpoint
+    from safepoint._runtime.runs import Runs
+    from safepoint._runtime.state import RunState
+    from safepoint.stores import PostgresStore, SqliteStore
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)

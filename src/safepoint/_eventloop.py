@@ -1,11 +1,16 @@
-"""The few things that anyio cannot do from a signal handler or without a task of its own."""
+"""The few things that anyio cannot do from a signal handler, or outside a task group."""
 
 import asyncio
+import contextvars
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
+
+Job = Callable[[], Coroutine[Any, Any, None]]
+
+_tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 
 class EventLoop(Protocol):
@@ -19,6 +24,12 @@ class EventLoop(Protocol):
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
         """Start a timer, from the loop's thread. Returns what stops it."""
+
+    def spawn(self, job: Job) -> None:
+        """Start a task that no surrounding cancel scope reaches, so that it can always save.
+
+        The caller waits for its end, and the job handles its own errors.
+        """
 
     def task_is_cancelled(self) -> bool:
         """Whether a cancellation that was just caught is meant for the current task."""
@@ -40,6 +51,11 @@ class _Asyncio:
 
     def call_at(self, when: float, callback: Callable[[], object]) -> Callable[[], object]:
         return self._loop.call_at(when, callback).cancel
+
+    def spawn(self, job: Job) -> None:
+        task = self._loop.create_task(job())
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
 
     def task_is_cancelled(self) -> bool:
         # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.
@@ -77,6 +93,11 @@ class _Trio:
 
         trio.lowlevel.spawn_system_task(timer)
         return scope.cancel
+
+    def spawn(self, job: Job) -> None:
+        import trio
+
+        trio.lowlevel.spawn_system_task(job, context=contextvars.copy_context())
 
     def task_is_cancelled(self) -> bool:
         return True

@@ -85,7 +85,7 @@ class Usage:
 Part = Text | ToolCall | ToolResult | Opaque | Custom
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Message:
     """One entry of a history. A "tool" message holds exactly one `ToolResult`."""
 

@@ -7,6 +7,7 @@ counts and flags; each open call's `call.State` is kept by the caller.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -84,6 +85,7 @@ class State(NamedTuple):
     polled: bool = False  # the last act was a poll, so its verdict is fresh
 
 
+@dataclass(frozen=True, init=False, repr=False, eq=False)  # to make the members read-only
 class World(Protocol):
     """What an agent sees around it when it decides. `advance` only reads it."""
 
@@ -138,7 +140,7 @@ def _with_open_calls(state: State, world: World) -> Act:
         return Act.WITHDRAW if state.marked else _stop(world)
     if (state.cut or world.cutting) and not _is_cancelling(world):
         return Act.WITHDRAW if state.marked else Act.CLOSE
-    if state.stalled:
+    if state.stalled or state.cut:
         return Act.WITHDRAW if state.marked else _stop(world)
     if state.poll_owed and world.has_hooks:
         return _poll_after_reply(world)
@@ -239,6 +241,11 @@ def _takes_steering(state: State, world: World) -> bool:
 def cuts(world: World) -> bool:
     """Whether the model call or the tools under way are to be cut now. If so, report `was_cut`."""
     return world.cutting and not _is_cancelling(world)
+
+
+def tears_down_children(world: World) -> bool:
+    """Whether the sub-agents go down with this agent's calls, with or without recursion (T1)."""
+    return tree.is_aborted(world.control)
 
 
 def launch(state: State, world: World) -> call.Begin | call.Withdraw:

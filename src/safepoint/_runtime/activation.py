@@ -1,0 +1,230 @@
+"""One stretch of a run: it owns the run, drives the root, saves the end and lets go (C12, H9)."""
+
+import logging
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from safepoint._errors import OwnershipLost, Refused, SafepointError, StoreError
+from safepoint._messages import Address, Model
+from safepoint._runtime import ledger as ledgers
+from safepoint._runtime import opening
+from safepoint._runtime.cancelling import Demand, Mode, demand
+from safepoint._runtime.control import CancelHandle, Control
+from safepoint._runtime.conversation import Record
+from safepoint._runtime.events import Feed, RunEnded
+from safepoint._runtime.host_data import HostData
+from safepoint._runtime.journal import Journal
+from safepoint._runtime.mailbox import Mailbox
+from safepoint._runtime.runner import Runner
+from safepoint._runtime.scribe import Scribe, now
+from safepoint.machines import cancel, lifecycle, turn
+from safepoint.machines.lifecycle import Status
+from safepoint.machines.turn import Cause
+from safepoint.stores._protocol import Inbox
+
+if TYPE_CHECKING:
+    from safepoint._runtime.agent import Agent
+    from safepoint._runtime.loops import ManagedLoop
+
+log = logging.getLogger("safepoint")
+
+POLLS_KEPT = 32
+
+
+class Activation:
+    root: Runner
+
+    def __init__(self, agent: "Agent", run_id: str, asked: opening.Opening) -> None:
+        self.agent = agent
+        self.run_id = run_id
+        self.asked = asked
+        self.signals = Control(agent._grace)
+        self.controls: dict[Address, Control] = {(): self.signals}  # of the agents that are live
+        self.stopped: dict[Address, None] = {}  # the children that were left open
+        self.feed = Feed()
+        self.mailbox = Mailbox(self)
+        self.polls: deque[Record] = deque(maxlen=POLLS_KEPT if agent._has_hooks else 0)
+        self.error: BaseException | None = None
+        self.is_open = False
+        self._early_news: list[Inbox | None] = []
+        self._loop: ManagedLoop | None = None
+        self._hook_lock: anyio.Lock | None = None
+
+    async def open(self) -> None:
+        """Own the run and make the first write, or raise with nothing changed."""
+        store, asked = self.agent._store, self.asked
+        self.claim, snapshot = await store.acquire(self.run_id, self._watch, create=asked.is_start)
+        try:
+            self.ledger = ledgers.load(snapshot.entries, self.run_id, self.agent._message_types)
+            self.journal = Journal(
+                store, self.claim, snapshot, self.ledger, self.feed, self.mailbox.update, self.fail
+            )
+            self.data = HostData(self.journal)
+            opening.record_opening(self.journal, self.agent, asked, self.claim.token)
+            self.root = root = Runner(self, self.agent, self.ledger.root, self.signals)
+            root.steers_singly = self.agent._drains_singly["steer"]
+            if self.agent._loop or asked.iterations or self.ledger.loop:
+                self.managed_loop()
+            if asked.iterations is not None and asked.prompt is not None:
+                self.managed_loop().start(asked.prompt, asked.iterations)
+            root.talk.turn = turn.activated(root.talk.turn)
+            self.mailbox.update(snapshot.inbox)
+            if self.error is None:
+                await self.journal.commit((), status=Status.RUNNING.value)
+            if self.error is not None:
+                raise self.error
+        except BaseException:
+            await self._release(forget=False)
+            raise
+        self.is_open = True
+        for news in self._early_news:
+            self._take_news(news)
+        self.log(logging.INFO, "started" if asked.is_start else "resumed")
+
+    async def drive(self) -> None:
+        stopped_by: Cause | None = Cause.ERROR
+        try:
+            try:
+                stopped_by = await self.root.drive()
+            except BaseException as error:
+                self.fail(error)
+                await self.root.children.stop(timeout=0)
+            self.signals.ending = True
+            if stopped_by is not None:
+                await self._save_end(stopped_by)
+        except BaseException as error:
+            self.fail(error)
+        finally:
+            try:
+                await self._release(forget=self.asked.forgettable and stopped_by is None)
+            finally:
+                status = Status.FAILED if self.error is not None else self.ledger.status
+                self.signals.end(self.error is None and stopped_by in (Cause.CANCEL, Cause.PAUSE))
+                self.signals.on_change = None
+                self.feed.tell(RunEnded(status))
+                self.log(logging.INFO, "ended as %s", status)
+
+    async def complete(self) -> bool:
+        """Save the end, unless a message has arrived meanwhile (Q4)."""
+        self.ledger.move(lifecycle.Finalize())
+        records = [self._end(Status.COMPLETED)]
+        if self._loop is not None:
+            records.insert(0, self._loop.completion())
+        self.signals.ending = True
+        if await self.journal.commit(records, status=Status.COMPLETED.value, must_drain=True):
+            return True
+        self.ledger.move(lifecycle.Run())
+        self.signals.go_on()
+        return False
+
+    async def _save_end(self, stopped_by: Cause) -> None:
+        if self.journal.error is None:
+            record = self._end_for(Cause.ERROR if self.error is not None else stopped_by)
+            if await self.journal.commit([record], status=record["status"]):
+                return
+        if await self.journal.salvage() and self.ledger.end is None:
+            await self.journal.commit([self._end_for(Cause.ERROR)], status=Status.FAILED.value)
+
+    def _end(self, status: Status, **more: Any) -> Record:
+        record = {"k": "end", "t": now(), "status": status.value, **more}
+        return record | {"polls": list(self.polls)} if self.polls else record
+
+    def _end_for(self, stopped_by: Cause) -> Record:
+        root = self.root
+        asked = root.control.asked
+        outcome = cancel.outcome(cancel.step(asked, cancel.Stopped())[0])
+        assert outcome is not None
+        match stopped_by:
+            case Cause.ERROR:  # an error's message may quote a key, so only its type is kept
+                return self._end(Status.FAILED, reason="error", detail=type(self.error).__name__)
+            case Cause.CANCEL:
+                info = {
+                    "mode": cancel.mode_names(asked),
+                    "escalated": asked.escalated,
+                    "timed_out": asked.timed_out,
+                    "addresses": [[], *map(list, sorted(self.stopped))],
+                }
+                return self._end(Status.CANCELLED, outcome=outcome.value, cancel=info)
+            case Cause.PAUSE:
+                return self._end(Status.SUSPENDED, outcome=outcome.value, reason="pause")
+            case Cause.HOOK if root.watch is not None and root.watch.reason is not None:
+                hook, detail = root.watch.reason
+                return self._end(Status.SUSPENDED, reason="hook", hook=hook, detail=detail)
+            case Cause.MAX_ROUNDS:
+                detail = f"this activation has made {root.max_rounds} model calls"
+                return self._end(Status.SUSPENDED, reason="max_rounds", detail=detail)
+        return self._end(Status.SUSPENDED, reason=stopped_by.value)
+
+    async def _release(self, forget: bool) -> None:
+        store = self.agent._store
+        try:
+            await (store.delete(self.claim) if forget else store.release(self.claim))
+        except Exception as error:  # all is saved, and the lock or lease will lapse
+            self.log(logging.WARNING, "could not be released (%s)", type(error).__name__)
+
+    def fail(self, error: BaseException) -> None:
+        if self.error is None:
+            self.error = error
+            if self.is_open and isinstance(error, anyio.get_cancelled_exc_class()):
+                self.error = SafepointError("the run's own task was cancelled; resume the run")
+        self.root.each(Runner.halt)
+        if isinstance(error, OwnershipLost):  # what is in flight could never be saved
+            self.signals.request(demand(Mode.IMMEDIATE, None, recursive=True, cancels=False))
+
+    async def save_for_host(self) -> None:
+        """Save all that was added. The host's task may be cancelled, so another does the write."""
+        journal, saved = self.journal, anyio.Event()
+        self.data.record_changes()
+
+        async def save() -> None:
+            await journal.save(journal.added)
+            saved.set()
+
+        self.signals.loop.spawn(save)
+        await saved.wait()
+        if journal.error is not None:
+            raise StoreError(f"run {self.run_id!r} could not be saved") from journal.error
+
+    def request(self, request: Demand, address: Address) -> CancelHandle:
+        control = self.controls.get(address)
+        if control is None:
+            if not self.is_open or all(t.address != address for t in self.ledger.conversations):
+                raise Refused(f"run {self.run_id!r} has no sub-agent at {address!r}")
+            control = Control(0)
+            control.mark_ended()
+        return control.request(request)
+
+    def _watch(self, news: Inbox | None) -> None:
+        self.signals.chores.post(partial(self._take_news, news))
+
+    def _take_news(self, news: Inbox | None) -> None:
+        if not self.is_open:
+            self._early_news.append(news)
+        elif self.signals.has_ended or self.ledger.end is not None:
+            return
+        elif news is None:
+            self.fail(OwnershipLost(f"run {self.run_id!r} was taken over or its lease ran out"))
+        else:
+            self.mailbox.update(news)
+
+    def bind_model(self, agent: "Agent", scribe: Scribe) -> Model:
+        return opening.bind_model(agent, scribe, self.asked.model)
+
+    def managed_loop(self) -> "ManagedLoop":
+        if self._loop is None:
+            from safepoint._runtime.loops import ManagedLoop  # most runs have no loop
+
+            self._loop = ManagedLoop(self, self.asked.iterations)
+        return self._loop
+
+    def hook_lock(self) -> anyio.Lock:
+        if self._hook_lock is None:
+            self._hook_lock = anyio.Lock(fast_acquire=True)
+        return self._hook_lock
+
+    def log(self, level: int, message: str, *args: object) -> None:
+        if log.isEnabledFor(level):
+            log.log(level, f"run %r {message}", self.run_id, *args, extra={"run_id": self.run_id})

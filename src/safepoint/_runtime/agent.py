@@ -1,0 +1,250 @@
+"""`Agent`: a model, its tools and its limits. It holds no state of any run."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from safepoint._errors import Refused
+from safepoint._messages import Model
+from safepoint._runtime import host_data
+from safepoint._runtime.activation import Activation
+from safepoint._runtime.answers import Answers
+from safepoint._runtime.cancelling import check_seconds
+from safepoint._runtime.delegation import SubAgent, WaitForChildren
+from safepoint._runtime.functions import tool
+from safepoint._runtime.hooks import StopHook, check_count
+from safepoint._runtime.letters import check_text
+from safepoint._runtime.opening import Opening
+from safepoint._runtime.planning import EnterPlanMode, PlanMode, SetPlanPhase, SubmitPlan
+from safepoint._runtime.results import Result
+from safepoint._runtime.run import Run
+from safepoint._runtime.tools import Tool
+from safepoint.stores._memory import MemoryStore
+from safepoint.stores._protocol import Store
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from safepoint._runtime.runs import Runs
+
+T = TypeVar("T")
+Drain = Literal["all", "one"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LoopControl:
+    """The host's ceilings for a managed loop. With it, the model gets the `loop_control` tool."""
+
+    max_iterations: int
+    max_total_rounds: int
+    output_limit: int | None = None
+    """The most bytes in one result of that tool."""
+
+    def __post_init__(self) -> None:
+        from safepoint.machines.loop_events import check_ceilings
+
+        check_ceilings(self.max_iterations, self.max_total_rounds)
+        if self.output_limit is not None:
+            check_count("output_limit", self.output_limit)
+
+
+class Toolbox(NamedTuple):
+    by_name: dict[str, Tool]
+    offered: tuple[Tool, ...]
+    size: int  # in characters, for estimates
+
+
+class Agent:
+    """A model with tools. One agent serves any number of runs at once.
+
+    Args:
+        model: The model for new runs.
+        tools: Made with `@tool` or `as_tool`. A plain function is taken as `@tool` would.
+        instructions: The system prompt for new runs. A run keeps the one that it started with.
+        store: Where runs are kept; by default in memory. Sub-agents use the root's.
+        stop_hooks: They see this agent and all beneath it.
+        max_rounds: Model calls by this agent in one activation, after which it suspends.
+        loop: Lets the model manage a loop. Only the root's counts.
+        plan: Offers plan mode. Only the root's counts.
+        models: More models that a resumed run may have been using.
+        on_unknown: When a call was cut off, "tell" the model so, or "ask" a person.
+        steering: Whether waiting steering is delivered "all" at once, or "one" a model call.
+        follow_ups: The same for follow-ups.
+        message_types: The pydantic types of custom messages.
+        max_depth: How deep sub-agents may nest.
+        grace: Seconds that background children get to reach a safe point when the run ends.
+        wait_lease: Seconds after which a wait for background children wakes with a notice.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        instructions: str | None = None,
+        store: Store | None = None,
+        stop_hooks: Iterable[StopHook] = (),
+        max_rounds: int = 200,
+        loop: LoopControl | None = None,
+        plan: PlanMode | None = None,
+        models: Iterable[Model] = (),
+        on_unknown: Literal["tell", "ask"] = "tell",
+        steering: Drain = "all",
+        follow_ups: Drain = "one",
+        message_types: "Iterable[type[BaseModel]]" = (),
+        max_depth: int = 16,
+        grace: float = 1.0,
+        wait_lease: float = 6 * 3600,
+    ) -> None:
+        self._models = tuple(map(_check_model, (model, *models)))
+        self._instructions = _check_kind("instructions", instructions, str) or None
+        if store is not None and not hasattr(store, "acquire"):
+            raise TypeError(f"store must be a store, such as SqliteStore(path), not {store!r}")
+        self._store: Store = MemoryStore() if store is None else store
+        self._store_is_implicit = store is None
+        self._hooks = tuple(stop_hooks)
+        if not all(callable(hook) and not isinstance(hook, type) for hook in self._hooks):
+            raise TypeError("each stop hook must be a function or an object, such as MaxCalls(40)")
+        self._max_rounds = check_count("max_rounds", max_rounds)
+        self._loop = _check_kind("loop", loop, LoopControl)
+        self._plan = _check_kind("plan", plan, PlanMode)
+        self._asks_on_unknown = _is_second("on_unknown", on_unknown, "tell", "ask")
+        self._drains_singly = {
+            "steer": _is_second("steering", steering, "all", "one"),
+            "follow_up": _is_second("follow_ups", follow_ups, "all", "one"),
+        }
+        self._message_types = {kind.__name__: kind for kind in message_types}
+        self._max_depth = check_count("max_depth", max_depth)
+        self._grace = check_seconds("grace", grace)
+        own = [given if isinstance(given, Tool) else tool(given) for given in tools]
+        delegates = [given for given in own if isinstance(given, SubAgent)]
+        if any(delegate.at_once for delegate in delegates):
+            own.append(WaitForChildren(check_seconds("wait_lease", wait_lease)))
+        self._sub_agents: dict[str, Agent] = {one.name: one.agent for one in delegates}
+        self._depth: int = max((one.agent._depth + 1 for one in delegates), default=0)
+        self._has_hooks: bool = bool(self._hooks) or any(one.agent._has_hooks for one in delegates)
+        self._toolboxes = (_toolbox(own), _toolbox(own + self._root_tools()))
+
+    def _root_tools(self) -> list[Tool]:
+        tools: list[Tool] = []
+        if self._plan is not None:
+            tools += (EnterPlanMode(self._plan), SetPlanPhase(), SubmitPlan())
+        if self._loop is not None:
+            from safepoint._runtime.loops import LoopTool
+
+            tools.append(LoopTool())
+        return tools
+
+    def _toolbox(self, is_root: bool) -> Toolbox:
+        return self._toolboxes[is_root]
+
+    @property
+    def runs(self) -> "Runs":
+        """The runs in this agent's store, whoever owns them."""
+        from safepoint._runtime.runs import Runs
+
+        return Runs(self._store, message_types=self._message_types.values())
+
+    def start(
+        self,
+        prompt: str,
+        *,
+        run_id: str | None = None,
+        data: dict[str, Any] | None = None,
+        iterations: int | None = None,
+    ) -> Run:
+        """A new run, to enter with `async with`. Its id must be new too.
+
+        With `iterations`, the prompt is the objective of a managed loop.
+        """
+        asked = Opening(
+            is_start=True,
+            prompt=check_text("the prompt", prompt),
+            iterations=None if iterations is None else check_count("iterations", iterations),
+            data=None if data is None else host_data.checked(data),
+            instructions=self._instructions,
+            forgettable=run_id is None and self._store_is_implicit,
+        )
+        run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
+        return Run(Activation(self, run_id, asked))
+
+    def resume(
+        self,
+        run_id: str,
+        prompt: str | None = None,
+        *,
+        answers: Answers | None = None,
+        model: Model | None = None,
+        instructions: str | None = None,
+        iterations: int | None = None,
+    ) -> Run:
+        """Go on with a run, in `async with`. Nothing that has finished is done again.
+
+        A `prompt` closes the open calls instead of running them. `answers` maps question ids to
+        answers. `model` and `instructions` replace the run's own.
+        """
+        if prompt is not None and answers:
+            raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
+        if iterations is not None and prompt is None:
+            raise Refused("iterations needs a prompt, which is the loop's objective")
+        asked = Opening(
+            is_start=False,
+            prompt=None if prompt is None else check_text("the prompt", prompt),
+            iterations=None if iterations is None else check_count("iterations", iterations),
+            answers=dict(answers or {}),
+            model=None if model is None else _check_model(model),
+            instructions=_check_kind("instructions", instructions, str),
+        )
+        return Run(Activation(self, check_text("run_id", run_id), asked))
+
+    async def run(
+        self,
+        prompt: str,
+        *,
+        run_id: str | None = None,
+        data: dict[str, Any] | None = None,
+        iterations: int | None = None,
+    ) -> Result:
+        """Start a run, and wait for its end."""
+        async with self.start(prompt, run_id=run_id, data=data, iterations=iterations) as run:
+            return await run.wait()
+
+    def as_tool(self, name: str, description: str, *, background: bool = False) -> Tool:
+        """This agent as another's tool, with the one argument `task`.
+
+        In the `background` the call returns at once, and the parent gets `wait_for_children`.
+        """
+        return SubAgent(self, name, description, background)
+
+
+def _toolbox(tools: list[Tool]) -> Toolbox:
+    by_name: dict[str, Tool] = {}
+    for one in tools:
+        if one.name in by_name:
+            raise ValueError(f"two tools are named {one.name!r}; rename one")
+        by_name[one.name] = one
+    size = sum(len(t.name + t.description + json.dumps(dict(t.parameters))) for t in tools)
+    return Toolbox(by_name, tuple(tools), size)
+
+
+def _check_model(model: Model) -> Model:
+    if not isinstance(getattr(model, "name", None), str) or not hasattr(model, "stream"):
+        raise TypeError(
+            "a model is an object with a name and stream(request), such as "
+            f"safepoint.adapters.openai.OpenAIChat(name), not {type(model).__name__}"
+        )
+    return model
+
+
+def _check_kind(name: str, value: T | None, kind: type[T]) -> T | None:
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def _is_second(name: str, value: str, first: str, second: str) -> bool:
+    if value not in (first, second):
+        raise ValueError(f"{name} must be {first!r} or {second!r}, not {value!r}")
+    return value == second

@@ -1,0 +1,98 @@
+"""Runs the body of a user's tool, and records what became of it (H8, A2)."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import pydantic_core
+
+from safepoint._errors import OutcomeUnknown
+from safepoint._runtime import data
+from safepoint._runtime.context import ToolContext
+from safepoint._runtime.control import Work
+from safepoint._runtime.conversation import Call
+from safepoint._runtime.scribe import UNKNOWN
+from safepoint._runtime.tools import Tool
+from safepoint.machines.call import Outcome, QuestionKind
+
+if TYPE_CHECKING:
+    from safepoint._runtime.runner import Runner
+
+
+def as_text(value: Any) -> str:
+    """What the model reads of a tool's return value."""
+    if type(value) is str:
+        return value
+    if isinstance(value, str):
+        return str.__str__(value[:])
+    try:
+        return pydantic_core.to_json(value, fallback=str).decode()
+    except ValueError:  # a lone surrogate, bytes that are not text, or a cycle
+        try:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        except (TypeError, ValueError):
+            return str(value)
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _holds(error: BaseException, kinds: Any) -> BaseException | None:
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, (_holds(inner, kinds) for inner in error.exceptions)), None)
+    return error if isinstance(error, kinds) else None
+
+
+async def run_body(runner: "Runner", one: Call, tool: Tool, arguments: dict[str, Any]) -> None:
+    work = Work()
+    ctx = ToolContext(runner, one, work)
+    works = runner.signals.works
+    if not tool.shield:
+        works[work] = None
+    text: str | None = None
+    error: BaseException | None = None
+    try:
+        with work.scope:
+            text = as_text(await tool._call(arguments, ctx))
+    except BaseException as caught:
+        error = caught
+    works.pop(work, None)
+    if runner.signals.chores.queue:
+        runner.signals.chores.drain()
+    ctx._close()
+    if text is not None:
+        _finish(runner, one, ctx, text, Outcome.OK)
+    elif error is None or work.aborted:  # what a tool raises while it is torn down proves nothing
+        runner.scribe.abort(one)
+    else:
+        _record_error(runner, one, ctx, error)
+
+
+def _record_error(runner: "Runner", one: Call, ctx: ToolContext, error: BaseException) -> None:
+    fatal = _holds(error, (SystemExit, KeyboardInterrupt))
+    was_cancelled = isinstance(error, anyio.get_cancelled_exc_class())
+    if fatal or (was_cancelled and runner.signals.loop.task_is_cancelled()):
+        runner.scribe.abort(one)
+        runner.activation.fail(fatal or error)
+    elif unknown := _holds(error, OutcomeUnknown):
+        _finish(runner, one, ctx, f"{UNKNOWN} {unknown}".strip(), Outcome.UNKNOWN)
+    elif ctx._question is not None:
+        position, question = ctx._question
+        runner.scribe.ask(one, QuestionKind.ASK, question, position=position)
+    else:
+        _finish(runner, one, ctx, f"The tool failed. {describe(error)}", Outcome.FAILED)
+
+
+def _finish(runner: "Runner", one: Call, ctx: ToolContext, text: str, outcome: Outcome) -> None:
+    changes = None
+    if ctx._data is not None:
+        try:
+            changes = data.changes(*ctx._data)
+        except ValueError as error:  # the tool has acted, so its result is kept all the same
+            runner.activation.fail(ValueError(f"tool {one.request.name}: ctx.{error}"))
+        else:
+            runner.activation.data.mirror(changes)
+    runner.scribe.finish(one, text, outcome, {"changes": changes} if changes else None)

@@ -1,0 +1,81 @@
+"""What a cancel request asks for, and what it came to."""
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from safepoint._messages import Address
+from safepoint.machines import cancel
+
+NANOSECONDS = 1_000_000_000
+
+
+class Mode(enum.Flag, boundary=enum.KEEP):
+    """Where a run may stop. `|` joins modes, and `IMMEDIATE` absorbs the others."""
+
+    AFTER_MODEL = 1
+    AFTER_TOOLS = 2
+    IMMEDIATE = 7
+
+
+SAFE_POINTS = Mode.AFTER_MODEL | Mode.AFTER_TOOLS
+
+
+@dataclass(frozen=True, slots=True)
+class CancelInfo:
+    """How a run was cancelled."""
+
+    mode: Mode
+    escalated: bool
+    timed_out: bool
+    addresses: tuple[Address, ...]
+    """Every agent that stopped."""
+
+
+class Demand(NamedTuple):
+    """A checked request."""
+
+    mode: Mode
+    timeout: float | None
+    recursive: bool
+    cancels: bool  # false for a pause, and for a parent that stops its background children
+
+    def as_event(self, now: int) -> cancel.Request:
+        if self.mode is Mode.IMMEDIATE:
+            return cancel.Request(recursive=self.recursive)
+        points = (Mode.AFTER_MODEL in self.mode, Mode.AFTER_TOOLS in self.mode)
+        if self.timeout is None:
+            return cancel.Request(*points, self.recursive)
+        span = int(self.timeout * NANOSECONDS)
+        # The machine ignores a timeout of zero; to a caller it means that the time is up (C4).
+        return cancel.Request(*points, self.recursive, max(span, 1), now if span > 0 else now - 1)
+
+
+def demand(mode: Mode, timeout: float | None, recursive: bool, cancels: bool = True) -> Demand:
+    check_mode(mode)
+    if timeout is not None:
+        if math.isnan(timeout):
+            raise ValueError("timeout is NaN; give a number of seconds, or None")
+        timeout = None if timeout > 1e12 else max(float(timeout), 0.0)
+    return Demand(mode, timeout, bool(recursive), cancels)
+
+
+def check_mode(mode: Mode) -> None:
+    if not isinstance(mode, Mode):
+        raise TypeError(f"mode must be a safepoint.Mode, not {mode!r}")
+    if mode.value not in (1, 2, 3, 7):
+        raise ValueError("mode must be AFTER_MODEL, AFTER_TOOLS, both of them, or IMMEDIATE")
+
+
+def check_seconds(name: str, seconds: float) -> float:
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{name} must be a finite number of seconds from zero up, not {seconds}")
+    return seconds
+
+
+def mode_named(names: list[str]) -> Mode:
+    mode = Mode(0)
+    for name in names:
+        mode |= Mode[name.upper()]
+    return mode

@@ -1,0 +1,50 @@
+"""The bytes of a journal entry or a letter: a CRC-32, then JSON.
+
+The JSON is UTF-8 in which a lone surrogate is encoded like any other code point. Written as
+escapes, a high one and a low one side by side would come back as a single character (K7).
+"""
+
+import json
+import zlib
+from typing import Any
+
+import pydantic_core
+
+from safepoint._errors import DamagedData
+
+
+def encode(value: Any) -> bytes:
+    try:
+        body = pydantic_core.to_json(value)
+    except ValueError:  # a lone surrogate
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        body = text.encode("utf-8", "surrogatepass")
+    return zlib.crc32(body).to_bytes(4) + body
+
+
+def decode(data: bytes, what: str) -> Any:
+    body = data[4:]
+    if zlib.crc32(body).to_bytes(4) != data[:4]:
+        raise DamagedData(f"{what} is damaged (wrong checksum); restore the store from a backup")
+    try:
+        return json.loads(body.decode("utf-8", "surrogatepass"))
+    except (ValueError, RecursionError) as error:
+        raise DamagedData(
+            f"{what} is damaged (not JSON); restore the store from a backup"
+        ) from error
+
+
+def parse_object(text: str) -> dict[str, Any] | None:
+    """The JSON object that `text` holds, or None if it holds anything else."""
+    try:
+        value = pydantic_core.from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        try:  # pydantic refuses lone surrogates
+            value = json.loads(text, parse_constant=_refuse)
+        except (ValueError, RecursionError):
+            return None
+    return value if isinstance(value, dict) else None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)

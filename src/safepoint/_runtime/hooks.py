@@ -1,0 +1,112 @@
+"""Stop hooks: what they see, and the built-in ones (S1, S3)."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from safepoint._messages import Message, Usage
+from safepoint._runtime.conversation import signature
+from safepoint._runtime.prices import Money, Price, money
+
+if TYPE_CHECKING:
+    from safepoint._runtime.watch import Watch
+
+
+class Progress:
+    """What a stop hook sees. The counts span its agent's subtree, and the run's whole life."""
+
+    __slots__ = ("_watch", "calls", "max_rounds", "messages", "model", "usage")
+
+    def __init__(self, watch: "Watch", model: str, messages: Sequence[Message]) -> None:
+        self._watch = watch
+        self.calls: int = watch.latch.calls
+        """Model calls made, those in flight included."""
+        self.max_rounds: int = watch.max_rounds
+        self.usage: Usage = watch.usage()
+        self.model: str = model
+        """The name of the model that has just replied, or is about to be called."""
+        self.messages: Sequence[Message] = messages
+        """The history of the agent that uses that model."""
+
+    @property
+    def cost(self) -> Decimal | None:
+        """The money spent, or None if a model that was used has no known price."""
+        return self._watch.cost()
+
+
+StopHook = Callable[[Progress], str | Awaitable[str | None] | None]
+"""A sync or async callable that returns the reason to stop, or None to go on."""
+
+
+def check_count(name: str, value: float) -> int:
+    if isinstance(value, bool) or not (value > 0 and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number above zero, not {value!r}")
+    return int(value)
+
+
+class Budget:
+    """Stops at or above a cap on tokens (input plus output) or on money.
+
+    `prices` maps a model's name to its price. Other models' come from genai-prices, in dollars.
+    """
+
+    def __init__(
+        self,
+        *,
+        tokens: int | None = None,
+        cost: Money | None = None,
+        prices: Mapping[str, Price] | None = None,
+    ) -> None:
+        if tokens is None and cost is None:
+            raise ValueError("a Budget needs tokens, cost or both")
+        self.tokens = None if tokens is None else check_count("tokens", tokens)
+        self.cost = None if cost is None else money("cost", cost)
+        self.prices = dict(prices or {})
+        if self.cost == 0:
+            raise ValueError("cost must be above zero")
+        if not all(isinstance(price, Price) for price in self.prices.values()):
+            raise TypeError("prices must map each model's name to a safepoint.Price")
+
+    def __call__(self, progress: Progress) -> str | None:
+        tokens = progress.usage.input_tokens + progress.usage.output_tokens
+        if self.tokens is not None and tokens >= self.tokens:
+            return f"{tokens} tokens are spent, and the cap is {self.tokens}"
+        if self.cost is None:
+            return None
+        if (spent := progress.cost) is None:
+            return "the cost is unknown, for a model has no price"
+        if spent >= self.cost:
+            return f"{spent.normalize():f} is spent, and the cap is {self.cost:f}"
+        return None
+
+
+class MaxCalls:
+    """Allows exactly this many model calls."""
+
+    def __init__(self, calls: int) -> None:
+        self.calls = check_count("calls", calls)
+
+    def __call__(self, progress: Progress) -> str | None:
+        if progress.calls >= self.calls:
+            return f"{progress.calls} model calls are made, and the cap is {self.calls}"
+        return None
+
+
+class MaxRepeats:
+    """Stops when this many replies in a row make the same calls with the same arguments."""
+
+    def __init__(self, repeats: int = 5) -> None:
+        self.repeats = check_count("repeats", repeats)
+
+    def __call__(self, progress: Progress) -> str | None:
+        repeated, count = None, 0
+        for message in reversed(progress.messages):
+            if message.role == "tool":
+                continue
+            calls = sorted(map(signature, message.tool_calls))
+            if not calls or calls != (repeated or calls):
+                return None
+            repeated, count = calls, count + 1
+            if count >= self.repeats:
+                return f"the same call to {calls[0][0]} came {count} times in a row"
+        return None

@@ -1,0 +1,21 @@
+"""For users' tests: a scripted model, a history validator, and checkers for implementations."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from safepoint.testing._history import check_history
+from safepoint.testing._scripted import ScriptedModel, call
+
+__all__ = ["ScriptedModel", "StoreChecker", "call", "check_history"]
+
+# These need pytest or Hypothesis.
+_LAZY = {"StoreChecker": "_store_checker"}
+
+if _TYPE_CHECKING:
+    from safepoint.testing._store_checker import StoreChecker
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
