@@ -4,7 +4,6 @@ import asyncio
 import gc
 import threading
 from collections import Counter
-from contextlib import contextmanager
 
 import anyio
 import pytest
@@ -12,22 +11,12 @@ import pytest
 from safepoint._errors import Refused, RunBusy, StoreError
 from safepoint.stores._open import open_store
 from safepoint.testing._store_probe import Owner, message, start, together, waiting
+from tests.stores.stalling import stalled
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"  # the threads do not depend on it, and the checker runs on both
-
-
-@contextmanager
-def stalled(store):
-    """Holds the committer, so that all that is sent meanwhile makes one batch."""
-    go = threading.Event()
-    store._open()._queue.put(go.wait)
-    try:
-        yield
-    finally:
-        go.set()
 
 
 async def in_one_batch(store, *calls):

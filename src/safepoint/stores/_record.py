@@ -8,10 +8,8 @@ import time
 from typing import Any, NamedTuple
 
 from safepoint._errors import OwnershipLost, Refused, RunBusy, RunExists, StoreError, UnknownRun
-from safepoint.machines import inbox, ownership
+from safepoint.machines import inbox, lifecycle, ownership
 from safepoint.stores._protocol import Claim, Inbox, Letter, RunInfo, Watcher, Write, Written
-
-ACTIVE_STATUSES = frozenset({"initializing", "running", "finalizing"})
 
 _WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
 _WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
@@ -111,7 +109,7 @@ class RunRecord:
         self.must_exist()
         control = letter.queue == "control"
         token = (letter.token or 0) if control else self.hold.token
-        address = ownership.Address(token, self.status in ACTIVE_STATUSES)
+        address = ownership.Address(token, self.status in lifecycle.ACTIVE)
         reaches = ownership.Effect.REACH in ownership.step(self.hold, address)[1]
         alike = sum((other.queue == "control") == control for other in self.waiting.values())
         event = inbox.Post(control, len(letter.body), alike, reaches)
