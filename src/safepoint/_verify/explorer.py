@@ -5,6 +5,7 @@ no step is one where the model may rest. Progress: while a goal is pending, the 
 system owes neither run out nor go round in a circle, so it is reached once the faults stop.
 """
 
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ class Progress(NamedTuple):
 
     rule: str
     pending: Callable[[Any], bool]
+    without: tuple[type, ...] = ()  # kinds of owed event that this goal may not rely on
 
 
 Property = Invariant | StepInvariant | Progress
@@ -64,6 +66,10 @@ class Model:
         """Whether the event is sure to come once it can, unlike a request or a fault."""
         return True
 
+    def view(self, state: Any) -> Any:
+        """The part of a state whose changes a transcript shows."""
+        return state
+
     def gaps(self) -> list[str]:
         """What the exploration should have exercised and did not."""
         return []
@@ -95,7 +101,13 @@ def explore(
     """Check every property, or `only` the named one. The first violation ends the search."""
     began = time.perf_counter()
     search = _Search(model, only, on_progress)
-    violation = search.find_unsafe() or search.find_stall()
+    was_collecting = gc.isenabled()
+    gc.disable()  # states hold no cycles, and scanning millions of them costs more than the search
+    try:
+        violation = search.find_unsafe() or search.find_stall()
+    finally:
+        if was_collecting:
+            gc.enable()
     report = Report(model.name, model.bounds, len(model.properties))
     report.states, report.transitions = len(search.states), search.transitions
     if violation is not None:
@@ -131,7 +143,8 @@ class _Search:
         self.goals = [claim for claim in self.claims if isinstance(claim, Progress)]
         self.states: list[Any] = list(dict.fromkeys(model.starts))
         self.parents = [-1] * len(self.states)
-        self.owed: list[tuple[int, ...]] = []  # for each state, where its owed steps lead
+        # For each goal, the states where it is pending, and where their owed steps lead.
+        self.waits: list[dict[int, tuple[int, ...]]] = [{} for _ in self.goals]
         self.transitions = 0
 
     def find_unsafe(self) -> Violation | None:
@@ -169,41 +182,23 @@ class _Search:
                     states.append(after)
                     parents.append(number)
                 if self.goals and model.is_owed(event):
-                    owed.append(target)
-            self.owed.append(tuple(owed))
+                    owed.append((type(event), target))
+            for goal, waits in zip(self.goals, self.waits, strict=True):
+                if goal.pending(before):
+                    waits[number] = tuple([to for kind, to in owed if kind not in goal.without])
             if step is None and self.checks_deadlock and not model.may_rest(before):
                 return self._violation(DEADLOCK, "", "Nothing more can happen.", number, [])
         return None
 
     def find_stall(self) -> Violation | None:
-        for goal in self.goals:
-            pending = [goal.pending(state) for state in self.states]
-            for number, waits in enumerate(pending):
-                if waits and not self.owed[number]:
+        for goal, waits in zip(self.goals, self.waits, strict=True):
+            for number, targets in waits.items():
+                if not targets:
                     return self._broken(goal, number, remark="Nothing more is sure to happen.")
-            if circle := self._find_circle(pending):
+            if circle := _find_circle(waits):
                 remark = f"The last {len(circle) - 1} step(s) can repeat for ever."
                 return self._broken(goal, circle[0], *self._steps_along(circle), remark=remark)
         return None
-
-    def _find_circle(self, pending: list[bool]) -> list[int]:
-        unvisited = pending.copy()
-        for root in range(len(pending)):
-            if not unvisited[root]:
-                continue
-            unvisited[root] = False
-            path = {root: iter(self.owed[root])}
-            while path:
-                target = next(path[next(reversed(path))], None)
-                if target is None:
-                    path.popitem()
-                elif target in path:
-                    numbers = list(path)
-                    return [*numbers[numbers.index(target) :], target]
-                elif unvisited[target]:
-                    unvisited[target] = False
-                    path[target] = iter(self.owed[target])
-        return []
 
     def _steps_along(self, numbers: list[int]) -> list[Step]:
         return [
@@ -222,10 +217,35 @@ class _Search:
         while self.parents[path[-1]] >= 0:
             path.append(self.parents[path[-1]])
         path.reverse()
-        steps = [*self._steps_along(path), *more]
-        lines = transcript(self.states[path[0]], steps, self.model.starts[0])
+        view = self.model.view
+        steps = [
+            (event, after if type(after) is Refusal else view(after), effects)
+            for event, after, effects in (*self._steps_along(path), *more)
+        ]
+        lines = transcript(view(self.states[path[0]]), steps, view(self.model.starts[0]))
         label = f"{name} ({rule})" if rule else name
         return Violation(name, rule, [*lines, f"violates {label}: {meaning}"])
+
+
+def _find_circle(graph: dict[int, tuple[int, ...]]) -> list[int]:
+    """A path that ends where it starts, or else nothing."""
+    unvisited = set(graph)
+    for root in graph:
+        if root not in unvisited:
+            continue
+        unvisited.remove(root)
+        path = {root: iter(graph[root])}
+        while path:
+            target = next(path[next(reversed(path))], None)
+            if target is None:
+                path.popitem()
+            elif target in path:
+                numbers = list(path)
+                return [*numbers[numbers.index(target) :], target]
+            elif target in unvisited:
+                unvisited.remove(target)
+                path[target] = iter(graph[target])
+    return []
 
 
 def attempt(event: Any, take: Callable[..., tuple[Any, Any]], *arguments: Any) -> Step:

@@ -28,7 +28,7 @@ def show(value: Any) -> str:
     if isinstance(value, str):
         return value if len(value) <= 120 else f"{value[:40]}... ({len(value)} characters)"
     if _is_record(value):
-        if type(value).__str__ is not object.__str__:
+        if "__str__" in vars(type(value)):
             return str(value)
         fields = ", ".join(
             name if item is True else f"{name}={show(item)}"

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -35,18 +35,22 @@ class Variants(list[Variant]):
         return declare
 
 
-@contextmanager
-def applied(variant: Variant) -> Iterator[None]:
+def applied(variant: Variant) -> AbstractContextManager[None]:
     """Put the fault into this process's machines, for the length of the block."""
-    real, faulty = variant.replaces, partial(variant.fault, variant.replaces)
+    return replaced(variant.replaces, partial(variant.fault, variant.replaces))
+
+
+@contextmanager
+def replaced(real: Function, other: Function) -> Iterator[None]:
+    """Swap a function wherever the machines' modules and charts hold it."""
     patches = [
         patch
         for name, module in list(sys.modules.items())
         if name.startswith("safepoint.machines.")
-        for patch in _patches(module, real, faulty)
+        for patch in _patches(module, real, other)
     ]
     if not patches:
-        raise LookupError(f"variant {variant.name} replaces a function that no machine has")
+        raise LookupError(f"no machine has the function {real!r}")
     originals = [(owner, name, getattr(owner, name)) for owner, name, _ in patches]
     try:
         for owner, name, value in patches:
@@ -57,16 +61,16 @@ def applied(variant: Variant) -> Iterator[None]:
             setattr(owner, name, value)
 
 
-def _patches(module: Any, real: Function, faulty: Function) -> Iterator[tuple[Any, str, Any]]:
+def _patches(module: Any, real: Function, other: Function) -> Iterator[tuple[Any, str, Any]]:
     for name, value in vars(module).items():
         if value is real:
-            yield module, name, faulty
+            yield module, name, other
     machine = getattr(module, "MACHINE", None)
     if not isinstance(machine, Machine):
         return
-    edges = tuple(_swapped(edge, real, faulty) for edge in machine.edges)
+    edges = tuple(_swapped(edge, real, other) for edge in machine.edges)
     if machine.step is real:
-        yield machine, "step", faulty
+        yield machine, "step", other
     elif edges != machine.edges:
         step = build_step(machine.name, edges)
         yield machine, "step", step
@@ -74,8 +78,8 @@ def _patches(module: Any, real: Function, faulty: Function) -> Iterator[tuple[An
             yield module, "step", step
 
 
-def _swapped(edge: Edge, real: Function, faulty: Function) -> Edge:
+def _swapped(edge: Edge, real: Function, other: Function) -> Edge:
     return edge._replace(
-        guards=tuple((faulty if guard is real else guard, wanted) for guard, wanted in edge.guards),
-        action=faulty if edge.action is real else edge.action,
+        guards=tuple((other if guard is real else guard, wanted) for guard, wanted in edge.guards),
+        action=other if edge.action is real else edge.action,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint._verify.subject import FLAG, Bounds, MachineSubject, every
+from safepoint._verify.subject import FLAG, Bounds, Contracts, MachineSubject, every
 from safepoint._verify.variants import Variants
 from safepoint.machines import call
 from safepoint.machines.call import Outcome, Phase, QuestionKind, State
@@ -20,6 +20,11 @@ def bounds(deep: bool) -> Bounds:
         *every(call.Settle, Outcome, FLAG),
     ]
     return Bounds("none: the machine is finite", events)
+
+
+def open_call(phase: Phase, doubt: bool, cleared: bool, approved: bool) -> State:
+    """The outcome is left out: it is first written by the last step that a call takes."""
+    return State(phase, doubt, cleared, approved)
 
 
 variants = Variants()
@@ -61,4 +66,4 @@ def doubt_is_closed_as_not_run(real: Any, state: State, event: Any) -> Any:
     return real(state, event) or event.outcome is Outcome.NOT_RUN
 
 
-SUBJECT = MachineSubject(call.MACHINE, call.observe, bounds, variants)
+SUBJECT = MachineSubject(call.MACHINE, call.observe, bounds, variants, Contracts(open_call))

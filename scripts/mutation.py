@@ -1,0 +1,219 @@
+"""Mutation testing of src/safepoint/machines, on a copy in a temporary folder.
+
+    python scripts/mutation.py [--jobs N] [MODULE ...]
+
+cosmic-ray makes the mutants. Each is tried in a forked process, against the cheapest check first:
+its machine's exploration, its vectors, its module's tests, then the compositions. A survivor fails
+the run, unless mutation_equivalents.toml says why no test could tell it from the original.
+
+Annotations are not mutated, and neither are the invariants, which `safepoint verify --mutants`
+holds. Of the ways to replace an operator, only the slips that a person might make are tried.
+"""
+
+import argparse
+import ast
+import copy
+import importlib.util
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import tomllib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis  # noqa: F401  (loaded once here, and not in every fork)
+import pydantic.main  # noqa: F401
+import pytest
+import statemachine  # noqa: F401
+from cosmic_ray import plugins
+from cosmic_ray.ast import ast_nodes, get_ast
+
+ROOT = Path(__file__).resolve().parent.parent
+MACHINES = Path("src/safepoint/machines")
+CPU_SECONDS = 60  # a mutant that takes longer has made a check run away, and is killed by that
+
+OPERATORS = re.compile(
+    r"core/(AddNot|NumberReplacer|ZeroIterationForLoop|Replace(TrueWithFalse|FalseWithTrue"
+    r"|AndWithOr|OrWithAnd|BreakWithContinue|ContinueWithBreak|UnaryOperator_Delete_(Not|USub)"
+    r"|BinaryOperator_(Add_Sub|Sub_Add|Mul_Add)|ComparisonOperator_(Eq_NotEq|NotEq_Eq|Is_IsNot"
+    r"|IsNot_Is|Lt_LtE|Lt_GtE|LtE_Lt|LtE_Gt|Gt_GtE|Gt_LtE|GtE_Gt|GtE_Lt)))"
+)
+RUNNERS = ["hooks", "questions", "runner", "rounds", "steering"]
+COMPOSITIONS = {
+    "call": ["questions", "runner"],
+    "cancel": ["tree"],
+    "tree": ["tree", "hooks", "runner"],
+    "turn": RUNNERS,
+    "loop": ["loop_race"],
+    "loop_manager": ["loop_race"],
+}
+EXIT_CODES = {
+    0: "survived",
+    11: "explorer",
+    15: "vectors",
+    12: "tests",
+    13: "compositions",
+    14: "import",
+}
+
+
+class Mutant(NamedTuple):
+    module: str
+    line: int
+    text: str  # the mutated line, by which the list of equivalents knows it
+    source: str
+
+
+def invariant_lines(source: str) -> set[int]:
+    names = set(re.findall(r'Invariant\("\w+", (\w+)\)', source))
+    return {
+        line
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef) and node.name in names
+        for line in range(node.lineno, node.end_lineno + 1)
+    }
+
+
+def mutants_of(path: Path) -> Iterator[Mutant]:
+    source = path.read_text()
+    lines, skipped = source.splitlines(keepends=True), invariant_lines(source)
+    operators = [
+        plugins.get_operator(name)()
+        for name in sorted(plugins.operator_names())
+        if OPERATORS.fullmatch(name)
+    ]
+    for node in ast_nodes(get_ast(source)):
+        if not node.get_code().strip() or node.start_pos[0] in skipped:
+            continue
+        head = offset(lines, node.get_start_pos_of_prefix())
+        tail = offset(lines, node.end_pos)
+        for operator in operators:
+            for index, ((line, _), _) in enumerate(operator.mutation_positions(node)):
+                mutated = operator.mutate(detached(node), index)
+                text = source[:head] + mutated.get_code() + source[tail:]
+                if line not in skipped:
+                    changed = zip(text.splitlines(), source.splitlines(), strict=False)
+                    first = next((new for new, old in changed if new != old), None)
+                    if first is not None:
+                        yield Mutant(path.stem, line, " ".join(first.split()), text)
+
+
+def detached(node):
+    """A copy to mutate, which shares the original's surroundings."""
+    return copy.deepcopy(node, {id(node.parent): node.parent})
+
+
+def offset(lines: list[str], position: tuple[int, int]) -> int:
+    return sum(map(len, lines[: position[0] - 1])) + position[1]
+
+
+def first_killer(module: str) -> int:
+    """Runs in the fork, and gives the exit code."""
+    stage = 14
+    try:
+        importlib.import_module(f"safepoint.machines.{module}")
+        from safepoint._verify import explorer, registry
+        from safepoint._verify.vectors import checking, reading
+
+        def fails(name: str) -> bool:
+            return bool(explorer.explore(registry.subject(name).model(False)).violations)
+
+        stage = 11
+        if Path(f"src/safepoint/_verify/subjects/{module}.py").exists() and module != "tree":
+            assert not fails(module)
+        stage = 15
+        for path in Path("spec/vectors").glob(f"{module.split('_')[0]}.*jsonl"):
+            cases = reading.read_cases(str(path), path.read_bytes())
+            assert not any(map(checking.check_case, cases))
+        stage = 12
+        family = module.strip("_").split("_")[0]
+        tests = sorted(map(str, Path("tests/machines").glob(f"test_{family}*.py")))
+        assert not tests or pytest.main(["-xq", "--assert=plain", "--tb=no", *tests]) == 0
+        stage = 13
+        assert not any(map(fails, COMPOSITIONS.get(module, ())))
+    except BaseException:
+        return stage
+    return 0
+
+
+def start(mutant: Mutant, workspace: Path) -> int:
+    """Fork a process that tries the mutant in this workspace."""
+    for original in (workspace.parent / "original").iterdir():
+        text = mutant.source if original.stem == mutant.module else original.read_text()
+        target = workspace / MACHINES / original.name
+        if target.read_text() != text:
+            target.write_text(text)
+            Path(importlib.util.cache_from_source(str(target))).unlink(missing_ok=True)
+    if child := os.fork():
+        return child
+    os.chdir(workspace)
+    sys.path.insert(0, str(workspace / "src"))
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+    os._exit(first_killer(mutant.module))
+
+
+def try_all(mutants: list[Mutant], workspaces: list[Path]) -> Iterator[tuple[Mutant, str]]:
+    waiting, free, running = mutants[::-1], list(workspaces), {}
+    while waiting or running:
+        while waiting and free:
+            mutant, workspace = waiting.pop(), free.pop()
+            running[start(mutant, workspace)] = mutant, workspace
+        child, status = os.wait()
+        mutant, workspace = running.pop(child)
+        free.append(workspace)
+        code = os.waitstatus_to_exitcode(status)
+        yield mutant, "timeout" if code == -signal.SIGVTALRM else EXIT_CODES[code]
+
+
+def main() -> int:
+    known = sorted(path.stem for path in (ROOT / MACHINES).glob("*.py") if path.stem != "__init__")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"of: {' '.join(known)}")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    if unknown := set(options.modules) - set(known):
+        parser.error(f"there is no machine module {min(unknown)}")
+    equivalents = tomllib.loads(Path(__file__).with_name("mutation_equivalents.toml").read_text())
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        originals = Path(folder, "original")
+        shutil.copytree(ROOT / MACHINES, originals, ignore=shutil.ignore_patterns("__pycache__"))
+        workspaces = [Path(folder, str(job)) for job in range(max(options.jobs, 1))]
+        for workspace in workspaces:
+            for part in ("src", "tests", "spec"):
+                shutil.copytree(ROOT / part, workspace / part)
+            shutil.copy(ROOT / "pyproject.toml", workspace)
+        os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+        os.environ["PYTEST_PLUGINS"] = "pytest_timeout,anyio.pytest_plugin"
+        for module in options.modules or known:
+            path = originals / f"{module}.py"
+            ((_, verdict),) = try_all([Mutant(module, 0, "", path.read_text())], workspaces)
+            if verdict != "survived":
+                print(f"{module}: the unchanged code fails ({verdict})", flush=True)
+                failures += 1
+                continue
+            excused, counts = equivalents.get(module, {}), Counter()
+            unused = set(excused)
+            for mutant, verdict in try_all(list(mutants_of(path)), workspaces):
+                if verdict == "survived" and mutant.text in excused:
+                    verdict = "equivalent"
+                    unused.discard(mutant.text)
+                elif verdict == "survived":
+                    print(f"SURVIVED {module}.py:{mutant.line}: {mutant.text}", flush=True)
+                counts[verdict] += 1
+            for text in sorted(unused):
+                print(f"STALE {module}.py: listed as equivalent, but no survivor: {text}")
+            failures += counts["survived"] + len(unused)
+            print(f"{module}: {counts.total()} mutants, {dict(counts.most_common())}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

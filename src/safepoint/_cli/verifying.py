@@ -1,0 +1,116 @@
+"""`safepoint verify`: explore the shipped machines, catch their bad variants, or replay a run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from safepoint._cli.options import store_option
+from safepoint._cli.terminal import FAILED, json_option, print_json
+from safepoint._text import visible
+from safepoint.stores import Store
+
+if TYPE_CHECKING:
+    from safepoint._verify.explorer import Report
+
+
+@click.command()
+@click.option("--deep", is_flag=True, help="Widen the bounds. Takes minutes, and gigabytes.")
+@click.option("--mutants", is_flag=True, help="Show that each known-bad variant is caught.")
+@click.option("--journal", "run_id", metavar="ID", help="Check a stored run against the machines.")
+@store_option
+@json_option
+def verify(deep: bool, mutants: bool, run_id: str | None, store: Store, as_json: bool) -> None:
+    """Check the shipped machines against their rules, and exit 1 if a check fails."""
+    if run_id is not None and (deep or mutants):
+        raise click.UsageError("--journal checks one stored run: leave out --deep and --mutants")
+    if mutants:
+        holds = _catch_variants(as_json)
+    elif run_id is None:
+        holds = _print_reports(_explore_all(deep), as_json)
+    else:
+        holds = _print_reports(iter([_replay(run_id, store)]), as_json)
+    if not holds:
+        raise click.exceptions.Exit(FAILED)
+
+
+@contextmanager
+def _working_on(name: str) -> Iterator[Callable[[int], None]]:
+    """Show progress, if standard error is a terminal."""
+    from rich.console import Console
+
+    with Console(stderr=True).status(name) as status:
+        yield lambda states: status.update(f"{name}: {states:,} states")
+
+
+def _explore_all(deep: bool) -> Iterator["Report"]:
+    from safepoint._verify import explorer, registry
+
+    for subject in registry.subjects():
+        with _working_on(subject.name) as on_progress:
+            report = explorer.explore(subject.model(deep), on_progress=on_progress)
+        yield report
+
+
+def _replay(run_id: str, store: Store) -> "Report":
+    import anyio
+
+    from safepoint._verify import journal
+
+    return journal.check(run_id, anyio.run(store.read, run_id).entries)
+
+
+def _print_reports(reports: Iterator["Report"], as_json: bool) -> bool:
+    rows, seconds = [], 0.0
+    for report in reports:
+        counts = {
+            "states": report.states,
+            "transitions": report.transitions,
+            "invariants": report.invariants,
+            "violations": len(report.violations),
+        }
+        rows.append({"name": report.name, **counts})
+        seconds += report.seconds
+        if report.violations or not as_json:
+            lines = [
+                f"{'FAILED' if report.violations else 'ok':<6} {report.name:<10} "
+                f"{report.states:>9,} states {report.transitions:>10,} transitions "
+                f"{report.invariants:>3} invariants {report.seconds:>6.1f} s",
+                f"bounds: {report.bounds}",
+                *(line for violation in report.violations for line in violation.trace),
+            ]
+            _print_block(lines, to_stderr=as_json)
+    failed = sum(row["violations"] != 0 for row in rows)
+    if as_json:
+        print_json({"models": rows})
+    else:
+        verdict = f"{failed} FAILED" if failed else "all hold"
+        click.echo(f"{len(rows)} checked in {seconds:.1f} s: {verdict}.")
+    return not failed
+
+
+def _catch_variants(as_json: bool) -> bool:
+    """Always at the default bounds, so that each fault is one that a plain `verify` would find."""
+    from safepoint._verify import registry
+
+    rows = []
+    for subject in registry.subjects():
+        for variant in subject.variants:
+            name = f"{subject.name}.{variant.name}"
+            with _working_on(name):
+                violation = registry.catch(subject, variant)
+            trace = violation.trace if violation else []
+            rows.append({"name": name, "caught": violation is not None, "trace": trace})
+            if not as_json:
+                _print_block([f"{'caught' if violation else 'MISSED'} {name}", *trace])
+    caught = sum(row["caught"] is True for row in rows)
+    if as_json:
+        print_json({"mutants": rows})
+    else:
+        click.echo(f"{caught} of {len(rows)} variants caught.")
+    return caught == len(rows)
+
+
+def _print_block(lines: list[str], to_stderr: bool = False) -> None:
+    click.echo(visible("\n       ".join(lines)), err=to_stderr)
