@@ -1,0 +1,243 @@
+"""`Runs`: what any process with the store can do to a run, whoever owns it (O4)."""
+
+import builtins
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Literal
+
+from safepoint._messages import Address
+from safepoint._runtime import remote, restoring
+from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
+from safepoint._runtime.checkpoint import Checkpoint
+from safepoint._runtime.ledger import Ledger, load
+from safepoint._runtime.letters import MessageId, check_text, post_message
+from safepoint._runtime.results import Result, result_of
+from safepoint._runtime.waiting import WaitingMessage, as_message, waiting_in
+from safepoint.machines import lifecycle
+from safepoint.machines.cancel import CancelOutcome
+from safepoint.machines.lifecycle import Status
+from safepoint.stores._protocol import RunInfo, Store
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from safepoint._runtime.state import RunState
+
+__all__ = ["RunSummary", "Runs", "WaitingMessage"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunSummary:
+    """What is known of a run without reading its journal."""
+
+    run_id: str
+    status: Status
+    owner_lost: bool
+    """Its process died while it was active. The status is then failed, and it can be resumed."""
+    updated_at: datetime
+    """When it last started, resumed, ended or was restored."""
+
+
+def summary_of(info: RunInfo) -> RunSummary:
+    status = lifecycle.as_seen(Status(info.status), has_owner=info.owner is not None)
+    return RunSummary(
+        run_id=info.run_id,
+        status=status,
+        owner_lost=status != info.status,
+        updated_at=datetime.fromtimestamp(info.updated_at, UTC),
+    )
+
+
+class Runs:
+    """The runs and checkpoints in a store. It needs no agent, and never calls a model or a tool.
+
+    An id that the store does not hold raises `UnknownRun`.
+    """
+
+    def __init__(self, store: Store, *, message_types: "Iterable[type[BaseModel]]" = ()) -> None:
+        if not hasattr(store, "acquire"):
+            raise TypeError(f"store must be a store, such as SqliteStore(path), not {store!r}")
+        self._store = store
+        self._types = {kind.__name__: kind for kind in message_types}
+
+    # Looking
+
+    async def list(self) -> builtins.list[RunSummary]:
+        """Every run, the most recently updated first."""
+        return [summary_of(info) for info in await self._store.runs()]
+
+    async def result(self, run_id: str) -> Result:
+        """Where the run stands now. Its status may be running or failed too."""
+        ledger, has_owner = await self._ledger(run_id)
+        status = lifecycle.as_seen(ledger.status, has_owner)
+        return replace(result_of(ledger, run_id), status=status)
+
+    async def state(self, run_id: str) -> "RunState":
+        """The control-plane record."""
+        from safepoint._runtime.state import state_of
+
+        ledger, has_owner = await self._ledger(run_id)
+        return state_of(ledger, run_id, has_owner=has_owner)
+
+    async def _ledger(self, run_id: str) -> tuple[Ledger, bool]:
+        snapshot = await self._store.read(_id(run_id))
+        return load(snapshot.entries, run_id, self._types), snapshot.info.owner is not None
+
+    # Stopping
+
+    async def cancel(
+        self,
+        run_id: str,
+        mode: Mode = Mode.IMMEDIATE,
+        *,
+        timeout: float | None = None,
+        recursive: bool = True,
+        address: Address = (),
+    ) -> CancelOutcome:
+        """Cancel the activation that is live now, and wait until the run can be resumed.
+
+        With `address`, that sub-agent alone is cancelled and waited for.
+        """
+        if isinstance(address, str):
+            raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
+        asked = demand(mode, timeout, recursive)
+        outcome = await remote.stop(self._store, _id(run_id), asked, tuple(address))
+        return outcome or CancelOutcome.ALREADY_ENDED
+
+    async def pause(
+        self, run_id: str, mode: Mode = SAFE_POINTS, *, timeout: float | None = None
+    ) -> Checkpoint | None:
+        """Suspend the whole tree, and return its checkpoint. None if the run was not active."""
+        asked = demand(mode, timeout, recursive=True, cancels=False)
+        if await remote.stop(self._store, _id(run_id), asked, ()) is None:
+            return None
+        return await self.checkpoint(run_id)
+
+    # Messages
+
+    async def steer(
+        self,
+        run_id: str,
+        message: "str | BaseModel",
+        *,
+        interrupt: bool = False,
+        id: str | None = None,
+    ) -> MessageId:
+        """Queue a message for the next model call. With `interrupt`, cut the current round."""
+        return await post_message(self._store, _id(run_id), "steer", message, id, interrupt)
+
+    async def follow_up(
+        self, run_id: str, message: "str | BaseModel", *, id: str | None = None
+    ) -> MessageId:
+        """Queue a message for when the run would otherwise complete."""
+        return await post_message(self._store, _id(run_id), "follow_up", message, id)
+
+    async def waiting(self, run_id: str) -> builtins.list[WaitingMessage]:
+        """The messages that are queued, oldest first."""
+        snapshot = await remote.glance(self._store, _id(run_id))
+        return [as_message(one, self._types) for one in waiting_in(snapshot.inbox)]
+
+    async def withdraw(self, run_id: str, id: str) -> bool:
+        """Take a message back. False if it is no longer waiting."""
+        return await self._store.withdraw(_id(run_id), str(check_text("an id", id)))
+
+    # The managed loop
+
+    async def loop_status(self, run_id: str) -> dict[str, Any]:
+        """The reply that `loop_control` gives to "status". It needs no grant."""
+        from safepoint.machines import loop_state
+
+        ledger, _ = await self._ledger(run_id)
+        root = ledger.root
+        work_open = bool(ledger.questions) or any(child.end is None for child in root.children)
+        return loop_state.status(ledger.loop or loop_state.State(), work_open=work_open)
+
+    async def loop_command(
+        self,
+        run_id: str,
+        action: Literal["start", "update", "stop"],
+        *,
+        objective: str | None = None,
+        max_iterations: int | None = None,
+        max_total_rounds: int | None = None,
+        operation_id: str | None = None,
+        generation: str | None = None,
+        expected_revision: int | None = None,
+    ) -> dict[str, Any]:
+        """Send a supervisor's command, and wait for its receipt, or a refusal with an "error".
+
+        The last three default to a new id, and to the loop as it is now. With no live activation,
+        or no grant from its host, this raises `Refused`.
+        """
+        fields = {
+            "action": action,
+            "objective": objective,
+            "max_iterations": max_iterations,
+            "max_total_rounds": max_total_rounds,
+            "operation_id": operation_id,
+            "expected_generation" if action == "start" else "generation": generation,
+            "expected_revision": expected_revision,
+        }
+        return await remote.command_loop(self._store, _id(run_id), fields)
+
+    # Checkpoints
+
+    async def checkpoint(self, run_id: str) -> Checkpoint:
+        """All that is saved of the run at this moment. An active run goes on."""
+        return Checkpoint._of(await self._store.read(_id(run_id)), self._types)
+
+    async def save_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
+        """Keep it in the store, in place of any with that name."""
+        await self._store.save_checkpoint(_name(name), _given(checkpoint).to_json().encode())
+
+    async def load_checkpoint(self, name: str) -> Checkpoint | None:
+        """None for an unknown name."""
+        document = await self._store.load_checkpoint(_name(name))
+        if document is None:
+            return None
+        return Checkpoint.from_json(document, message_types=self._types.values())
+
+    async def list_checkpoints(self) -> builtins.list[str]:
+        """The names, sorted."""
+        return [*await self._store.checkpoints()]
+
+    async def delete_checkpoint(self, name: str) -> bool:
+        """False for an unknown name."""
+        return await self._store.delete_checkpoint(_name(name))
+
+    async def restore(self, checkpoint: Checkpoint, *, rewind: bool = False) -> Result:
+        """Make the checkpoint's run stand where it stood, creating it if this store lacks it.
+
+        Without `rewind`, this is refused if the run has since accepted a message or started a
+        call that is not read-only. An active run raises `RunBusy`.
+        """
+        ledger = await restoring.restore(self._store, _given(checkpoint), rewind, self._types)
+        return result_of(ledger, checkpoint.run_id)
+
+    async def fork(self, checkpoint: Checkpoint, run_id: str) -> Result:
+        """Make a new run from the checkpoint. Its open calls are closed, and never run."""
+        ledger = await restoring.fork(self._store, _given(checkpoint), _id(run_id), self._types)
+        return result_of(ledger, run_id)
+
+    async def delete(self, run_id: str) -> None:
+        """Remove the run and its waiting messages for good. An active run raises `RunBusy`."""
+        async with restoring.owning(self._store, _id(run_id)) as (claim, _):
+            await self._store.delete(claim)
+
+
+def _id(run_id: str) -> str:
+    return check_text("run_id", run_id)
+
+
+def _name(name: str) -> str:
+    return check_text("a checkpoint's name", name)
+
+
+def _given(checkpoint: Checkpoint) -> Checkpoint:
+    if not isinstance(checkpoint, Checkpoint):
+        raise TypeError(
+            f"a Checkpoint is needed, not {type(checkpoint).__name__}; "
+            "read a document with Checkpoint.from_json"
+        )
+    return checkpoint
