@@ -52,7 +52,8 @@ class Region:
         trace: TracebackType | None,
     ) -> None:
         del self._control.works[self.work]
-        if self.work.scope.__exit__(kind, error, trace):
+        self.work.scope.__exit__(kind, error, trace)
+        if self.work.scope.cancelled_caught:
             raise self.aborted() from None
 
     def aborted(self) -> StreamCancelled:
