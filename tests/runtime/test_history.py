@@ -106,6 +106,7 @@ async def test_a_call_is_saved_as_started_before_it_runs_in_two_writes_a_round()
         ([sp.ToolCall("c", "pay", '{"what": "a')], "not a JSON object"),
         ([sp.ToolCall("c", "pay", '{"what": "a'), sp.Finish("length")], "token limit"),
         ([sp.ToolCall("c", "pay", ""), sp.Finish("length")], "token limit"),
+        ([sp.ToolCall("c", "pay", ""), sp.Opaque("p", 1), sp.Finish("length")], "token limit"),
         ([sp.ToolCall("c", "pay", "[1]")], "not a JSON object"),
         ([sp.ToolCall("c", "pay", '{"what": NaN}')], "not a JSON object"),
         ([sp.ToolCall("c", "pay", "[" * 100_000)], "not a JSON object"),

@@ -116,7 +116,7 @@ def _record(reply: Reply, runner: "Runner") -> Record:
         elif isinstance(part, Opaque):
             parts.append(["opaque", part.provider, part.data])
         elif reply.whole:
-            may_be_cut = reply.finish == "length" and part is reply.parts[-1]
+            may_be_cut = reply.finish == "length" and part is _last_written(reply)
             parts.append(_call(part, may_be_cut, ids, runner))
             written += len(parts[-1][2]) + len(parts[-1][3])
             has_content = True
@@ -144,6 +144,10 @@ def _record(reply: Reply, runner: "Runner") -> Record:
         record["usage"] = [_tokens(sent), _tokens(written), 0, 0, 0]
         record["estimated"] = True
     return record
+
+
+def _last_written(reply: Reply) -> object:
+    return next(part for part in reversed(reply.parts) if not isinstance(part, Opaque))
 
 
 def _tokens(characters: int) -> int:
