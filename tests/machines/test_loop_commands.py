@@ -63,6 +63,7 @@ def test_any_text_within_the_limit_is_an_objective(objective):
         (STOP | {"action": "update"}, "at least one"),
     ],
 )
+@pytest.mark.rule("L1")
 def test_a_malformed_command_is_a_short_refusal_that_names_the_fault(arguments, named):
     verdict = parse(arguments)
     reply = json.loads(verdict.text)

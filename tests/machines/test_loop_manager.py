@@ -103,6 +103,7 @@ def started(iterations=3, rounds=10, objective="a"):
 START = {"objective": "a", "max_iterations": 2, "max_total_rounds": 8}
 
 
+@pytest.mark.rule("L6")
 def test_the_host_can_use_every_round():
     run = started(3, 3)
     for more in (True, True, False):
@@ -137,6 +138,7 @@ def test_completing_without_a_loop_changes_nothing():
     assert manager.step(state, Complete())[0] is state
 
 
+@pytest.mark.rule("L10")
 def test_a_crash_in_the_last_round_does_not_cost_the_last_iteration():
     run = started(1, 1)
     run.send(Round())
@@ -165,6 +167,7 @@ def test_an_ended_loop_admits_no_round_until_a_message_comes_even_across_a_crash
     assert (run["status"], run["rounds_started"]) == ("stopped", 1)
 
 
+@pytest.mark.rule("L2", "L5")
 def test_the_hosts_stop_outlives_a_crash_but_not_its_loop():
     run = started()
     run.send(HostStop())
@@ -185,6 +188,7 @@ def test_tightening_to_the_iterations_done_opens_no_more():
     assert (run["status"], run["iterations_started"]) == ("finalizing", 1)
 
 
+@pytest.mark.rule("L2", "L5", "L10")
 def test_a_resume_adopts_the_generation_with_its_receipts():
     run = started()
     run.send(Round())
@@ -218,6 +222,7 @@ def test_a_resume_tightens_to_lower_ceilings_but_not_below_what_is_spent(ceiling
     assert (run["max_iterations"], run["max_total_rounds"]) == bounds
 
 
+@pytest.mark.rule("L7")
 def test_the_65th_receipt_is_the_first_stops():
     run = started()
     for _ in range(63):
@@ -237,6 +242,7 @@ def test_a_second_stop_has_a_receipt_and_leaves_the_revision():
     assert first["operation_id"] != second["operation_id"]
 
 
+@pytest.mark.rule("L1")
 def test_the_state_bound_counts_escapes_and_never_blocks_a_stop():
     run = started(objective="\x01" * 16_384)
     assert run.refusal("update", objective="\x02" * 16_384) is Refusal.STATE_TOO_LARGE
@@ -248,6 +254,7 @@ def test_the_state_bound_counts_escapes_and_never_blocks_a_stop():
     assert stored_size(run.state) <= MAX_STATE_BYTES
 
 
+@pytest.mark.rule("L3")
 def test_the_order_of_judgement():
     run = started()
     known = run.command("update", max_iterations=2)
@@ -264,12 +271,14 @@ def test_the_order_of_judgement():
     assert Run().refusal("start", work_open=True, **START) is Refusal.WORK_OPEN
 
 
+@pytest.mark.rule("L8")
 def test_a_receipt_must_fit_the_output_limit_whole():
     length = len(Run().ask("start", **START).text)
     assert Run().refusal("start", output_limit=length - 1, **START) is Refusal.OUTPUT_TOO_LARGE
     assert Run().ask("start", output_limit=length, **START).refusal is None
 
 
+@pytest.mark.rule("L8", "L11")
 def test_status():
     run = Run(4, 9)
     run.send(Round())
@@ -310,6 +319,7 @@ def test_status():
     assert len(short.text) <= 999
 
 
+@pytest.mark.rule("L9")
 def test_a_supervisor_acts_only_under_this_activations_grant():
     run = started()
     update = {"max_iterations": 2, "origin": SUPERVISOR}
@@ -423,6 +433,7 @@ def _damages():
 
 
 @pytest.mark.parametrize("state", _damages())
+@pytest.mark.rule("L4")
 def test_validate_finds_damage(state):
     with pytest.raises(ValueError, match="invalid loop state"):
         validate(state)
