@@ -1,0 +1,114 @@
+"""`safepoint delete` and `safepoint prune`: remove runs for good."""
+
+import re
+import time
+
+import anyio
+import click
+
+from safepoint._cli.control import not_blank
+from safepoint._cli.options import store_option
+from safepoint._cli.terminal import json_option, print_json
+from safepoint._errors import RunBusy, UnknownRun
+from safepoint._runtime.remote import glance
+from safepoint._runtime.restoring import owning
+from safepoint._runtime.runs import Runs, summary_of
+from safepoint._text import visible
+from safepoint.stores import RunInfo, Snapshot, Store
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+@click.command()
+@click.argument("run_ids", metavar="ID...", nargs=-1, required=True, callback=not_blank)
+@store_option
+@json_option
+def delete(run_ids: tuple[str, ...], store: Store, as_json: bool) -> None:
+    """Delete runs and their waiting messages. Saved checkpoints stay."""
+    chosen = list(dict.fromkeys(run_ids))
+    anyio.run(_delete, store, chosen)
+    if as_json:
+        print_json({"deleted": chosen})
+    else:
+        click.echo(visible("\n".join(f"Deleted run {run_id}." for run_id in chosen)))
+
+
+async def _delete(store: Store, run_ids: list[str]) -> None:
+    for run_id in run_ids:  # a mistyped id stops the command before anything is gone
+        if (await glance(store, run_id)).info.owner is not None:
+            raise RunBusy(f"run {run_id!r} is active; cancel it first")
+    for run_id in run_ids:
+        await Runs(store).delete(run_id)
+
+
+def _age(ctx: click.Context, param: click.Parameter, text: str) -> float:
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", "0s" if text == "0" else text)
+    if match is None:
+        raise click.BadParameter(f"{text!r} is not an age; write one such as 90m, 12h, 30d or 0")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    "age",
+    metavar="AGE",
+    required=True,
+    callback=_age,
+    help="Time since the run's last start or end, such as 90m, 12h or 30d.",
+)
+@click.option(
+    "--status",
+    "statuses",
+    type=click.Choice(["completed", "cancelled", "failed", "suspended"]),
+    multiple=True,
+    default=["completed"],
+    help="Which runs; may be repeated. Default: completed.",
+)
+@click.option("--dry-run", is_flag=True, help="Name the runs, and delete nothing.")
+@store_option
+@json_option
+def prune(
+    age: float, statuses: tuple[str, ...], dry_run: bool, store: Store, as_json: bool
+) -> None:
+    """Delete old runs. One that is active, or has a message waiting, is kept."""
+    pruned, kept = anyio.run(_prune, store, time.time() - age, statuses, dry_run)
+    if as_json:
+        print_json({"deleted": pruned, "kept": kept, "dry_run": dry_run})
+        return
+    for run_id in pruned:
+        click.echo(visible(f"{'Would delete' if dry_run else 'Deleted'} run {run_id}."))
+    for run_id in kept:
+        click.echo(visible(f"Kept run {run_id}: it is in use, or has a message waiting."))
+    if not pruned and not kept:
+        click.echo(f"No {' or '.join(statuses)} run is that old.")
+
+
+async def _prune(
+    store: Store, before: float, statuses: tuple[str, ...], dry_run: bool
+) -> tuple[list[str], list[str]]:
+    pruned: list[str] = []
+    kept: list[str] = []
+    for info in await store.runs():
+        if info.updated_at <= before and summary_of(info).status in statuses:
+            try:
+                goes = await _remove(store, info, dry_run)
+            except RunBusy:
+                goes = False
+            except UnknownRun:  # another prune was faster
+                continue
+            (pruned if goes else kept).append(info.run_id)
+    return pruned, kept
+
+
+async def _remove(store: Store, listed: RunInfo, dry_run: bool) -> bool:
+    if dry_run:
+        return _is_unused(await glance(store, listed.run_id), listed)
+    async with owning(store, listed.run_id) as (claim, snapshot):
+        if unused := _is_unused(snapshot, listed):
+            await store.delete(claim)
+        return unused
+
+
+def _is_unused(snapshot: Snapshot, listed: RunInfo) -> bool:
+    return snapshot.info.length == listed.length and not snapshot.inbox.letters
