@@ -3,6 +3,13 @@ import pytest
 from tests.support.provider_server import PROTOCOLS, ProviderServer
 
 
+@pytest.fixture(autouse=True)
+def no_certificates(monkeypatch):
+    """These tests speak plain HTTP, and loading a bundle would cost each client 40 ms."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+
+
 @pytest.fixture
 def server():
     with ProviderServer() as server:

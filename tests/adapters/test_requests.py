@@ -18,8 +18,8 @@ from safepoint.adapters._model import choose_endpoint
 from safepoint.adapters.anthropic import AnthropicMessages
 from safepoint.adapters.openai import OpenAIChat, OpenAIResponses
 from safepoint.machines.call import Outcome
-from tests.adapters.helpers import ask, assistant, result, round_of, user
-from tests.support.provider_server import KEY, Status
+from tests.adapters.helpers import ask, assistant, only, result, round_of, user
+from tests.support.provider_server import KEY, Call, Status, Think
 from tests.support.provider_server_rules import CHECKS, Invalid, strict_json
 from tests.support.provider_server_wire import Issued
 
@@ -149,6 +149,22 @@ async def test_any_history_is_accepted_and_the_cache_changes_nothing(server, mod
 async def test_the_server_refuses_a_broken_history(model, protocol, history):
     with pytest.raises(Invalid):
         CHECKS[protocol](body_of(model, history), Issued())
+
+
+async def test_the_server_refuses_thinking_that_was_changed_or_left_out(server, model, protocol):
+    server.script([Think("Deep"), Call("look", id="x")])
+    parts = only(ToolCall | Opaque, await ask(model))
+    body = body_of(model, [user("Go"), assistant(*parts), result("x")])
+    CHECKS[protocol](body, server._issued)
+    changed = json.loads(json.dumps(body).replace("Deep", "Shallow"))
+    left_out = json.loads(json.dumps(body))
+    if protocol == "responses":
+        del left_out["input"][1]
+    else:
+        left_out = body_of(model, [user("Go"), assistant(*only(ToolCall, parts)), result("x")])
+    for broken in (changed, left_out):
+        with pytest.raises(Invalid, match=r"reasoning|thinking"):
+            CHECKS[protocol](broken, server._issued)
 
 
 async def test_conversations_that_share_a_model_and_their_messages_stay_apart(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import operator
 import re
 import weakref
 from collections.abc import Callable, Iterable
@@ -15,6 +16,10 @@ Json = dict[str, Any]
 
 _dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+_loads = json.JSONDecoder(
+    parse_constant=str,
+    parse_float=lambda text: number if math.isfinite(number := float(text)) else text,
+).decode
 _MAYBE_NOT_STRICT = re.compile(r"\\u[dD]|NaN|Infinity|\d[eE]\+?\d{3}")
 
 
@@ -29,11 +34,7 @@ def encode(value: object) -> bytes:
 
 def parse_arguments(arguments: str) -> Any:
     """The arguments as a value that strict JSON can hold. Numbers that it can't become text."""
-    return json.loads(
-        arguments,
-        parse_constant=str,
-        parse_float=lambda text: number if math.isfinite(number := float(text)) else text,
-    )
+    return _loads(arguments)
 
 
 def portable_name(name: str) -> str:
@@ -84,21 +85,24 @@ class HistoryEncoder:
         known = cache.pop(key, None)
         if known is None or known.messages != refs[: len(known.messages)]:
             known = _Conversation(weakref.ref(messages[0], lambda _: cache.pop(key, None)))
-        for message in messages[len(known.messages) :]:
-            self._append(known, message)
+        self._extend(known, messages[len(known.messages) :])
         known.messages = refs
         array = b"".join((known.settled, encode(known.last))) if known.last else b""
         cache[key] = known
         return array
 
-    def _append(self, known: _Conversation, message: Message) -> None:
-        content = [self._portable(known, part) for part in message.content]
-        for item in self._dialect.items(Message(message.role, content, partial=message.partial)):
-            if known.last is not None:
-                if self._dialect.absorb(known.last, item):
-                    continue
-                known.settled += encode(known.last) + b","
-            known.last = item
+    def _extend(self, known: _Conversation, messages: list[Message]) -> None:
+        items = [known.last] if known.last else []
+        for message in messages:
+            content = [self._portable(known, part) for part in message.content]
+            if any(map(operator.is_not, content, message.content)):
+                message = replace(message, content=content)
+            for item in self._dialect.items(message):
+                if not (items and self._dialect.absorb(items[-1], item)):
+                    items.append(item)
+        known.last = items.pop() if items else None
+        if items:
+            known.settled += encode(items)[1:-1] + b","
 
     def _portable(self, known: _Conversation, part: Part) -> Part:
         """The part without what a lenient provider wrote and a strict one would refuse."""
@@ -117,4 +121,5 @@ class HistoryEncoder:
         arguments = part.arguments
         if _MAYBE_NOT_STRICT.search(arguments):
             arguments = encode(parse_arguments(arguments)).decode()
-        return ToolCall(wire_id, portable_name(part.name), arguments)
+        fields = wire_id, portable_name(part.name), arguments
+        return part if fields == (part.id, part.name, part.arguments) else ToolCall(*fields)
