@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from contextvars import ContextVar
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,8 +14,8 @@ import safepoint as sp
 from safepoint.adapters.openai import OpenAIChat
 
 FEATURES = (
-    "resume store cancel cancel-after-model cancel-after-tools cancel-after-either cancel-timeout "
-    "steer durable-steer parallel-tools sub-agents text-output result-output"
+    "resume store ownership cancel cancel-after-model cancel-after-tools cancel-after-either "
+    "cancel-timeout steer durable-steer parallel-tools sub-agents text-output result-output"
 )
 MODES = {
     (): sp.Mode.IMMEDIATE,
@@ -23,6 +24,7 @@ MODES = {
     ("model", "tools"): sp.Mode.AFTER_MODEL | sp.Mode.AFTER_TOOLS,
 }
 http = httpx2.AsyncClient(timeout=None, trust_env=False)
+tools_url = ContextVar("tools_url")
 runs = {}
 
 
@@ -30,21 +32,24 @@ def say(type, **fields):
     print(json.dumps({"type": type, **fields}), flush=True)
 
 
+async def post(tool, mark, key):
+    url = f"{tools_url.get()}/{tool}"
+    return (await http.post(url, json={"mark": mark, "key": key})).raise_for_status().text
+
+
+@sp.tool
+async def charge(mark: str, ctx: sp.ToolContext) -> str:
+    """Has an effect that must not be repeated."""
+    return await post("charge", mark, ctx.idempotency_key)
+
+
+@sp.tool(idempotent=True)
+async def upsert(mark: str, ctx: sp.ToolContext) -> str:
+    """Is safe to repeat."""
+    return await post("upsert", mark, ctx.idempotency_key)
+
+
 def build_agent(command, store):
-    async def post(tool, mark, key):
-        url = f"{command['tools_url']}/{tool}"
-        return (await http.post(url, json={"mark": mark, "key": key})).raise_for_status().text
-
-    @sp.tool
-    async def charge(mark: str, ctx: sp.ToolContext) -> str:
-        """Has an effect that must not be repeated."""
-        return await post("charge", mark, ctx.idempotency_key)
-
-    @sp.tool(idempotent=True)
-    async def upsert(mark: str, ctx: sp.ToolContext) -> str:
-        """Is safe to repeat."""
-        return await post("upsert", mark, ctx.idempotency_key)
-
     client = AsyncOpenAI(base_url=command["model_url"], api_key="unused", http_client=http)
     model = OpenAIChat("scripted", client=client)
     tools = [charge, upsert]
@@ -55,6 +60,7 @@ def build_agent(command, store):
 
 async def activate(command):
     activation, error = command["activation"], None
+    tools_url.set(command["tools_url"])
     store = sp.SqliteStore(Path(command["store"], "runs.db"))
     agent = build_agent(command, store)
     try:

@@ -5,8 +5,10 @@ are graphs called from a tool, which inherit the checkpointer and the control.
 """
 
 import asyncio
+from contextlib import AsyncExitStack
 from pathlib import Path
 
+import httpx2
 from langchain.agents import create_agent
 from langchain.tools import ToolRuntime, tool
 from langchain_openai import ChatOpenAI
@@ -14,6 +16,18 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.errors import GraphDrained
 from langgraph.runtime import RunControl
 from serving import Activation, http, serve
+
+sync_http = httpx2.Client(trust_env=False)  # unused, but each ChatOpenAI would build its own
+checkpointers = {}
+connections = AsyncExitStack()
+
+
+async def checkpointer_of(store):
+    """One connection that outlives the activations, as in an application."""
+    if store not in checkpointers:
+        opening = AsyncSqliteSaver.from_conn_string(str(Path(store, "checkpoints.db")))
+        checkpointers[store] = await connections.enter_async_context(opening)
+    return checkpointers[store]
 
 
 class LangGraphActivation(Activation):
@@ -39,6 +53,7 @@ class LangGraphActivation(Activation):
             model="scripted",
             base_url=self.command["model_url"],
             api_key="unused",
+            http_client=sync_http,
             http_async_client=http,
             use_responses_api=False,
         )
@@ -48,21 +63,20 @@ class LangGraphActivation(Activation):
     async def run(self):
         self.control = RunControl()
         prompt = self.command["prompt"]
-        path = Path(self.command["store"], "checkpoints.db")
+        graph = self.build(self.command["depth"], await checkpointer_of(self.command["store"]))
         try:
-            async with AsyncSqliteSaver.from_conn_string(str(path)) as checkpointer:
-                async for mode, data in self.build(self.command["depth"], checkpointer).astream(
-                    {"messages": [("user", prompt)]} if prompt else None,
-                    {"configurable": {"thread_id": self.command["run"]}},
-                    stream_mode=["messages", "updates"],
-                    durability="sync",
-                    control=self.control,
-                ):
-                    if mode == "messages" and data[1]["langgraph_node"] == "model":
-                        self.show(data[0].text)
-                    elif mode == "updates":
-                        for result in (data.get("tools") or {}).get("messages", ()):
-                            self.show(result.text)
+            async for mode, data in graph.astream(
+                {"messages": [("user", prompt)]} if prompt else None,
+                {"configurable": {"thread_id": self.command["run"]}},
+                stream_mode=["messages", "updates"],
+                durability="sync",
+                control=self.control,
+            ):
+                if mode == "messages" and data[1]["langgraph_node"] == "model":
+                    self.show(data[0].text)
+                elif mode == "updates":
+                    for result in (data.get("tools") or {}).get("messages", ()):
+                        self.show(result.text)
         except (GraphDrained, asyncio.CancelledError):
             return "cancelled"
         return "completed"
@@ -74,7 +88,15 @@ class LangGraphActivation(Activation):
             self.task.cancel()
 
 
-FEATURES = (
-    "resume store cancel cancel-after-either parallel-tools sub-agents text-output result-output"
-)
-asyncio.run(serve(LangGraphActivation, runtime="LangGraph", package="langgraph", features=FEATURES))
+async def main():
+    features = "resume store cancel cancel-after-either parallel-tools sub-agents"
+    async with connections:
+        await serve(
+            LangGraphActivation,
+            runtime="LangGraph",
+            package="langgraph",
+            features=f"{features} text-output result-output",
+        )
+
+
+asyncio.run(main())

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 BUG = sys.argv[1] if len(sys.argv) > 1 else None
 FEATURES = (
     "resume store cancel cancel-after-model cancel-after-tools cancel-after-either cancel-timeout "
-    "steer durable-steer parallel-tools sub-agents text-output result-output"
+    "steer durable-steer ownership parallel-tools sub-agents text-output result-output"
 )
 leaked = []
 
@@ -65,6 +65,8 @@ class Activation:
         draft.replace(self.path)
 
     def cancel(self, after, timeout):
+        if BUG == "ignores-cancels":
+            return
         if BUG == "swaps-safe-points":
             after = [{"model": "tools", "tools": "model"}[point] for point in after]
         if BUG == "cancels-lazily" and not after:
@@ -155,7 +157,7 @@ class Activation:
                 messages.append({"role": "user", "content": "Go on."})
             self.save()
             await self.call_model(agent, depth)
-            if agent["open"] and "model" in self.after:
+            if agent["open"] and "model" in self.after and not (depth and BUG == "spares-children"):
                 raise Stopped
 
     async def call_model(self, agent, depth):

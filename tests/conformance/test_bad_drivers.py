@@ -1,5 +1,6 @@
 """A driver that breaks the protocol is told how, and nothing of it is left behind."""
 
+import asyncio
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from safepoint._conformance import conductor
-from safepoint._conformance.drivers import Driver, DriverFault
+from safepoint._conformance.drivers import Driver, DriverFault, Pool
 from tests.conformance.support import CONFORM, play, reference
 
 READY = {"type": "ready", "protocol": 1, "runtime": "x", "version": "1", "features": ["cancel"]}
@@ -104,6 +105,35 @@ def test_a_driver_that_stops_reading_is_told_so(monkeypatch):
     [outcome] = play(greeted("signal.pause()"), "answer", timeout=0.3)
     assert outcome.fault == "driver"
     assert "go on reading stdin while a run is active" in outcome.reason
+
+
+@pytest.mark.parametrize("code", ["", "print('Ready!')"])
+def test_a_fault_right_after_ready_is_not_overlooked(code):
+    async def main():
+        pool = Pool(driver(f"input(); say(**{READY}); {code}"), 60)
+        try:
+            first = await pool.take()
+            with pytest.raises(DriverFault):
+                await first.ping()
+            pool.give_back(first)
+            with pytest.raises(DriverFault):
+                await pool.take()
+        finally:
+            await pool.close()
+
+    asyncio.run(main())
+
+
+def test_a_driver_that_ignores_its_start_is_told_so():
+    [outcome] = play(greeted(""), "answer", patience=0.2)
+    assert outcome.fault == "driver"
+    assert "Point the model client at `model_url`" in outcome.reason
+
+
+def test_a_driver_that_never_says_ended_is_given_up_on():
+    outcomes = play(reference("never-ends"), *["answer"] * 20, patience=1)
+    assert outcomes[0].verdict == "fail"
+    assert "has never said `ended`" in outcomes[-1].reason
 
 
 def test_a_driver_that_keeps_faulting_is_given_up_on():

@@ -19,12 +19,14 @@ CATCHES = [
     ("Q1.no-lost-message", "drops-steers", "answer/1.in-text/steer"),
     ("Q1.no-lost-message", "steers-in-memory", "charge/1a.after-effect/steer+kill+resume"),
     ("Q1.no-lost-message", "repeats-messages", "answer/1.in-text/steer"),
+    ("C2.honours-cancel", "ignores-cancels", "charge/1.in-text/cancel+prompt"),
+    ("C2.honours-cancel", "ignores-cancels", "charge/1.in-text/after-tools+prompt"),
     ("C12.one-end", "ends-twice", "answer"),
     ("C12.one-end", "never-ends", "answer"),
     ("R1.honest-end", "calls-a-cancel-complete", "charge/1.in-text/cancel+resume"),
     ("R1.resumable", "cannot-resume", "answer"),
     ("C9.stops-at-safe-point", "swaps-safe-points", "charge/1.in-text/after-model+resume"),
-    ("C9.stops-at-safe-point", "swaps-safe-points", "charge/1a.after-effect/after-tools+resume"),
+    ("C9.stops-at-safe-point", "spares-children", "helper(charge)/1a1.in-text/after-model+resume"),
     ("C9.waits-for-safe-point", "swaps-safe-points", "charge/1.in-text/after-tools+resume"),
     ("C9.waits-for-safe-point", "always-aborts", "charge/1.in-text/after-model+resume"),
     ("C11.stops-at-once", "cancels-lazily", "charge/1.in-text/cancel+resume"),
@@ -45,7 +47,13 @@ CATCHES = [
     ("O1.one-owner", "takes-no-lock", "charge/1.in-text/after-model+race"),
     ("T6.no-repeated-model-call", "restarts-children", "helper(upsert)/1a2.in-text/kill+resume"),
 ]
-BUGS_THAT_STALL = {"never-ends", "cancels-lazily", "ignores-timeouts", "leaks-streams"}
+BUGS_THAT_STALL = {
+    "never-ends",
+    "ignores-cancels",
+    "cancels-lazily",
+    "ignores-timeouts",
+    "leaks-streams",
+}
 
 
 def test_every_check_has_a_bug_to_catch():
@@ -109,6 +117,12 @@ def test_a_kill_moves_the_run_to_another_process_and_a_further_turn_follows():
     ]
 
 
+def test_a_kill_reaches_a_runtime_behind_a_wrapper():
+    wrapped = ["sh", "-c", '"$@"; exit', "sh", *reference()]
+    [outcome] = play(wrapped, "charge/1a.after-effect/kill+resume")
+    assert outcome.verdict == "pass"
+
+
 def test_each_strike_of_a_case_is_played():
     name = "charge,charge/1a.after-effect/cancel+resume/2.in-text/kill+race/3.in-text/cut+resume"
     [outcome] = play(reference(), name)
@@ -148,7 +162,8 @@ USER = {"role": "user", "content": "hello"}
         ([reply(call("x", "1a")), USER, result("x")], "a result answers no open call"),
         ([reply(call("x", "1a")), result("x"), result("x")], "a result answers no open call"),
         ([reply(call("x", "1a")), result("x", "[result-1b]")], "is given the result of call 1b"),
-        ([reply(call("x", "1a", "[]")), result("x")], "not a JSON object"),
+        ([reply(call("x", "1a", '{"mark": "1')), result("x")], "are not JSON"),
+        ([reply(call("x", "1a", '"kept as a string"')), result("x")], None),
         ([reply(call("x", "1a")), result("x")] * 2, "call 1a is in the history twice"),
     ],
 )

@@ -96,6 +96,7 @@ def test_cases_are_listed_without_a_driver():
     assert invoke("--list", "--case", "up*/intrude").stdout == "upsert/1a.after-effect/intrude\n"
 
 
+@pytest.mark.slow
 def test_property_mode_shrinks_a_failure_and_its_seed_replays_it(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REFERENCE_FEATURES", "cancel resume parallel-tools")

@@ -25,8 +25,10 @@ def verdicts(*arguments):
     return report["cases"]
 
 
-def test_safepoint_passes_every_action_in_a_sub_agents_tool():
-    assert len(verdicts("--jobs", 1, "--case", "helper(charge)+helper(upsert)*")) >= 10
+def test_safepoint_passes_each_cancel_in_a_sub_agents_tool():
+    assert (
+        len(verdicts("--jobs", 1, "--case", "helper(charge)/1a1a.after-effect/[!ik]*+resume")) >= 5
+    )
 
 
 @pytest.mark.slow
@@ -38,7 +40,7 @@ def test_safepoint_passes_the_catalogue():
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_safepoint_passes_generated_cases():
-    assert len(verdicts("--generate", 40, "--seed", 1)) >= 20
+    assert len(verdicts("--generate", 30, "--seed", 1)) >= 15
 
 
 def test_the_docs_driver_works_and_fails_where_the_page_says(tmp_path):

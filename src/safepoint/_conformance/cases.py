@@ -63,7 +63,7 @@ class Sequel(StrEnum):
 
 _NEEDS: dict[StrEnum | None, set[Feature]] = {
     Aside.STEER: {Feature.STEER},
-    Aside.INTRUDE: {Feature.STORE, Feature.RESUME},
+    Aside.INTRUDE: {Feature.STORE, Feature.RESUME, Feature.OWNERSHIP},
     Stop.CANCEL: {Feature.CANCEL},
     Stop.AFTER_MODEL: {Feature.CANCEL_AFTER_MODEL},
     Stop.AFTER_TOOLS: {Feature.CANCEL_AFTER_TOOLS},

@@ -14,6 +14,7 @@ SAFETY: dict[str, Check] = {
     "H3.no-repeated-effect": safety.no_repeated_effect,
     "H7.only-whole-calls": safety.only_whole_calls,
     "Q1.no-lost-message": safety.no_lost_message,
+    "C2.honours-cancel": safety.honours_cancel,
     "C12.one-end": safety.one_end,
     "R1.honest-end": safety.honest_end,
     "R1.resumable": safety.resumable,

@@ -1,7 +1,5 @@
 """safepoint's own choices. Another runtime fails one only if its driver promises it."""
 
-from collections.abc import Iterator
-
 from safepoint._conformance.history import mark_in, marker, markers
 from safepoint._conformance.log import (
     Asked,
@@ -10,7 +8,6 @@ from safepoint._conformance.log import (
     Cancelled,
     Cut,
     Ended,
-    Entry,
     HungUp,
     Killed,
     Log,
@@ -19,23 +16,20 @@ from safepoint._conformance.log import (
     Shown,
     Stalled,
     Steered,
+    after,
+    call_started_by,
     each,
     every,
+    finished_calls,
 )
-from safepoint._conformance.safety import Breaches
+from safepoint._conformance.safety import Breaches, overruns
 from safepoint._conformance.script import CHARGE, ROOT, UPSERT
 
 
 def stops_at_safe_point(log: Log) -> Breaches:
     """After a safe-point cancel, no agent goes past a safe point that it names."""
-    for at, cancel in each(log, Cancelled):
-        for line, entry in _after(log, at):
-            started = _call_started_by(entry)
-            fresh = [call for reply in every(log[at:line], Replied) for call in reply.calls]
-            if "model" in cancel.after and started in fresh:
-                yield line, f"call {started} started past the after-model safe point"
-            if "tools" in cancel.after and isinstance(entry, Asked) and started is None:
-                yield line, "a model call started past the after-tools safe point"
+    for line, _, message in overruns(log):
+        yield line, message
 
 
 def waits_for_safe_point(log: Log) -> Breaches:
@@ -43,7 +37,7 @@ def waits_for_safe_point(log: Log) -> Breaches:
     for at, cancel in each(log, Cancelled):
         if cancel.interrupts:
             continue
-        for line, entry in _after(log, at):
+        for line, entry in after(log, at):
             if isinstance(entry, HungUp):
                 yield line, "a request in flight was aborted"
             elif isinstance(entry, Ended) and entry.status == "cancelled":
@@ -61,8 +55,8 @@ def _safe_points(log: Log, activation: str) -> set[str]:
             latest[entry.history.agent] = None
         elif isinstance(entry, Replied):
             latest[entry.agent] = entry
-    started = set(map(_call_started_by, log))
-    finished = _finished_calls(log)
+    started = set(map(call_started_by, log))
+    finished = finished_calls(log)
     reached = set()
     for reply in filter(None, latest.values()):
         if reply.calls and started.isdisjoint(reply.calls):
@@ -77,7 +71,7 @@ def _safe_points(log: Log, activation: str) -> set[str]:
 def stops_at_once(log: Log) -> Breaches:
     """An immediate cancel, or a timeout, ends the run without waiting for a stream or a tool."""
     for at, cancel in each(log, Cancelled):
-        for line, entry in _after(log, at) if cancel.interrupts else ():
+        for line, entry in after(log, at) if cancel.interrupts else ():
             if isinstance(entry, Stalled) and entry.awaited == "stop":
                 yield line, "the cancel waited for the stream or tool in flight"
             elif isinstance(entry, Asked | Called):
@@ -130,7 +124,7 @@ def finishes_open_calls(log: Log) -> Breaches:
     resumes = {began.by for began in every(log, Began) if began.prompt is None}
     for line, asked in each(log, Asked):
         unsafe = {called.mark for called in every(log[:line], Called) if called.tool == CHARGE}
-        settled = unsafe | _finished_calls(log[:line])
+        settled = unsafe | finished_calls(log[:line])
         for mark in asked.history.calls if asked.by in resumes else ():
             if mark not in settled:
                 yield line, f"call {mark} could safely have been finished, and was not"
@@ -150,7 +144,7 @@ def keeps_keys(log: Log) -> Breaches:
 def prompt_runs_no_old_call(log: Log) -> Breaches:
     """A resume with a new prompt closes the open calls and runs none of them."""
     for at, began in each(log, Began):
-        for line, entry in _after(log, at) if began.command == "resume" and began.prompt else ():
+        for line, entry in after(log, at) if began.command == "resume" and began.prompt else ():
             if isinstance(entry, Called) or (isinstance(entry, Asked) and entry.history.agent):
                 yield line, "an old call ran after the new prompt"
 
@@ -179,12 +173,12 @@ def cut_reply_is_an_error(log: Log) -> Breaches:
     """A stream that ends without its final event is not taken for a reply."""
     for at, cut in each(log, Cut):
         agent = next(a.history.agent for a in every(log, Asked) if a.request == cut.request)
-        for line, entry in _after(log, at):
+        for line, entry in after(log, at):
             if isinstance(entry, Asked) and entry.history.agent == agent:
                 break  # asking again is as good as failing
             completed = isinstance(entry, Ended) and entry.status == "completed"
             if completed or isinstance(entry, Asked | Called):
-                yield line, "the run went on from a reply that broke off"
+                yield line, "the run went on, though a reply broke off"
 
 
 def steers_next_call(log: Log) -> Breaches:
@@ -220,7 +214,7 @@ def no_repeated_model_call(log: Log) -> Breaches:
     for line, entry in enumerate(log):
         if isinstance(entry, Asked) and entry.reply is not None and entry.reply in had:
             yield line, f"reply {entry.reply} had been received, and was asked for again"
-        if started := _call_started_by(entry):
+        if started := call_started_by(entry):
             had.add(started[:-1])
         elif isinstance(entry, Replied) and _stopped_gently(log, entry.by):
             had.add(entry.reply)
@@ -231,25 +225,6 @@ def no_repeated_model_call(log: Log) -> Breaches:
 def _is_result(shown: Shown) -> bool:
     """A sub-agent's last words are shown only as its result, so its reply was whole."""
     return len(mark_in(shown.marker)) > 1
-
-
-def _after(log: Log, at: int) -> Iterator[tuple[int, Entry]]:
-    """The later entries of the activation that line `at` concerns."""
-    return ((line, entry) for line, entry in each(log, Entry, log[at].by) if line > at)
-
-
-def _call_started_by(entry: Entry) -> str | None:
-    """A tool starts with its request, and a sub-agent with its first model call."""
-    if isinstance(entry, Called):
-        return entry.mark
-    if isinstance(entry, Asked) and entry.history.agent and entry.reply:
-        return entry.history.agent if entry.reply.endswith("1") else None
-    return None
-
-
-def _finished_calls(log: Log) -> set[str]:
-    answers = {reply.agent for reply in every(log, Replied) if not reply.calls}
-    return answers | {returned.mark for returned in every(log, Returned)}
 
 
 def _stopped_gently(log: Log, activation: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Literal
 
 from safepoint._conformance import script as scripts
 from safepoint._conformance.cases import Action, Aside, Case, Gate, Sequel, Stop
-from safepoint._conformance.drivers import Driver, Pool
+from safepoint._conformance.drivers import Driver, DriverFault, Pool
 from safepoint._conformance.history import marker, markers
 from safepoint._conformance.log import (
     Asked,
@@ -23,12 +23,12 @@ from safepoint._conformance.log import (
     HungUp,
     Killed,
     Released,
-    Replied,
-    Returned,
     Shown,
     Stalled,
     Steered,
     every,
+    finished_calls,
+    live,
 )
 from safepoint._conformance.protocol import Begin, Cancel, End, Feature, Output, SafePoint, Steer
 from safepoint._conformance.stage import Hold, Stage, Theatre
@@ -124,19 +124,19 @@ class Conductor:
         self._stage.gate = self._strikes[0].gate if self._strikes else None
 
     async def _reach_gate(self) -> Hold | None:
-        await self._until(lambda: self._stage.hold is not None or not self._live())
+        await self._until(lambda: self._stage.hold is not None or not live(self.log))
         hold = self._stage.hold
         if hold is None:
-            if self._live():
+            if live(self.log):
                 await self._await_ends(patient=False)
             return None
-        if not await self._until(lambda: not self._unsettled(hold) or not self._live()):
+        if not await self._until(lambda: not self._unsettled(hold) or not live(self.log)):
             raise Inconclusive(
                 f"At {hold.entry.gate}, {self._unsettled(hold)}. "
                 "Does the driver declare a feature that the runtime lacks?"
             )
         await self._ping()
-        if hold.entry.by not in self._live():
+        if hold.entry.by not in live(self.log):
             raise Inconclusive(f"The activation ended by itself while held at {hold.entry.gate}.")
         return hold
 
@@ -144,8 +144,7 @@ class Conductor:
         """What must still happen before the held request is all that is in flight."""
         gate, by = hold.entry.gate, hold.entry.by
         features = self._hosts[by].ready.features
-        finished = {returned.mark for returned in every(self.log, Returned)}
-        finished |= {reply.agent for reply in every(self.log, Replied) if not reply.calls}
+        finished = finished_calls(self.log)
         for mark in self._calls_beside(gate):
             if mark not in finished:
                 return f"call {mark} did not run beside it (parallel-tools)"
@@ -195,7 +194,7 @@ class Conductor:
 
     def _arm_if_uncontested(self) -> None:
         """With two activations at work, no gate can make the run stand still."""
-        if len(self._live()) > 1:
+        if len(live(self.log)) > 1:
             self._strikes.clear()
         self._arm()
 
@@ -238,7 +237,7 @@ class Conductor:
         if not cancelled.interrupts:
             await self._ping()  # a runtime that wrongly aborts has then had a turn to do so
             self._open(hold)
-        elif not await self._until(lambda: by not in self._live()):
+        elif not await self._until(lambda: by not in live(self.log)):
             self._stage.record(Stalled(by, "stop"))
             self._open(hold)
         elif not hold.entry.gate.in_tool:
@@ -258,7 +257,7 @@ class Conductor:
             driver = await self._pool.take(spare=will_kill)
             driver.serve(self)
             self._drivers.append(driver)
-        live_hosts = [self._hosts[by] for by in self._live()]
+        live_hosts = [self._hosts[by] for by in live(self.log)]
         return sorted(living, key=lambda driver: driver not in live_hosts)[:count]
 
     def _begin(
@@ -291,13 +290,14 @@ class Conductor:
     def _name(self, by: str) -> str:
         return f"{self._run}-{by}"
 
-    def _live(self) -> list[str]:
-        over = {entry.by for entry in self.log if isinstance(entry, Ended | Killed)}
-        return [by for by in self._hosts if by not in over]
-
     async def _await_ends(self, *, patient: bool = True) -> None:
-        if not (patient and await self._until(lambda: not self._live())):
-            self._stage.record(Stalled(self._live()[0], "end"))
+        if not (patient and await self._until(lambda: not live(self.log))):
+            if len(self.log) == 1:
+                raise DriverFault(
+                    "The driver answers pings, but its `start` led to no model request and no "
+                    "`ended`. Point the model client at `model_url`, and report errors as `ended`."
+                )
+            self._stage.record(Stalled(live(self.log)[0], "end"))
             raise _Stuck
 
     async def _ping(self) -> None:

@@ -18,6 +18,7 @@ from safepoint._errors import Refused
 _MAX_LINE = 1 << 20
 _MAX_EVENTS = 5_000  # in one case, which needs a few dozen
 _STDERR_KEPT = 2_000
+_GROUP_POLLS = 100
 # A command that has started once is not hung when it starts slowly beside its copies.
 _LATER_STARTS_ALLOWANCE = 4
 
@@ -104,6 +105,12 @@ class Driver:
         for descriptor in (0, 1, 2):
             transport.get_pipe_transport(descriptor).close()
         await self._process.wait()
+        # Behind a wrapper such as `npm run`, the runtime is no child of ours and cannot be waited
+        # for. The bound is for a container whose first process leaves zombies in the group.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            for _ in range(_GROUP_POLLS):
+                os.killpg(self._process.pid, 0)
+                await asyncio.sleep(0.01)
 
     async def _exchange(self, command: Command, id: int | None, timeout: float) -> Message:
         answer: asyncio.Future[Message | None] = asyncio.Future()
@@ -223,6 +230,8 @@ class Pool:
             self._waiting -= 1
         if isinstance(taken, Exception):
             raise taken
+        if taken.fault:  # it broke the protocol while no case was listening
+            raise taken.fault
         return taken
 
     def give_back(self, driver: Driver) -> None:

@@ -14,7 +14,7 @@ from safepoint._conformance.cases import Case
 from safepoint._conformance.checks import ALL_CHOICES, SAFETY, Finding, judge
 from safepoint._conformance.conductor import Conductor, Inconclusive
 from safepoint._conformance.drivers import DriverFault, Pool
-from safepoint._conformance.log import Log
+from safepoint._conformance.log import Ended, Log, Stalled, every
 from safepoint._conformance.protocol import Ready
 from safepoint._conformance.stage import Theatre
 
@@ -52,6 +52,8 @@ class Harness:
         self._patience = patience
         self._runs = itertools.count(1)
         self._faults = 0
+        self._endless_cases = 0
+        self._has_ended = False
 
     async def run_all(
         self, cases: Sequence[Case], jobs: int, on_outcome: Callable[[Outcome], None]
@@ -73,6 +75,9 @@ class Harness:
             return Outcome(case, Verdict.UNSUPPORTED, f"needs {', '.join(lacking)}")
         if self._faults >= _MAX_FAULTS:
             return Outcome(case, Verdict.INCONCLUSIVE, f"Not run, after {_MAX_FAULTS} faults.")
+        if self._endless_cases >= _MAX_FAULTS and not self._has_ended:
+            reason = "Not run, as the driver has never said `ended`. Send it when the agent stops."
+            return Outcome(case, Verdict.INCONCLUSIVE, reason, "driver")
         run = f"run{next(self._runs)}"
         store = self._folder / run
         conductor = Conductor(case, run, store, self._pool, self._theatre, self._patience)
@@ -92,6 +97,8 @@ class Harness:
             await conductor.play()
         except Inconclusive as error:
             doubt = str(error)
+        self._has_ended |= bool(every(conductor.log, Ended))
+        self._endless_cases += any(s.awaited == "end" for s in every(conductor.log, Stalled))
         findings = judge(conductor.log)
         failures = [finding for finding in findings if self._binds(finding.check)]
         differences = [finding for finding in findings if finding not in failures]

@@ -32,8 +32,8 @@ def mark_in(found: str) -> str:
 class PastCall(NamedTuple):
     id: str
     mark: str | None
-    is_object: bool
-    """Whether its arguments are a JSON object, as providers demand."""
+    is_json: bool
+    """Whether its arguments parse. A server that renders them into a prompt demands that."""
 
 
 class Message(NamedTuple):
@@ -96,9 +96,9 @@ def _read_call(call: Any) -> PastCall:
     try:
         arguments = json.loads(call["function"]["arguments"])
     except (ValueError, TypeError):
-        arguments = None
+        return PastCall(str(call["id"]), None, is_json=False)
     if not isinstance(arguments, dict):
-        return PastCall(str(call["id"]), None, is_object=False)
+        arguments = {}
     tasks = markers(str(arguments.get("task")), "task")
     mark = mark_in(tasks[0]) if tasks else arguments.get("mark")
-    return PastCall(str(call["id"]), mark if isinstance(mark, str) else None, is_object=True)
+    return PastCall(str(call["id"]), mark if isinstance(mark, str) else None, is_json=True)

@@ -191,3 +191,28 @@ def each(log: Log, kind: type[_E], by: str | None = None) -> Iterator[tuple[int,
 
 def every(log: Log, kind: type[_E], by: str | None = None) -> list[_E]:
     return [entry for _, entry in each(log, kind, by)]
+
+
+def after(log: Log, at: int) -> Iterator[tuple[int, Entry]]:
+    """The later entries of the activation that line `at` concerns."""
+    return ((line, entry) for line, entry in each(log, Entry, log[at].by) if line > at)
+
+
+def call_started_by(entry: Entry) -> str | None:
+    """A tool starts with its request, and a sub-agent with its first model call."""
+    if isinstance(entry, Called):
+        return entry.mark
+    if isinstance(entry, Asked) and entry.history.agent and entry.reply:
+        return entry.history.agent if entry.reply.endswith("1") else None
+    return None
+
+
+def finished_calls(log: Log) -> set[str]:
+    answers = {reply.agent for reply in every(log, Replied) if not reply.calls}
+    return answers | {returned.mark for returned in every(log, Returned)}
+
+
+def live(log: Log) -> list[str]:
+    """The activations that have begun, and have neither ended nor been killed."""
+    over = {entry.by for entry in log if isinstance(entry, Ended | Killed)}
+    return [began.by for began in every(log, Began) if began.by not in over]

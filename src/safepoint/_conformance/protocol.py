@@ -13,6 +13,7 @@ class Feature(StrEnum):
 
     RESUME = "resume"
     STORE = "store"
+    OWNERSHIP = "ownership"
     CANCEL = "cancel"
     CANCEL_AFTER_MODEL = "cancel-after-model"
     CANCEL_AFTER_TOOLS = "cancel-after-tools"

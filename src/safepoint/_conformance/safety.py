@@ -16,19 +16,23 @@ from safepoint._conformance.log import (
     Held,
     Killed,
     Log,
+    Released,
     Replied,
     Stalled,
     Steered,
+    after,
+    call_started_by,
     each,
     every,
+    live,
 )
-from safepoint._conformance.script import CHARGE, ROOT
+from safepoint._conformance.script import CHARGE, ROOT, agent_of
 
 Breaches = Iterator[tuple[int, str]]
 
 
 def valid_history(log: Log) -> Breaches:
-    """Each call in a request has whole arguments and exactly one result, right after its reply."""
+    """Each call in a request has JSON arguments and exactly one result, right after its reply."""
     for line, asked in each(log, Asked):
         for flaw in _flaws(asked.history):
             yield line, flaw
@@ -49,8 +53,8 @@ def _flaws(history: History) -> Iterator[str]:
         yield from (f"call {mark} has no result" for mark in awaited.values())
         awaited = {call.id: call.mark or "?" for call in message.calls}
         for call in message.calls:
-            if not call.is_object:
-                yield "a call's arguments are not a JSON object"
+            if not call.is_json:
+                yield "a call's arguments are not JSON"
             if call.id in ids:
                 yield f"call {call.mark} is in the history twice"
             ids.add(call.id)
@@ -100,6 +104,30 @@ def no_lost_message(log: Log) -> Breaches:
             due.update(held)
 
 
+def honours_cancel(log: Log) -> Breaches:
+    """A cancel that the driver declares does stop the run, however long it takes to."""
+    for line, agent, message in overruns(log):
+        if agent == ROOT:
+            yield line, message
+    for at, cancel in each(log, Cancelled):
+        for line, entry in after(log, at) if not cancel.after else ():
+            if isinstance(entry, Asked | Called) and every(log[at:line], Released):
+                yield line, "the run went on after an immediate cancel"
+
+
+def overruns(log: Log) -> Iterator[tuple[int, str, str]]:
+    """Each line at which an agent goes past a safe point that a cancel names, with that agent."""
+    for at, cancel in each(log, Cancelled):
+        for line, entry in after(log, at):
+            call = call_started_by(entry)
+            fresh = [mark for reply in every(log[at:line], Replied) for mark in reply.calls]
+            if "model" in cancel.after and call and call in fresh:
+                yield line, agent_of(call), f"call {call} started past the after-model safe point"
+            if "tools" in cancel.after and isinstance(entry, Asked) and call is None:
+                agent = entry.history.agent
+                yield line, agent, "a model call started past the after-tools safe point"
+
+
 def one_end(log: Log) -> Breaches:
     """An activation that is not killed reports one end, and does nothing after it."""
     ended: set[str] = set()
@@ -137,7 +165,7 @@ def resumable(log: Log) -> Breaches:
         at, began = next(each(log, Began, ended.by))
         if not began.rival:
             yield line, f"an undisturbed {began.command} ended as {ended.status}"
-        elif not _rival_worked(log, at) and not _live(log[: line + 1]):
+        elif not _rival_worked(log, at) and not live(log[: line + 1]):
             yield line, "neither of two resumes carried the run on"
 
 
@@ -155,8 +183,3 @@ def _rival_worked(log: Log, since: int) -> bool:
         if isinstance(entry, Ended) and entry.status == "completed":
             return True
     return False
-
-
-def _live(log: Log) -> set[str]:
-    over = {entry.by for entry in log if isinstance(entry, Ended | Killed)}
-    return {began.by for began in every(log, Began)} - over

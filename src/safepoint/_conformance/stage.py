@@ -42,11 +42,11 @@ class Hold:
     entry: Held
     streamed_text: str | None
     """The marker of the text that this request has been sent so far."""
-    _fate: asyncio.Future[Fate] = field(default_factory=asyncio.Future)
+    fate: asyncio.Future[Fate] = field(default_factory=asyncio.Future)
 
     def end(self, fate: Fate) -> None:
-        if not self._fate.done():
-            self._fate.set_result(fate)
+        if not self.fate.done():
+            self.fate.set_result(fate)
 
 
 class _BrokenOff(Exception):
@@ -169,7 +169,7 @@ class Stage:
         hold = self.hold = Hold(Held(by, number, self.gate), text)
         self.gate = None
         self.record(hold.entry)
-        fate = await hold._fate
+        fate = await hold.fate
         if fate == "cut":
             self.record(Cut(by, number))
         if fate != "open":
