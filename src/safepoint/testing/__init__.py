@@ -6,12 +6,25 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from safepoint.testing._history import check_history
 from safepoint.testing._scripted import ScriptedModel, call
 
-__all__ = ["ScriptedModel", "StoreChecker", "call", "check_history"]
+__all__ = [
+    "ControllerMachine",
+    "RunMachine",
+    "ScriptedModel",
+    "StoreChecker",
+    "call",
+    "check_history",
+]
 
 # These need pytest or Hypothesis.
-_LAZY = {"StoreChecker": "_store_checker"}
+_LAZY = {
+    "ControllerMachine": "_controller_machine",
+    "RunMachine": "_run_machine",
+    "StoreChecker": "_store_checker",
+}
 
 if _TYPE_CHECKING:
+    from safepoint.testing._controller_machine import ControllerMachine
+    from safepoint.testing._run_machine import RunMachine
     from safepoint.testing._store_checker import StoreChecker
 else:
 
