@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when it is used."""
 
 import importlib
+import io
 import sys
 
 import click
@@ -52,6 +53,8 @@ def cli() -> None:
 
 def main() -> None:
     """Run a command, and turn each expected error into one line and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not be UTF-8
     try:
         code = cli.main(prog_name="safepoint", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

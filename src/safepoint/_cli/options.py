@@ -50,6 +50,15 @@ def named_store() -> str | None:
     return None if is_default else str(ctx.meta[_LOCATION])
 
 
+def require_store(store: Store) -> None:
+    """For a command that only reads: a mistyped path is an error, not an empty store."""
+    path = getattr(store, "_path", None)
+    if path is not None and not os.path.lexists(path):
+        raise Refused(
+            f"there is no store at {path}. Name one with --store, or start with `safepoint run`"
+        )
+
+
 def load_agent(target: str, store: Store | None = None) -> Agent:
     """The agent that MODULE:NAME or FILE.py:NAME names.
 
@@ -93,14 +102,14 @@ def load_file(file: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    with _loading(file):
+    with loading(file):
         loader.exec_module(module)
     return module
 
 
 def _load_module(name: str) -> ModuleType:
     _make_importable(Path.cwd())
-    with _loading(name):
+    with loading(name):
         return importlib.import_module(name)
 
 
@@ -111,7 +120,7 @@ def _make_importable(*folders: Path) -> None:
 
 
 @contextmanager
-def _loading(source: str) -> Iterator[None]:
+def loading(source: str) -> Iterator[None]:
     """Turn whatever the user's code raises into one line that says where."""
     try:
         yield

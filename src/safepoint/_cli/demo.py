@@ -1,0 +1,40 @@
+"""`safepoint demo`."""
+
+import signal
+import sys
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import anyio
+import click
+
+from safepoint._cli.secrets import Keys
+from safepoint._cli.terminal import FAILED, json_option, print_json
+
+
+@click.command()
+@json_option
+def demo(as_json: bool) -> None:
+    """Stop a run in three ways and resume it, with no key or server.
+
+    The effects are counted from real files, and a wrong count exits 1.
+    """
+    from safepoint._cli.demo_scenes import Stage
+    from safepoint._cli.screen import Screen
+
+    signal.signal(signal.SIGTERM, _interrupt)  # so that the folder is removed then too
+    screen = Screen(None if as_json else sys.stdout, Keys())
+    with tempfile.TemporaryDirectory(prefix="safepoint-demo-") as folder:
+        stage = Stage(screen, Path(folder), is_shown=not as_json)
+        anyio.run(stage.play)
+    ok = all(tally.ok for tally in stage.tallies)
+    if as_json:
+        scenes = [asdict(tally) | {"ok": tally.ok} for tally in stage.tallies]
+        print_json({"ok": ok, "model": "scripted", "scenes": scenes})
+    if not ok:
+        raise click.exceptions.Exit(FAILED)
+
+
+def _interrupt(*_: object) -> None:
+    signal.raise_signal(signal.SIGINT)

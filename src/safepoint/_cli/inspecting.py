@@ -1,0 +1,124 @@
+"""`safepoint runs` and `safepoint show`."""
+
+import json
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import click
+
+from safepoint._cli.options import require_store, store_option
+from safepoint._cli.secrets import Keys
+from safepoint._cli.terminal import json_option, print_json
+from safepoint._errors import DamagedData, UnknownRun
+from safepoint._runtime.ledger import records_in
+from safepoint.stores import Store
+
+if TYPE_CHECKING:
+    from safepoint._cli.screen import Screen
+
+_POLL_SECONDS = 0.1
+_PROMPTS_SHOWN = 50  # each one takes a read of its run's journal
+_WIDEST_ID = 40
+
+
+def _screen() -> "Screen":
+    from safepoint._cli.screen import Screen
+
+    return Screen(sys.stdout, Keys())
+
+
+@click.command()
+@store_option
+@json_option
+def runs(store: Store, as_json: bool) -> None:
+    """List the runs in the store, the most recently updated first."""
+    require_store(store)
+    anyio.run(_list, store, as_json)
+
+
+async def _list(store: Store, as_json: bool) -> None:
+    from safepoint._cli.reports import status_style
+    from safepoint._runtime.runs import Runs
+
+    found = await Runs(store).list()
+    if as_json:
+        rows = [
+            {
+                "run_id": one.run_id,
+                "status": one.status.value,
+                "owner_lost": one.owner_lost,
+                "updated_at": one.updated_at.isoformat(),
+            }
+            for one in found
+        ]
+        print_json({"runs": rows})
+        return
+    screen = _screen()
+    if not found:
+        screen.line("The store holds no runs.")
+        return
+    width = min(max(len(one.run_id) for one in found), _WIDEST_ID) + 2
+    screen.line((f"{'ID':<{width}} {'STATUS':<11}{'UPDATED':<21}PROMPT", "bold"))
+    for place, one in enumerate(found):
+        prompt = await _first_prompt(store, one.run_id) if place < _PROMPTS_SHOWN else ""
+        screen.line(
+            f"{one.run_id:<{width - 1}}  ".replace("\n", "\\n"),
+            (f"{one.status.value:<11}", status_style(one.status)),
+            (f"{one.updated_at.astimezone():%Y-%m-%d %H:%M:%S}  ", "dim"),
+            screen.brief(prompt, less=width + 33),
+        )
+
+
+async def _first_prompt(store: Store, run_id: str) -> str:
+    try:
+        with suppress(UnknownRun):
+            for record in records_in((await store.read(run_id)).entries, run_id):
+                if record.get("k") == "user":
+                    return str(record.get("text"))
+    except DamagedData:
+        return "(damaged)"
+    return ""
+
+
+@click.command()
+@click.argument("run_id", metavar="ID")
+@click.option("--follow", "-f", is_flag=True, help="Go on as it is saved, until the run stops.")
+@click.option("--full", is_flag=True, help="Show whole texts, not just their first line's worth.")
+@store_option
+@json_option
+def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> None:
+    """Show run ID: its timeline, sub-agents, open questions, waiting messages and loop."""
+    require_store(store)
+    anyio.run(_show, store, run_id, follow, full, as_json)
+
+
+async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
+    from safepoint._cli.standing import Standing
+    from safepoint._cli.timeline import Timeline, show_happening
+    from safepoint._runtime.runs import summary_of
+    from safepoint.machines.lifecycle import ACTIVE
+
+    screen, timeline = _screen(), Timeline(run_id)
+
+    def write_json(document: Any) -> None:
+        screen.write(json.dumps(screen.keys.hide_in(document)) + "\n")
+
+    while True:
+        snapshot = await store.read(run_id, after=len(timeline.entries))
+        happenings = timeline.extend(snapshot.entries)
+        for one in happenings:
+            if not as_json:
+                show_happening(screen, one, full=full)
+            elif follow:
+                write_json(one)
+        if not follow or screen.is_closed or summary_of(snapshot.info).status not in ACTIVE:
+            break
+        await anyio.sleep(_POLL_SECONDS)
+    standing = Standing(timeline.ledger, snapshot)
+    if as_json:
+        write_json(standing.as_json() | ({} if follow else {"timeline": happenings}))
+    else:
+        screen.line()
+        standing.show(screen)

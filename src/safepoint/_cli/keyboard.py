@@ -1,0 +1,104 @@
+"""What a person types at the terminal: steering during a run, and answers between activations."""
+
+import os
+import select
+import sys
+from datetime import UTC, datetime
+
+import anyio
+
+from safepoint._cli.screen import Screen
+from safepoint._cli.transcript import label
+from safepoint._errors import SafepointError
+from safepoint._runtime.results import Question
+from safepoint._runtime.run import Run
+from safepoint.machines.call import QuestionKind
+
+_YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+
+
+def is_terminal() -> bool:
+    streams = (sys.stdin, sys.stdout, sys.stderr)
+    return os.name == "posix" and all(stream and stream.isatty() for stream in streams)
+
+
+def _in_foreground() -> bool:
+    """A background job that reads its terminal is stopped by the system."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return True  # the terminal controls no jobs of ours
+
+
+class Keyboard:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    async def steer(self, run: Run) -> None:
+        """Send each typed line to the run, until this task is cancelled."""
+        while (line := await self._line()) is not None:
+            if not line.strip():
+                continue
+            try:
+                with anyio.CancelScope(shield=True):
+                    sent = await run.steer(line)
+            except SafepointError as error:
+                self._screen.line((f"Not sent: {error}", "red"))
+            else:
+                when = "before its next reply" if sent.run_active else "when the run resumes"
+                self._screen.line((f"Queued. The model reads it {when}.", "dim"))
+
+    async def ask(self, questions: list[Question], answers: dict[str, str | bool]) -> bool:
+        """Fill in `answers`, and say whether the person stayed to the end."""
+        import termios
+
+        if not _in_foreground():
+            return False
+        termios.tcflush(0, termios.TCIFLUSH)  # what was typed before a question does not answer it
+        for question in questions:
+            self._screen.line((f"? {label(question.address)}{question.question}", "bold yellow"))
+            if (answer := await self._answer(question.kind)) is None:
+                return False
+            answers[question.id] = answer
+        for question in questions:
+            if question.expires_at is not None and question.expires_at <= datetime.now(UTC):
+                self._screen.line((f"The approval of {question.call.name} has expired.", "yellow"))
+                del answers[question.id]
+        return True
+
+    async def _answer(self, kind: QuestionKind) -> str | bool | None:
+        if kind is QuestionKind.ASK:
+            return await self._prompt("Your answer: ")
+        takes_result = kind is QuestionKind.UNKNOWN
+        prompt = "y, n, or =TEXT to give its result: " if takes_result else "Approve? [y/n] "
+        while (line := await self._prompt(prompt)) is not None:
+            if takes_result and line.startswith("="):
+                return line[1:].strip()
+            if line.lower() in _YES_OR_NO:
+                return _YES_OR_NO[line.lower()]
+        return None
+
+    async def _prompt(self, prompt: str) -> str | None:
+        while True:
+            self._screen.flow(self, f"  {prompt}")
+            line = await self._line()
+            if line is None or line.strip():
+                return line and line.strip()
+
+    async def _line(self) -> str | None:
+        """The next line, or None at the end of input."""
+        typed = b""
+        while not typed.endswith(b"\n"):
+            await anyio.wait_readable(0)
+            if not _in_foreground():
+                await anyio.sleep(0.5)
+            elif select.select([0], [], [], 0)[0]:  # a tool may have read it meanwhile
+                try:
+                    piece = os.read(0, 65536)
+                except OSError:
+                    return None
+                if not piece:
+                    return None
+                typed += piece
+        self._screen.cursor.speaker = self._screen.cursor.screen = None  # the echo ended the line
+        return typed.decode(sys.stdin.encoding, "replace").rstrip("\r\n")

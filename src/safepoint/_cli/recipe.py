@@ -1,0 +1,190 @@
+"""The options that make an agent, and the same options as the words of a `resume` command."""
+
+import json
+import os
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from safepoint._cli import options
+from safepoint._cli.secrets import HIDDEN, KeylessStore, Keys, without_passwords
+from safepoint._errors import Refused
+from safepoint._messages import Model
+from safepoint._runtime.agent import Agent, _toolbox
+from safepoint._runtime.delegation import SubAgent
+from safepoint._runtime.hooks import Budget, MaxCalls, StopHook
+from safepoint._runtime.opening import _descendants
+from safepoint._runtime.prices import Price
+from safepoint._runtime.tools import Tool
+from safepoint.stores import Store
+
+PROVIDERS = {"openai": "OPENAI", "openai-responses": "OPENAI", "anthropic": "ANTHROPIC"}
+"""Each with the prefix of its SDK's environment variables."""
+
+DEFAULT_STOP_TIMEOUT = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What the user asked for. Each field is the option of that name."""
+
+    model: str | None
+    base_url: str | None
+    setting: Sequence[str]
+    agent: str | None
+    tools: Sequence[str]
+    mcp: Sequence[str]
+    max_cost: str | None
+    price: Sequence[str]
+    max_tokens: int | None
+    max_calls: int | None
+    max_rounds: int | None
+    supervised: bool
+    stop_timeout: float | None
+
+    def given(self) -> Iterator[tuple[str, str | None]]:
+        """Each option with its value, which may hold a secret."""
+        for name, value in vars(self).items():
+            flag = "--" + name.replace("_", "-")
+            if value is True:
+                yield flag, None
+            elif isinstance(value, tuple | list):
+                yield from ((flag, item) for item in value)
+            elif value is not None and value is not False:
+                yield flag, f"{value:g}" if isinstance(value, float) else str(value)
+
+    def words(self, keys: Keys) -> list[str]:
+        """The options, less their secrets."""
+        words = []
+        for flag, value in self.given():
+            words += [flag] if value is None else [flag, keys.hide(_public(flag, value))]
+        return words
+
+    def build(self, store: Store, keys: Keys) -> tuple[Agent, Model | None]:
+        """The agent without its MCP tools, and the model if one was chosen."""
+        model = self._model()
+        tools = [one for file in dict.fromkeys(self.tools) for one in _tools_in(file)]
+        if self.agent is None:
+            assert model is not None
+            agent = Agent(model, tools=dict.fromkeys(tools), store=store)
+        else:
+            agent = options.load_agent(self.agent, store)
+            if any(isinstance(one, SubAgent) for one in tools):
+                raise Refused("--tools cannot add a sub-agent to --agent; add it in the code")
+            add_tools(agent, tools)
+            if model is not None:
+                agent._models = (model, *agent._models)
+        agent._hooks = (*agent._hooks, *self._hooks(agent._models[0].name))
+        agent._has_hooks |= bool(agent._hooks)
+        agent._max_rounds = self.max_rounds or agent._max_rounds
+        for member in (agent, *_descendants(agent)):
+            for known in member._models:
+                keys.add(getattr(known, "_endpoint", (None, None))[1])
+                keys.add(getattr(getattr(known, "_given_client", None), "api_key", None))
+        if keys.known:
+            agent._store = cast(Store, KeylessStore(agent._store, keys))
+        return agent, model
+
+    def _model(self) -> Model | None:
+        if self.model is None:
+            if self.base_url is not None or self.setting:
+                raise Refused("--base-url and --setting describe a --model; give that too")
+            return None
+        provider, _, name = self.model.partition(":")
+        if provider not in PROVIDERS or not name.strip():
+            forms = ", ".join(f"{provider}:NAME" for provider in PROVIDERS)
+            raise Refused(f"--model takes one of {forms}, not {self.model!r}")
+        settings = dict(map(_setting, self.setting))
+        if provider == "anthropic":
+            from safepoint.adapters.anthropic import AnthropicMessages
+
+            return AnthropicMessages(name, base_url=self.base_url, settings=settings)
+        from safepoint.adapters.openai import OpenAIChat, OpenAIResponses
+
+        adapter = OpenAIChat if provider == "openai" else OpenAIResponses
+        return adapter(name, base_url=self.base_url, settings=settings)
+
+    def _hooks(self, model_name: str) -> Iterator[StopHook]:
+        if self.price and self.max_cost is None:
+            raise Refused("--price serves --max-cost; give that too")
+        prices = dict(_price(text, model_name) for text in self.price)
+        if self.max_cost is not None or self.max_tokens is not None:
+            try:
+                budget = Budget(tokens=self.max_tokens, cost=self.max_cost, prices=prices)
+            except ValueError:
+                raise Refused(
+                    f"--max-cost takes an amount above zero, such as 0.50, not {self.max_cost!r}"
+                ) from None
+            yield budget
+        if self.max_calls is not None:
+            yield MaxCalls(self.max_calls)
+
+
+def add_tools(agent: Agent, tools: Iterable[Tool]) -> None:
+    """For an agent that is the command's own copy."""
+    new = [one for one in dict.fromkeys(tools) if one not in agent._toolbox(False).offered]
+    as_child, as_root = (_toolbox([*box.offered, *new]) for box in agent._toolboxes)
+    agent._toolboxes = (as_child, as_root)
+
+
+def _tools_in(file: str) -> list[Tool]:
+    from safepoint._runtime.functions import tool
+
+    names = vars(options.load_file(file))
+    if isinstance(listed := names.get("tools"), list | tuple):
+        with options.loading(file):
+            return [one if isinstance(one, Tool) else tool(one) for one in listed]
+    found = [one for name, one in names.items() if isinstance(one, Tool) and name[0] != "_"]
+    if not found:
+        raise Refused(f"{file} has no tools. Put @safepoint.tool above each function to offer")
+    return found
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise Refused("--setting takes NAME=VALUE, such as temperature=0")
+    try:
+        return name.strip(), json.loads(value)
+    except (ValueError, RecursionError):
+        if value.lstrip().startswith(("{", "[")):
+            raise Refused(f"the value of --setting {name} is not valid JSON") from None
+        return name.strip(), value
+
+
+def _price(text: str, default_model: str) -> tuple[str, Price]:
+    model, _, amounts = text.rpartition("=")
+    names = ("input", "output", "cache_read", "cache_write")
+    figures = amounts.split("/")
+    try:
+        price = Price(**dict(zip(names[: len(figures)], figures, strict=True)))
+    except (TypeError, ValueError):
+        raise Refused(
+            "--price takes [MODEL=]INPUT/OUTPUT[/CACHE_READ[/CACHE_WRITE]] for a million tokens, "
+            f"such as 0.25/2, not {text!r}"
+        ) from None
+    return model or default_model, price
+
+
+def _public(flag: str, value: str) -> str:
+    if flag == "--setting" and value.strip().startswith(("extra_headers", "extra_query")):
+        return f"{value.partition('=')[0]}={HIDDEN}"
+    return without_passwords(value) if flag in ("--base-url", "--mcp", "--setting") else value
+
+
+def resume_command(run_id: str, words: Sequence[str], encoding: str = "utf-8") -> str:
+    """One line that a shell reads back as these very words."""
+    arguments = [*words, "--", run_id] if run_id.startswith("-") else [run_id, *words]
+    return " ".join(["safepoint resume", *(_quote(word, encoding) for word in arguments)])
+
+
+def _quote(word: str, encoding: str) -> str:
+    if word.isprintable() and word.encode(encoding, "replace").decode(encoding) == word:
+        return shlex.quote(word)
+    try:
+        data = os.fsencode(word)
+    except UnicodeError:
+        data = word.encode("utf-8", "surrogatepass")
+    plain = set(range(32, 127)) - set(b"'\\")
+    return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"
