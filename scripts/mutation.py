@@ -22,7 +22,7 @@ import sys
 import tempfile
 import tomllib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ from cosmic_ray.ast import ast_nodes, get_ast
 
 ROOT = Path(__file__).resolve().parent.parent
 MACHINES = Path("src/safepoint/machines")
-CPU_SECONDS = 60  # a mutant that takes longer has made a check run away, and is killed by that
+CPU_SECONDS = {"explorer": 10}  # else 60. A mutant that makes a check run away is killed by that
 
 OPERATORS = re.compile(
     r"core/(AddNot|NumberReplacer|ZeroIterationForLoop|Replace(TrueWithFalse|FalseWithTrue"
@@ -52,14 +52,7 @@ COMPOSITIONS = {
     "loop": ["loop_race"],
     "loop_manager": ["loop_race"],
 }
-EXIT_CODES = {
-    0: "survived",
-    11: "explorer",
-    15: "vectors",
-    12: "tests",
-    13: "compositions",
-    14: "import",
-}
+VERDICTS = ["survived", "import", "explorer", "vectors", "tests", "compositions"]
 
 
 class Mutant(NamedTuple):
@@ -112,33 +105,48 @@ def offset(lines: list[str], position: tuple[int, int]) -> int:
     return sum(map(len, lines[: position[0] - 1])) + position[1]
 
 
-def first_killer(module: str) -> int:
-    """Runs in the fork, and gives the exit code."""
-    stage = 14
-    try:
-        importlib.import_module(f"safepoint.machines.{module}")
-        from safepoint._verify import explorer, registry
-        from safepoint._verify.vectors import checking, reading
+def explorer_passes(names: Iterable[str]) -> bool:
+    from safepoint._verify import explorer, registry
 
-        def fails(name: str) -> bool:
-            return bool(explorer.explore(registry.subject(name).model(False)).violations)
+    return not any(
+        explorer.explore(registry.subject(name).model(False)).violations for name in names
+    )
 
-        stage = 11
-        if Path(f"src/safepoint/_verify/subjects/{module}.py").exists() and module != "tree":
-            assert not fails(module)
-        stage = 15
-        for path in Path("spec/vectors").glob(f"{module.split('_')[0]}.*jsonl"):
-            cases = reading.read_cases(str(path), path.read_bytes())
-            assert not any(map(checking.check_case, cases))
-        stage = 12
-        family = module.strip("_").split("_")[0]
-        tests = sorted(map(str, Path("tests/machines").glob(f"test_{family}*.py")))
-        assert not tests or pytest.main(["-xq", "--assert=plain", "--tb=no", *tests]) == 0
-        stage = 13
-        assert not any(map(fails, COMPOSITIONS.get(module, ())))
-    except BaseException:
-        return stage
-    return 0
+
+def vectors_pass(family: str) -> bool:
+    from safepoint._verify.vectors import checking, reading
+
+    paths = Path("spec/vectors").glob(f"{family}.*jsonl")
+    cases = (case for path in paths for case in reading.read_cases(path.name, path.read_bytes()))
+    return not any(map(checking.check_case, cases))
+
+
+def tests_pass(family: str) -> bool:
+    tests = sorted(Path("tests/machines").glob(f"test_{family}*.py")) or [
+        "tests/machines/test_rules.py"
+    ]
+    return pytest.main(["-xq", "--assert=plain", "--tb=no", *map(str, tests)]) == 0
+
+
+def first_killer(module: str) -> str:
+    """Runs in the fork."""
+    family = module.strip("_").split("_")[0]
+    name = f"safepoint.machines.{module}"
+    checks = {
+        "import": lambda: importlib.import_module(name),
+        "explorer": lambda: not hasattr(sys.modules[name], "MACHINE") or explorer_passes([module]),
+        "vectors": lambda: vectors_pass(family),
+        "tests": lambda: tests_pass(family),
+        "compositions": lambda: explorer_passes(COMPOSITIONS.get(module, ())),
+    }
+    for killer, passes in checks.items():
+        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS.get(killer, 60))
+        try:
+            if not passes():
+                return killer
+        except Exception:
+            return killer
+    return "survived"
 
 
 def start(mutant: Mutant, workspace: Path) -> int:
@@ -155,8 +163,7 @@ def start(mutant: Mutant, workspace: Path) -> int:
     sys.path.insert(0, str(workspace / "src"))
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
-    os._exit(first_killer(mutant.module))
+    os._exit(VERDICTS.index(first_killer(mutant.module)))
 
 
 def try_all(mutants: list[Mutant], workspaces: list[Path]) -> Iterator[tuple[Mutant, str]]:
@@ -169,7 +176,9 @@ def try_all(mutants: list[Mutant], workspaces: list[Path]) -> Iterator[tuple[Mut
         mutant, workspace = running.pop(child)
         free.append(workspace)
         code = os.waitstatus_to_exitcode(status)
-        yield mutant, "timeout" if code == -signal.SIGVTALRM else EXIT_CODES[code]
+        if code < 0 and code != -signal.SIGVTALRM:
+            raise SystemExit(f"a check was ended by signal {-code}")
+        yield mutant, "timeout" if code < 0 else VERDICTS[code]
 
 
 def main() -> int:
@@ -190,8 +199,11 @@ def main() -> int:
             for part in ("src", "tests", "spec"):
                 shutil.copytree(ROOT / part, workspace / part)
             shutil.copy(ROOT / "pyproject.toml", workspace)
+            # Importing the runtime would take most of each mutant's time.
+            (workspace / "src/safepoint/__init__.py").write_text("")
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         os.environ["PYTEST_PLUGINS"] = "pytest_timeout,anyio.pytest_plugin"
+        pytest.main(["-qq", "--assert=plain", "--no-summary", str(originals)])  # loads its plugins
         for module in options.modules or known:
             path = originals / f"{module}.py"
             ((_, verdict),) = try_all([Mutant(module, 0, "", path.read_text())], workspaces)

@@ -7,7 +7,6 @@ counts and flags; each open call's `call.State` is kept by the caller.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -85,20 +84,14 @@ class State(NamedTuple):
     polled: bool = False  # the last act was a poll, so its verdict is fresh
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)  # to make the members read-only
 class World(Protocol):
     """What an agent sees around it when it decides. `advance` only reads it."""
 
     control: tree.Node
-    saved: bool  # all of this agent's records are durable
     failed: bool  # an error has ended the activation, or this agent's background subtree
-    cancel_asked: bool  # a cancel, and not only a pause, was addressed to this very agent
-    asking: bool  # a question is open in its subtree
     max_rounds: int
     has_hooks: bool  # its own or an ancestor's
     hooks_may_wait: bool  # one of them is async
-    latched: bool  # one of its own hooks has voted to stop
-    held: bool  # an ancestor's has
     steering: bool  # a steering message is waiting
     cutting: bool  # and one of them asks for the round to be cut
     steers_singly: bool
@@ -106,9 +99,38 @@ class World(Protocol):
     commands: bool  # a supervisor's command is waiting
     counts_rounds: bool  # a managed loop is running, or may yet start
     loop_goes_on: bool  # a managed loop has work after a final answer
-    children_open: bool  # a background child has not ended
-    children_dormant: bool  # one of them is to be started
-    children_live: bool  # one of them is running
+
+    @property
+    def saved(self) -> bool:
+        """All of this agent's records are durable."""
+
+    @property
+    def cancel_asked(self) -> bool:
+        """A cancel, and not only a pause, was addressed to this very agent."""
+
+    @property
+    def asking(self) -> bool:
+        """A question is open in its subtree."""
+
+    @property
+    def latched(self) -> bool:
+        """One of its own hooks has voted to stop."""
+
+    @property
+    def held(self) -> bool:
+        """One of an ancestor's hooks has voted to stop."""
+
+    @property
+    def children_open(self) -> bool:
+        """A background child has not ended."""
+
+    @property
+    def children_dormant(self) -> bool:
+        """A background child is to be started."""
+
+    @property
+    def children_live(self) -> bool:
+        """A background child is running."""
 
 
 initial = State()

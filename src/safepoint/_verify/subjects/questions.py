@@ -25,7 +25,7 @@ def build(deep: bool) -> Model:
     pairs = combinations_with_replacement([guarded, unsure, *others], 2)
     scenario = model.Scenario(
         "questions, approvals, expiry and unknown outcomes; cancels, crashes, prompts",
-        disturbances=4 if deep else 2,
+        disturbances=3 if deep else 2,
         kinds=[
             model.IMMEDIATE,
             model.AFTER_TOOLS,

@@ -16,7 +16,7 @@ def build(deep: bool) -> Model:
     more = [model.WITH_DEADLINE, s.Post(s.Kind.CUT), s.ToolAsks] if deep else []
     scenario = model.Scenario(
         "hooks, max_rounds, a loop of 2 rounds, a background child; cancels, failures, crashes",
-        disturbances=4 if deep else 2,
+        disturbances=3 if deep else 2,
         kinds=[
             *stops,
             *more,

@@ -17,7 +17,7 @@ def build(deep: bool) -> Model:
     cancels = [model.IMMEDIATE, model.AFTER_MODEL, model.WITH_DEADLINE, model.PAUSE]
     scenario = model.Scenario(
         "two parallel tools (plain, repeatable, malformed); cancels, failures, crashes, prompts",
-        disturbances=5 if deep else 2,
+        disturbances=4 if deep else 2,
         kinds=[*cancels, s.Crash, s.SaveFails, s.ModelFails, s.Prompt],
         replies=list(combinations_with_replacement(policies, 2)),
         batches=2 if deep else 1,

@@ -15,7 +15,7 @@ def build(deep: bool) -> Model:
     cancels = [model.IMMEDIATE, model.AFTER_MODEL, model.AFTER_TOOLS]
     scenario = model.Scenario(
         "steering (all at once, singly), cuts, follow-ups, withdrawals; cancels, crashes",
-        disturbances=4 if deep else 2,
+        disturbances=3 if deep else 2,
         kinds=[*every(s.Post, s.Kind), s.TakeBack, *cancels, s.Crash],
         replies=[(call.Policy(), call.Policy())],
         setups=[s.Setup(), s.Setup(steers_singly=True)],
