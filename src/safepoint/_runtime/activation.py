@@ -58,6 +58,8 @@ class Activation:
         store, asked = self.agent._store, self.asked
         self.claim, snapshot = await store.acquire(self.run_id, self._watch, create=asked.is_start)
         try:
+            if asked.only_if_due and not lifecycle.is_due(Status(snapshot.info.status)):
+                raise opening.NotDue(snapshot.info.status)
             self.ledger = ledgers.load(snapshot.entries, self.run_id, self.agent._message_types)
             self.journal = Journal(
                 store, self.claim, snapshot, self.ledger, self.feed, self.mailbox.update, self.fail
@@ -123,7 +125,9 @@ class Activation:
     async def _save_end(self, stopped_by: Cause) -> None:
         if self.journal.error is None:
             record = self._end_for(Cause.ERROR if self.error is not None else stopped_by)
-            if await self.journal.commit([record], status=record["status"]):
+            stays_due = self.asked.hands_over and record.get("reason") == "pause"
+            status = Status.IDLE.value if stays_due else record["status"]
+            if await self.journal.commit([record], status=status):
                 return
         if await self.journal.salvage() and self.ledger.end is None:
             await self.journal.commit([self._end_for(Cause.ERROR)], status=Status.FAILED.value)

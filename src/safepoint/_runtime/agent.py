@@ -164,7 +164,6 @@ class Agent:
             prompt=check_text("the prompt", prompt),
             iterations=None if iterations is None else check_count("iterations", iterations),
             data=None if data is None else host_data.checked(data),
-            instructions=self._instructions,
             forgettable=run_id is None and self._store_is_implicit,
         )
         run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
@@ -185,8 +184,6 @@ class Agent:
         A `prompt` closes the open calls instead of running them. `answers` maps question ids to
         answers. `model` and `instructions` replace the run's own.
         """
-        if prompt is not None and answers:
-            raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
         if iterations is not None and prompt is None:
             raise Refused("iterations needs a prompt, which is the loop's objective")
         asked = Opening(

@@ -85,7 +85,6 @@ class Ledger:
     def _begin(self, record: Record) -> None:
         self.move(lifecycle.Open())
         self.begin, self.end = record, None
-        self.recover()
         self.move(lifecycle.Run())
 
     def _end(self, record: Record) -> None:
@@ -93,13 +92,13 @@ class Ledger:
             self.move(lifecycle.Finalize())
         self.move(_ENDINGS[record["status"]])
         self.end = record
+        self.recover()
 
     def _restored(self, record: Record) -> None:
         if self.status is Status.FAILED:
             self.move(lifecycle.Open())
         if self.status in lifecycle.ACTIVE:
             self._end({"k": "end", "t": record["t"], "status": "suspended", "reason": "restored"})
-        self.recover()
         self.salt = record["salt"]
         for provider, name, counts, estimated in record.get("spent", ()):
             self.root.spent.append(Spent(ModelRef(provider, name), counts, estimated))

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from safepoint._runtime.agent import Agent
 
 
+class NotDue(Refused):
+    """The run has come to rest, with the status that is this error's message."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Opening:
     """What the caller asked for."""
@@ -37,30 +41,28 @@ class Opening:
     model: Model | None = None
     instructions: str | None = None
     forgettable: bool = False  # nobody but this process could ask for the run again
+    only_if_due: bool = False  # by a scheduler, which may ask more than once
+    hands_over: bool = False  # a pause leaves the run due, for another process to take
     note: Record | None = None  # the command line's options, to show in a later resume
 
 
 def record_opening(journal: Journal, agent: "Agent", asked: Opening, token: int) -> None:
     ledger = journal.ledger
     scribe = Scribe(journal, ledger.root)
-    if asked.is_start:
-        scribe.add({"k": "run", "format": FORMAT, "salt": uuid.uuid4().hex})
-    elif ledger.status in lifecycle.ACTIVE:
-        scribe.add({"k": "end", "t": now(), "status": "failed", "reason": "owner_lost"})
+    take_over(scribe, asked.is_start)
+    is_first = ledger.status is lifecycle.Status.IDLE
     begin = {"k": "begin", "t": now(), "token": token, "max_rounds": agent._max_rounds}
     scribe.add(begin if asked.note is None else begin | {"note": asked.note})
-    if asked.instructions is not None and asked.instructions != ledger.root.instructions:
-        scribe.add({"k": "instructions", "text": asked.instructions})
+    instructions = asked.instructions
+    if is_first and instructions is None:
+        instructions = agent._instructions
+    if instructions is not None and instructions != ledger.root.instructions:
+        scribe.add({"k": "instructions", "text": instructions})
     if asked.data:
         scribe.add({"k": "data", "changes": data.changes({}, asked.data)})
-    if asked.is_start and agent._plan is not None and agent._plan.start:
+    if is_first and agent._plan is not None and agent._plan.start:
         scribe.add(entering(agent._plan))
-    if asked.prompt is not None:
-        scribe.close_calls()
-        if asked.iterations is None:
-            scribe.user(asked.prompt, "prompt")
-    if ledger.questions or asked.answers:
-        take_answers(journal, asked.answers or {})
+    record_input(scribe, asked)
     if agent._depth > agent._max_depth:
         raise Refused(
             f"sub-agents are nested {agent._depth} deep, past max_depth={agent._max_depth}; "
@@ -68,6 +70,25 @@ def record_opening(journal: Journal, agent: "Agent", asked: Opening, token: int)
         )
     _check_fit(agent, ledger.root, asked.model)
     _check_prices(agent, ledger.root, asked.model)
+
+
+def take_over(scribe: Scribe, is_new: bool) -> None:
+    """Head a new journal, or record that the last owner of an old one was lost (R1)."""
+    if is_new:
+        scribe.add({"k": "run", "format": FORMAT, "salt": uuid.uuid4().hex})
+    elif scribe.journal.ledger.status in lifecycle.ACTIVE:
+        scribe.add({"k": "end", "t": now(), "status": "failed", "reason": "owner_lost"})
+
+
+def record_input(scribe: Scribe, asked: Opening) -> None:
+    if asked.prompt is not None:
+        if asked.answers:
+            raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
+        scribe.close_calls()
+        if asked.iterations is None:
+            scribe.user(asked.prompt, "prompt")
+    if scribe.journal.ledger.questions or asked.answers:
+        take_answers(scribe.journal, asked.answers or {})
 
 
 def ref_of(model: Model) -> ModelRef:

@@ -104,6 +104,11 @@ def as_seen(status: Status, has_owner: bool) -> Status:
     return Status.FAILED if status in ACTIVE and not has_owner else status
 
 
+def is_due(status: Status) -> bool:
+    """Whether a scheduler may take up an unowned run: nobody chose that it should stand still."""
+    return status not in (Status.COMPLETED, Status.SUSPENDED, Status.CANCELLED)
+
+
 def observe(state: State) -> dict[str, Any]:
     """The observable fields, as JSON."""
     return {"status": state.phase.value, "opened": state.opened, "ended": state.ended}

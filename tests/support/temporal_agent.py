@@ -1,0 +1,45 @@
+"""The workers' agent. A prompt names the tools to call, one a round."""
+
+import os
+from pathlib import Path
+
+import anyio
+
+import safepoint as sp
+from safepoint.testing import call
+
+FOLDER = Path(os.environ["EFFECTS_FOLDER"])
+
+
+def effect(name, **options):
+    async def body(ctx: sp.ToolContext):
+        with open(FOLDER / "effects", "a") as file:
+            file.write(f"{ctx.run_id} {name} {os.getpid()}\n")
+        while name == "held" and not (FOLDER / "gate").exists():
+            await anyio.sleep(0.1)
+        return "secret result"
+
+    return sp.tool(body, name=name, **options)
+
+
+class Forbidden(Exception):
+    status_code = 403
+
+
+class Model:
+    name = "steps"
+
+    async def stream(self, request):
+        assert request.instructions == "Obey."
+        steps = request.messages[0].text.split()
+        done = sum(message.role == "assistant" for message in request.messages)
+        if done == len(steps):
+            yield sp.TextDelta("secret answer")
+        elif steps[done] == "forbidden":
+            raise Forbidden("secret key")
+        else:
+            yield call(steps[done])
+
+
+tools = [*map(effect, ("first", "held", "last")), effect("risky", needs_approval=True)]
+agent = sp.Agent(Model(), tools=tools, instructions="Obey.")

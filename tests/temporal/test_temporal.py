@@ -1,0 +1,138 @@
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+
+import safepoint as sp
+from safepoint.adapters.temporal import submit
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.runs import outcomes, rule
+from tests.support.temporal import PROGRAM, Workers, temporal_server
+
+pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def address(tmp_path_factory):
+    if not PROGRAM.exists():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("Temporal is missing. Run: .ci/services temporal")
+    with temporal_server(tmp_path_factory.mktemp("temporal")) as address:
+        yield address
+
+
+@pytest.fixture
+def workers(address, postgres_url, tmp_path):  # noqa: F811
+    workers = Workers(address, f"{postgres_url}?lease=10", tmp_path)
+    yield workers
+    workers.close()
+
+
+@pytest.fixture
+def store(workers):
+    store = sp.PostgresStore(workers.store_url)
+    yield store
+    store.close()
+
+
+async def until(condition):
+    """For a state of other processes, which offer no event for it."""
+    while not condition():
+        await asyncio.sleep(0.05)
+
+
+def command(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", "safepoint", *arguments], capture_output=True, text=True
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
+@rule("H3", "O2", "O3")
+async def test_200_runs_outlive_a_killed_worker_and_a_drained_one(workers, store):
+    killed, drained, survivor = workers.start(3, "--concurrency", "30", "--stop-timeout", "120")
+    client, runs = await Client.connect(workers.address), sp.Runs(store)
+    handles = await asyncio.gather(
+        *(
+            submit(client, store, "first held last", run_id=f"r{n}", task_queue=workers.queue)
+            for n in range(200)
+        )
+    )
+    await until(lambda: sum(tool == "held" for _, tool, _ in workers.effects()) == 90)
+    holder = {run_id: pid for run_id, tool, pid in workers.effects() if tool == "held"}
+    assert Counter(holder.values()) == {killed.pid: 30, drained.pid: 30, survivor.pid: 30}
+    killed.kill()
+    drained.send_signal(signal.SIGTERM)
+    assert "draining" in drained.stdout.readline()
+    workers.open_gate()
+
+    assert await asyncio.gather(*(handle.result() for handle in handles)) == ["completed"] * 200
+    assert drained.wait() == 0
+    made = Counter((run_id, tool) for run_id, tool, _ in workers.effects())
+    assert (len(made), set(made.values())) == (600, {1})
+    finisher = {run_id: pid for run_id, tool, pid in workers.effects() if tool == "last"}
+    assert any(
+        finisher[run_id] == survivor.pid for run_id in holder if holder[run_id] == drained.pid
+    )
+    for handle in handles:
+        in_flight = "unknown" if holder.get(handle.id) == killed.pid else "ok"
+        assert outcomes((await runs.result(handle.id)).messages) == ["ok", in_flight, "ok"]
+
+
+async def test_a_workflow_cancel_stops_the_run_and_submit_resumes_it(workers, store):
+    workers.start(1, "--stop-timeout", "0.5")
+    client, runs = await Client.connect(workers.address), sp.Runs(store)
+    handle = await submit(client, store, "held last", task_queue=workers.queue)
+    await until(workers.effects)
+    await handle.cancel()
+    with pytest.raises(WorkflowFailureError):
+        await handle.result()
+    assert (await handle.describe()).status is WorkflowExecutionStatus.CANCELED
+    stopped = await runs.result(handle.id)
+    assert (stopped.status, stopped.cancel.timed_out) == ("cancelled", True)
+
+    # A late retry of the activity must not undo the cancel.
+    retry = {"id": "retry", "task_queue": workers.queue}
+    assert await client.execute_workflow("safepoint.run", handle.id, **retry) == "cancelled"
+    again = await submit(client, store, run_id=handle.id, task_queue=workers.queue)
+    assert await again.result() == "completed"
+    assert [tool for _, tool, _ in workers.effects()] == ["held", "last"]
+
+
+async def test_a_question_holds_no_worker_and_no_content_reaches_temporal(workers):
+    workers.start(1, "--concurrency", "1")
+    options = [*workers.options, "--wait", "--json"]
+    code, out, _ = command("submit", "first risky", "--run-id", "asks", *options)
+    (question,) = json.loads(out)["questions"]
+    assert (code, command("submit", "last", *options)[0]) == (3, 0)
+    code, _, error = command("submit", "--run-id", "asks", "--approve", "q0", *options)
+    assert code == 2 and question["id"] in error
+    code, out, _ = command("submit", "--run-id", "asks", "--approve", question["id"], *options)
+    assert (code, json.loads(out)["text"]) == (0, "secret answer")
+    code, _, error = command("submit", "forbidden", "--run-id", "fails", *options)
+    assert code == 1 and "HTTP 403" in error
+
+    client = await Client.connect(workers.address)
+    for run_id in ("asks", "fails"):
+        history = await client.get_workflow_handle(run_id).fetch_history()
+        seen = b"".join(event.SerializeToString() for event in history.events)
+        assert run_id.encode() in seen and b"secret" not in seen and b"risky" not in seen
+    assert "secret" not in (workers.folder / "workers.log").read_text()
+
+
+def test_a_server_that_is_down_is_one_line(tmp_path):
+    store = tmp_path / "runs.db"
+    code, _, error = command("submit", "Hi.", "--temporal", "127.0.0.1:1", "--store", str(store))
+    assert (code, error.count("\n"), store.exists()) == (1, 1, False)
+    assert "cannot reach Temporal" in error
