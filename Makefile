@@ -2,16 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -n auto --dist worksteal -q
+PYTEST = $(BIN)/pytest -n auto --dist loadfile -q
 
-.PHONY: demo test test-slow lint docs soak bench constraints
+.PHONY: demo test test-slow lint docs soak bench scorecard constraints
 
 demo: .venv-demo/installed
-	.venv-demo/bin/safepoint demo
+	@.venv-demo/bin/safepoint demo
 
 test: $(VENV)/installed
 	$(PYTEST) -m "not slow"
 
+# Contracts, Spin, the real model, Temporal, and a tenth of the soak. See .ci/services.
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 
@@ -21,12 +22,31 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/installed
+	$(BIN)/mkdocs build --strict
+
+soak: $(VENV)/installed
+	SAFEPOINT_SOAK=1 $(BIN)/pytest -s --timeout 0 tests/soak
+	$(BIN)/python drivers/soak.py
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks
+
+scorecard: $(VENV)/installed
+	$(BIN)/python drivers/scorecard.py
+
+constraints: $(VENV)/installed
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --no-strip-markers -o constraints.txt
+
 .venv-demo/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install -q -c constraints.txt -e .
-	touch $@
+	@touch $@
 
+# uv installs the many development packages in a fraction of pip's time.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
-	touch $@
+	$(BIN)/pip install -q -c constraints.txt uv
+	$(BIN)/uv pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	@touch $@

@@ -12,7 +12,7 @@ import safepoint as sp
 from tests.real_model.shop import PROMPT, charges, shop
 from tests.support.llama import ROOT, poll
 
-pytestmark = [pytest.mark.anyio, pytest.mark.service]
+pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow]
 
 STORY = "Write a long story about a dragon."
 STORY_TOKENS = 100
