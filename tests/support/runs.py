@@ -90,8 +90,7 @@ class Hooked(sp.MemoryStore):
 
 
 async def resume(agent, *args, **options):
-    async with agent.resume("r", *args, **options) as run:
-        return await run.wait()
+    return await agent.resume("r", *args, **options)
 
 
 async def until(run, kind, count=1, children=True):

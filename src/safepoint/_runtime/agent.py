@@ -205,8 +205,7 @@ class Agent:
         iterations: int | None = None,
     ) -> Result:
         """Start a run, and wait for its end."""
-        async with self.start(prompt, run_id=run_id, data=data, iterations=iterations) as run:
-            return await run.wait()
+        return await self.start(prompt, run_id=run_id, data=data, iterations=iterations)
 
     def as_tool(self, name: str, description: str, *, background: bool = False) -> Tool:
         """This agent as another's tool, with the one argument `task`.

@@ -1,6 +1,6 @@
 """`Run`: the host's handle on one activation."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -71,6 +71,14 @@ class Run:
                 await outwait(self._activation.signals)
         if error is None and not self._raised:
             self._raise_error()
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        """`await agent.resume(...)` enters the run and waits for its end."""
+        return self._to_its_end().__await__()
+
+    async def _to_its_end(self) -> Result:
+        async with self:
+            return await self.wait()
 
     @property
     def run_id(self) -> str:

@@ -1,7 +1,6 @@
 """One agent's stop hooks in one activation: their latch, and their tally (S1, S2, S4)."""
 
 import inspect
-import logging
 import time
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -13,8 +12,6 @@ from safepoint._runtime.hooks import Budget, Progress, StopHook
 from safepoint._runtime.prices import Price, cost_of
 from safepoint._runtime.scribe import now
 from safepoint.machines import latch
-
-log = logging.getLogger("safepoint")
 
 
 def given_prices(hooks: Sequence[StopHook]) -> dict[str, Price]:
@@ -75,7 +72,6 @@ class Watch:
                 vote = hook(Progress(self, model, History(talk.visible)))
                 reason = await vote if inspect.isawaitable(vote) else vote
             except Exception as error:
-                log.exception("stop hook %s raised", name)
                 reason = f"it raised {type(error).__name__}: {error}"
             took = round((time.perf_counter() - began) * 1000)
             note({"hook": name, "t": now(), "stop": bool(reason), "ms": took})

@@ -72,8 +72,7 @@ class Activations:
 
 async def _to_its_end(run: Run) -> Result | BaseException:
     try:
-        async with run:
-            return await run.wait()
+        return await run
     except (SystemExit, KeyboardInterrupt) as error:  # asyncio would stop the whole loop for it
         return error
 
