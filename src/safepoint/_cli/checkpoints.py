@@ -9,7 +9,7 @@ import anyio
 import click
 
 from safepoint._cli.control import not_blank
-from safepoint._cli.options import store_option
+from safepoint._cli.options import DEFAULT_STORE, named_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import DamagedData, Refused
 from safepoint._runtime.checkpoint import Checkpoint
@@ -175,9 +175,16 @@ def _destination(output: str, force: bool) -> Path:
         raise Refused(f"cannot write {output}: its folder does not exist")
     if os.path.exists(output) and not os.path.isfile(output):
         raise Refused(f"{output} is not a regular file; name a file, or - for standard output")
+    if _is_the_store(path):
+        raise Refused(f"{output} is the store, not a checkpoint; choose another name")
     if os.path.exists(output) and not force:
         raise Refused(f"{output} exists; choose another name, or add --force to replace it")
     return path
+
+
+def _is_the_store(path: Path) -> bool:
+    store = os.path.realpath(named_store() or DEFAULT_STORE)
+    return str(path) in (store, f"{store}-wal", f"{store}-shm")
 
 
 def _write(path: Path, document: str) -> None:

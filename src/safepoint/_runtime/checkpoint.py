@@ -12,10 +12,11 @@ from safepoint._errors import DamagedData, Refused
 from safepoint._messages import Message, Usage
 from safepoint._runtime import codec, portable
 from safepoint._runtime.conversation import Record, total_usage
+from safepoint._runtime.draft import Draft
 from safepoint._runtime.ledger import FORMAT, Ledger, MessageTypes, fold, records_in
 from safepoint._runtime.results import Question, loop_snapshot, open_questions, result_of
 from safepoint._runtime.waiting import WaitingMessage, as_message, waiting_in
-from safepoint.machines import inbox
+from safepoint.machines import IllegalEvent, inbox
 from safepoint.stores._protocol import Snapshot
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class Checkpoint:
             content = _verified(portable.loads(document))
             types = {kind.__name__: kind for kind in message_types}
             self = cls._make(content["run_id"], content["records"], content["waiting"], types)
-            _check_meaning(self._ledger, content)
+            _check_meaning(content)
         except ValueError as error:
             raise DamagedData(f"the checkpoint cannot be read: {error}; export it again") from None
         return self
@@ -179,10 +180,12 @@ def _verified(escaped: Any) -> Record:
     return content
 
 
-def _check_meaning(ledger: Ledger, content: Record) -> None:
+def _check_meaning(content: Record) -> None:
     """What neither the records' shapes nor their fold would notice."""
     from safepoint._runtime.state import state_of
 
+    draft = Draft(content["records"], content["waiting"], {})
+    ledger = draft.ledger
     kinds = [record["k"] for record in content["records"]]
     if "restore" in kinds or kinds.count("run") != 1 or not ledger.begin:
         raise ValueError("its records are not those of one run")
@@ -198,5 +201,6 @@ def _check_meaning(ledger: Ledger, content: Record) -> None:
     try:
         result_of(ledger, "")
         state_of(ledger, "", has_owner=False)
-    except (LookupError, OverflowError, ValueError) as error:
-        raise ValueError(f"a record lacks a field, or holds a bad one ({error!r:.80})") from None
+        draft.seal_as_fork()  # closes all that is open, which a run's real records always allow
+    except (IllegalEvent, LookupError, OverflowError, ValueError) as error:
+        raise ValueError(f"its records do not fit together ({error!r:.80})") from None

@@ -4,11 +4,10 @@ A restore takes the conversation back, but not the world. So what the run has sp
 and a call that may have acted since the checkpoint counts as one whose outcome is unknown.
 """
 
-import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import anyio
 
@@ -16,10 +15,9 @@ from safepoint._errors import Refused, UnknownRun
 from safepoint._runtime import codec
 from safepoint._runtime.checkpoint import Checkpoint, lives_of
 from safepoint._runtime.conversation import Record, signature
-from safepoint._runtime.journal import Journal
+from safepoint._runtime.draft import Draft
 from safepoint._runtime.ledger import Ledger, MessageTypes, fold, records_in
-from safepoint._runtime.scribe import Scribe, now
-from safepoint.machines import call, lifecycle
+from safepoint.machines import call
 from safepoint.stores._protocol import Claim, Letter, Snapshot, Store, Write
 
 
@@ -31,48 +29,6 @@ class Attempt(NamedTuple):
     call_id: str
     signature: tuple[str, str]
     key: str
-
-
-class Draft:
-    """The records of the write to come. To a `Scribe` it is a journal."""
-
-    def __init__(self, checkpoint: Checkpoint, types: MessageTypes) -> None:
-        self.records, self.waiting = checkpoint._parts()
-        self.ledger = fold(self.records, "the checkpoint", types)
-        self.added = 0
-        if not self.ledger.root.messages:
-            raise Refused("this checkpoint has no messages, so there is nothing to restore")
-
-    def add(self, record: Record) -> int:
-        self.ledger.apply(record)
-        self.records.append(record)
-        return self.added
-
-    def announce(self, event: object) -> None:
-        """No reader is listening."""
-
-    def scribe(self, conversation: int) -> Scribe:
-        return Scribe(cast(Journal, self), self.ledger.conversations[conversation])
-
-    def reopen(self) -> None:
-        """The questions are about to change, so the last end no longer says why the run stands."""
-        if self.ledger.status not in lifecycle.ACTIVE:
-            self.add(self.ledger.begin | {"t": now()})
-
-    def seal(self, **carried: Sequence[object]) -> None:
-        record = {"k": "restored", "t": now(), "salt": uuid.uuid4().hex}
-        self.add(record | {name: items for name, items in carried.items() if items})
-
-    def write(self, snapshot: Snapshot, stamp: int, take: Sequence[str]) -> Write:
-        return Write(
-            snapshot.info.length,
-            codec.encode([{"k": "restore"}, *self.records]),
-            stamp,
-            self.ledger.status.value,
-            take,
-            must_drain=True,
-            put=[Letter(w["id"], w["queue"], codec.encode(w["body"])) for w in self.waiting],
-        )
 
 
 @asynccontextmanager
@@ -89,22 +45,15 @@ async def owning(
 
 
 async def fork(store: Store, checkpoint: Checkpoint, run_id: str, types: MessageTypes) -> Ledger:
-    draft = Draft(checkpoint, types)
-    ledger = draft.ledger
-    if ledger.questions:
-        draft.reopen()
-    draft.seal()
-    for talk in ledger.conversations:
-        draft.scribe(talk.number).close_calls()
-    if ledger.loop is not None and ledger.loop.grant is not None:
-        draft.add({"k": "loop", "event": {"op": "revoke"}})
+    draft = _draft_of(checkpoint, types)
+    draft.seal_as_fork()
     return await _create(store, run_id, draft)
 
 
 async def restore(
     store: Store, checkpoint: Checkpoint, rewind: bool, types: MessageTypes
 ) -> Ledger:
-    draft = Draft(checkpoint, types)
+    draft = _draft_of(checkpoint, types)
     try:
         async with owning(store, checkpoint.run_id) as (claim, snapshot):
             return await _replace(store, claim, snapshot, draft, rewind)
@@ -113,9 +62,28 @@ async def restore(
         return await _create(store, checkpoint.run_id, draft)
 
 
+def _draft_of(checkpoint: Checkpoint, types: MessageTypes) -> Draft:
+    draft = Draft(*checkpoint._parts(), types)
+    if not draft.ledger.root.messages:
+        raise Refused("this checkpoint has no messages, so there is nothing to restore")
+    return draft
+
+
+def _write(draft: Draft, snapshot: Snapshot, stamp: int, take: Sequence[str]) -> Write:
+    return Write(
+        snapshot.info.length,
+        codec.encode([{"k": "restore"}, *draft.records]),
+        stamp,
+        draft.ledger.status.value,
+        take,
+        must_drain=True,
+        put=[Letter(one["id"], one["queue"], codec.encode(one["body"])) for one in draft.waiting],
+    )
+
+
 async def _create(store: Store, run_id: str, draft: Draft) -> Ledger:
     async with owning(store, run_id, create=True) as (claim, snapshot):
-        await store.append(claim, draft.write(snapshot, snapshot.inbox.stamp, ()))
+        await store.append(claim, _write(draft, snapshot, snapshot.inbox.stamp, ()))
     return draft.ledger
 
 
@@ -139,7 +107,7 @@ async def _replace(
         waiting = [letter.id for letter in inbox.letters if letter.queue != "control"]
         if not rewind and not known.issuperset(waiting):
             raise _would_forget(run_id, "accepted a message")
-        written = await store.append(claim, draft.write(snapshot, inbox.stamp, waiting))
+        written = await store.append(claim, _write(draft, snapshot, inbox.stamp, waiting))
         if written.accepted:
             return draft.ledger
         inbox = written.inbox or inbox
@@ -224,7 +192,7 @@ def _cast_doubt(draft: Draft, attempts: list[Attempt]) -> None:
             key = keys.get((talk.number, one.request.id, signature(one.request)))
             if key is None or one.state.phase is call.Phase.MARKED:
                 continue
-            scribe = draft.scribe(talk.number)
+            scribe = draft.scribe(talk)
             if one.question is not None:
                 draft.reopen()
                 scribe.add({"k": "answer", "i": one.index})
