@@ -1,0 +1,57 @@
+"""Rewrites all that is generated in spec/, or with --check only names what is stale."""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from safepoint._runtime import loop_commands, records
+from scripts import spec_checks, spec_regions
+from scripts.spec_sources import ROOT, SPEC
+
+REGION = re.compile(
+    r"^(<!-- generated: (\w+) (\w+) -->\n).*?^(<!-- end generated -->)$", re.DOTALL | re.MULTILINE
+)
+KINDS = spec_regions.KINDS | {"checks": spec_checks.table}
+
+
+def filled(page: str) -> str:
+    return REGION.sub(lambda found: f"{found[1]}{KINDS[found[2]](found[3])}\n{found[4]}", page)
+
+
+def schemas() -> dict[Path, str]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    by_name = records.json_schemas() | {"loop-command": dialect | loop_commands.SCHEMA}
+    return {
+        SPEC / "schemas" / f"{name.replace('_', '-')}.json": json.dumps(schema, indent=2) + "\n"
+        for name, schema in by_name.items()
+    }
+
+
+def stale() -> dict[Path, str]:
+    """The files that differ from what they should hold, with that text."""
+    pages = {path: filled(path.read_text("utf-8")) for path in sorted(SPEC.glob("*.md"))}
+    return {
+        path: text
+        for path, text in (schemas() | pages).items()
+        if not path.exists() or path.read_text("utf-8") != text
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing; exit 1 if stale")
+    only_check = parser.parse_args().check
+    found = stale()
+    for path, text in found.items():
+        if not only_check:
+            path.write_text(text, "utf-8")
+        print("stale:" if only_check else "wrote", path.relative_to(ROOT))
+    return 1 if found and only_check else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
