@@ -151,12 +151,13 @@ def first_killer(module: str) -> str:
 
 def start(mutant: Mutant, workspace: Path) -> int:
     """Fork a process that tries the mutant in this workspace."""
-    for original in (workspace.parent / "original").iterdir():
+    for original in (workspace.parent / "original").glob("*.py"):
         text = mutant.source if original.stem == mutant.module else original.read_text()
         target = workspace / MACHINES / original.name
         if target.read_text() != text:
             target.write_text(text)
             Path(importlib.util.cache_from_source(str(target))).unlink(missing_ok=True)
+    assert "safepoint" not in sys.modules, "the fork would test the original"
     if child := os.fork():
         return child
     os.chdir(workspace)

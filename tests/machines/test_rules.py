@@ -72,3 +72,9 @@ def test_closing_and_refusing_tell_the_truth():
 
 def test_a_scheduler_leaves_alone_what_somebody_ended():
     assert {s for s in Status if not lifecycle.is_due(s)} == {"completed", "suspended", "cancelled"}
+
+
+def test_an_equal_deadline_sets_no_second_timer():
+    armed, effects = cancel.step(cancel.initial, cancel.Request(after_model=True, timeout=2))
+    assert effects == (cancel.Effect.SET_TIMER,)
+    assert cancel.step(armed, cancel.Request(after_model=True, timeout=1, now=1)) == (armed, ())

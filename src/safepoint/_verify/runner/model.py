@@ -49,11 +49,15 @@ class Scenario(NamedTuple):
 class _View(NamedTuple):
     setup: s.Setup
     history: s.Said
-    calls: tuple[call.State, ...]
+    calls: tuple[str, ...]
     saved: bool
     letters: tuple[str, ...]
     child: Child
     completed: bool
+
+
+def _in_words(one: call.State) -> str:
+    return one.outcome if one.phase is call.Phase.DONE else one.phase + " in doubt" * one.doubt
 
 
 class RunnerModel(Model):
@@ -83,7 +87,13 @@ class RunnerModel(Model):
         letters = tuple(f"{letter.kind} {letter.state.phase}" for letter in state.letters)
         book = state.live
         return _View(
-            state.setup, book.last, book.calls, state.saved, letters, state.child, state.completed
+            state.setup,
+            book.last,
+            tuple(map(_in_words, book.calls)),
+            state.saved,
+            letters,
+            state.child,
+            state.completed,
         )
 
     def steps(self, state: Run) -> Iterator[Step]:

@@ -48,6 +48,14 @@ class By(NamedTuple):
         return f"{f'child {self.agent}' if self.agent else 'root'}: {show(self.what)}"
 
 
+class _View(NamedTuple):
+    cap: int
+    model_calls: int
+    latch: latch.State
+    ended: tuple[Any, ...]
+    root_calls: tuple[call.Phase, ...]
+
+
 Outcome = tuple[Team, tuple[Any, ...]]
 
 
@@ -180,6 +188,10 @@ class _Hooks(Model):
 
     def is_owed(self, event: By) -> bool:
         return event.owed
+
+    def view(self, state: Team) -> _View:
+        root, ended = state.agents[_ROOT], tuple(agent.ended for agent in state.agents)
+        return _View(state.cap, state.made, root.hooks, ended, tuple(x.phase for x in root.calls))
 
     def may_rest(self, state: Team) -> bool:
         return state.agents[_ROOT].ended is Act.COMPLETE

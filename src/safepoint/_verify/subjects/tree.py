@@ -53,6 +53,23 @@ class At(NamedTuple):
         return f"{Family._fields[2 + self.place]}: {show(self.event)}"
 
 
+class _View(NamedTuple):
+    root: str
+    left: str
+    right: str
+    grandchild: str
+
+
+def _in_words(member: Member | None) -> str:
+    if member is None or not _is_live(member):
+        return "absent" if member is None else "ended"
+    asked = member.node.asked
+    words = cancel.mode_names(asked) or ["running"]
+    words += ["recursive"] * asked.recursive + ["interrupted"] * tree.is_interrupted(member.node)
+    words += ["torn_down"] * member.node.torn_down + [f"callback_runs:{n}" for n in member.runs]
+    return " ".join(words)
+
+
 class _Bounds(NamedTuple):
     requests: int
     callbacks: int
@@ -106,6 +123,9 @@ class _Tree(Model):
 
     def is_owed(self, event: At) -> bool:
         return event.owed
+
+    def view(self, state: Family) -> _View:
+        return _View(*map(_in_words, state[2:]))
 
     def may_rest(self, state: Family) -> bool:
         return not any(map(_is_live, state[2:]))
