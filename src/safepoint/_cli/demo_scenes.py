@@ -49,6 +49,7 @@ class Stage:
         screen = self._screen
         screen.line(("safepoint demo", "bold"))
         screen.line(("The model is scripted. The tools, their files and SQLite are real.", "dim"))
+        screen.line((f"{screen.mark('act')} marks what the demo does to a run.", "dim"))
         once = {"charges": 1, "receipts": 1}
         scenes = [
             (

@@ -78,11 +78,11 @@ def load_agent(target: str, store: Store | None = None) -> Agent:
         raise Refused(f"{source} has no agent named {name!r}. {hint}")
     if store is None:
         return agent
+    agent = copy.copy(agent)
     if named_store() is None and not isinstance(agent._store, MemoryStore):
         click.get_current_context().call_on_close(agent._store.close)
-        return agent
-    agent = copy.copy(agent)
-    agent._store, agent._store_is_implicit = store, False
+    else:
+        agent._store, agent._store_is_implicit = store, False
     return agent
 
 

@@ -74,6 +74,17 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+def answer_options(command: Command) -> Command:
+    for flag, metavar, words in (
+        ("--deny", "ID", "Say no to one."),
+        ("--approve", "ID", "Say yes to one."),
+        ("--answer", "ID=TEXT", "Answer a question."),
+    ):
+        option = click.option(flag, metavar=metavar, multiple=True, help=f"{words} Repeatable.")
+        command = option(command)
+    return command
+
+
 def _shared_options(command: Command) -> Command:
     command = store_option(json_option(command))
     for flag, details in reversed(_OPTIONS.items()):
@@ -102,7 +113,7 @@ def run(
     recipe = _recipe(given)
     if recipe.model is None and recipe.agent is None:
         raise Refused("give --model, such as openai:gpt-5-mini, or --agent MODULE:NAME")
-    prompt = _prompt(prompt)
+    prompt = read_prompt(prompt)
 
     def prepare(agent: Agent, model: Model | None) -> Run:
         _check_loop(recipe, iterations is not None or agent._loop is not None)
@@ -121,9 +132,7 @@ def run(
 @click.command()
 @click.argument("run_id", metavar="ID")
 @click.argument("prompt", required=False)
-@click.option("--answer", metavar="ID=TEXT", multiple=True, help="Answer a question. Repeatable.")
-@click.option("--approve", metavar="ID", multiple=True, help="Say yes to one. Repeatable.")
-@click.option("--deny", metavar="ID", multiple=True, help="Say no to one. Repeatable.")
+@answer_options
 @_shared_options
 def resume(
     run_id: str,
@@ -143,8 +152,8 @@ def resume(
     them, this shows the last ones. A PROMPT closes the open calls instead of running them.
     """
     recipe = _recipe(given)
-    answers = _answers(answer, approve, deny)
-    prompt = None if prompt is None else _prompt(prompt)
+    answers = read_answers(answer, approve, deny)
+    prompt = None if prompt is None else read_prompt(prompt)
     if recipe.agent is None:  # an agent may bring its own store
         _compare(recipe, run_id, _Past(store, run_id))
 
@@ -201,7 +210,7 @@ def _recipe(given: dict[str, Any]) -> Recipe:
     return recipe
 
 
-def _prompt(argument: str) -> str:
+def read_prompt(argument: str) -> str:
     if argument == "-":
         data = sys.stdin.buffer.read() if sys.stdin else b""
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -216,7 +225,7 @@ def _prompt(argument: str) -> str:
         return check_text("the prompt", argument)
 
 
-def _answers(
+def read_answers(
     texts: Sequence[str], approved: Sequence[str], denied: Sequence[str]
 ) -> dict[str, str | bool]:
     pairs: list[tuple[str, str | bool]] = [(one, True) for one in approved]

@@ -60,7 +60,7 @@ class Screen:
 
     def brief(self, text: str, *, less: int = 0) -> str:
         """The start of the text, to fit on one line with `less` other characters."""
-        room = max((self._console.width if self.is_terminal else 200) - less, 40)
+        room = max((self._console.width if self._console.is_terminal else 200) - less, 40)
         text = " ".join(visible(self.keys.hide(text)[: room * 20]).split())
         return text if len(text) <= room else text[: room - 3] + self.mark("more")
 

@@ -16,7 +16,7 @@ _KEPT = 3  # characters of a key that stay, so that a stream need not hold back 
 _NAME = r"[\w-]*(?:key|token|secret|password|passwd|pwd|authorization|credentials?)"
 _VALUE = r"""(?:"[^"]*"|'[^']*'|(?:Bearer |Basic )?[^\s"'&]+)"""
 _NAMED = re.compile(rf"""((?:--{_NAME}\s+|\b{_NAME}(?:=|"?: *))){_VALUE}""", re.IGNORECASE)
-_LOGIN = re.compile(r"(\w+)://([^\s/:]*)(:[^\s]*)?@")
+_LOGIN = re.compile(r"(\w+)://([^\s/:]*)(:(?!\d+/)[^\s]*)?@")
 _WEB_QUERY = re.compile(r"""(https?://[^\s?]*\?)([^\s"']*)""", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<![^&])(?!api-version=)([^&=]*=)?[^&]+")
 
@@ -29,6 +29,8 @@ def without_passwords(text: str) -> str:
             return f"{match[1]}://{match[2]}@"
         return f"{match[1]}://{HIDDEN}@"
 
+    if re.match(r"\s*\w+://", text):  # all of it is one URL, spaces too
+        text = re.sub(r"\s", "%20", text.strip())
     text = _LOGIN.sub(login, text)
     text = _WEB_QUERY.sub(lambda url: url[1] + _PARAMETER.sub(rf"\1{HIDDEN}", url[2]), text)
     return _NAMED.sub(rf"\1{HIDDEN}", text)
@@ -45,7 +47,8 @@ class Keys:
     def add(self, key: object) -> None:
         key = key.strip() if isinstance(key, str) else ""
         # A local server's placeholder, such as "anything", is also an ordinary word.
-        if len(key) >= 12 or (len(key) >= 8 and any(map(str.isdigit, key))):
+        shortest = 6 if key.startswith("sk-") else 8 if any(map(str.isdigit, key)) else 12
+        if len(key) >= shortest:
             self.known = sorted({*self.known, key}, key=len, reverse=True)
 
     def hide(self, text: str) -> str:

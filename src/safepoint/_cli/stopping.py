@@ -58,6 +58,8 @@ class Stopper:
         try:
             yield
         finally:
+            if self.requests:  # one more Ctrl-C must not land in the interpreter's own shutdown
+                handlers |= dict.fromkeys(numbers, lambda *_: os._exit(CANCELLED))
             restore()
             mouth.close()
 
