@@ -1,0 +1,69 @@
+"""safepoint, through its public API and with its defaults. Every run is journalled."""
+
+import asyncio
+
+import safepoint as sp
+from benchmarks.contenders.base import Base
+from benchmarks.script import CHUNK, PROMPT, expect
+
+
+class Model:
+    name = "scripted"
+
+    def __init__(self, script):
+        self.script = script
+
+    async def stream(self, request):
+        script = self.script
+        if (number := script.next_call(request.messages[-1].content[0].text)) is not None:
+            yield sp.ToolCall(f"call_{number}", "look", f'{{"n":{number}}}')
+        else:
+            for _ in range(script.chunks):
+                if script.yields:
+                    await asyncio.sleep(0)
+                yield sp.TextDelta(CHUNK)
+        yield sp.Usage(10, 10)
+
+
+def open_store(place):
+    if place is None:
+        return sp.MemoryStore()
+    return sp.PostgresStore(place) if "://" in place else sp.SqliteStore(place)
+
+
+class Contender(Base):
+    def __init__(self, script, store=None, *, max_rounds=None):
+        @sp.tool
+        async def look(n: int) -> str:
+            """Look one up."""
+            return await script.look(n)
+
+        self.store = open_store(store)
+        self.agent = sp.Agent(
+            Model(script),
+            tools=[look],
+            store=self.store,
+            max_rounds=max_rounds or script.rounds + 1,
+        )
+
+    async def __aexit__(self, *error):
+        self.store.close()
+
+    async def run(self, run_id):
+        result = await self.agent.run(PROMPT, run_id=run_id)
+        return result.text, len(result.messages)
+
+    async def read(self, keep):
+        async with self.agent.start(PROMPT) as run:
+            async for event in run:
+                if isinstance(event, sp.TextDelta):
+                    keep(event.text)
+
+    def start(self, run_id):
+        run = self.agent.start(PROMPT, run_id=run_id)
+
+        async def wait():
+            async with run:
+                expect("the status", (await run.wait()).status, "cancelled")
+
+        return asyncio.create_task(wait()), run.cancel

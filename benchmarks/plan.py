@@ -1,0 +1,204 @@
+"""What is measured, and the targets."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from benchmarks.environments import CONTENDERS, PEERS
+
+
+class Sizes(NamedTuple):
+    repeats: int
+    budget: float  # seconds, after which a slow trial is not repeated
+    chunks: int
+    short: int
+    stored: int
+    long: int
+    cancels: int
+    idle: int
+    peer_idle: int
+    crowd: int
+    children: int
+
+
+FULL = Sizes(9, 6, 10_000, 100, 1000, 10_000, 30, 10_000, 1000, 1000, 10_000)
+QUICK = Sizes(5, 2, 2000, 100, 200, 2000, 10, 1000, 500, 200, 1000)
+CROWD_ROUNDS = 5
+
+
+@dataclass(eq=False)
+class Trial:
+    """One contender at one piece of work, and the figures of each time that it was done."""
+
+    contender: str
+    work: str
+    count: int = 1
+    label: str = ""
+    options: dict = field(default_factory=dict)
+    process: Literal["shared", "fresh", "traced"] = "shared"
+    most: int = 1000  # repeats
+    on_postgres: bool = False
+    samples: list[dict[str, float]] = field(default_factory=list)
+
+    def __post_init__(self):
+        self.label = self.label or CONTENDERS[self.contender].label
+
+
+class Target(NamedTuple):
+    """safepoint beats the best rival by a factor, is within a factor of it, or is under a value."""
+
+    kind: Literal["beats", "within", "under"]
+    bound: float
+
+
+@dataclass
+class Row:
+    title: str
+    figure: str
+    ours: Trial
+    rivals: list[Trial] = field(default_factory=list)
+    target: Target | None = None
+    floor: Trial | None = None  # shown beside the rivals, and never judged against
+
+
+def everyone(work, count, peers=PEERS, **more):
+    return Trial("safepoint", work, count, **more), [Trial(p, work, count, **more) for p in peers]
+
+
+def chunk(sizes):
+    rows = []
+    for title, yields, target in (
+        ("A streamed chunk, model to reader", False, Target("beats", 10)),
+        ("A chunk when the model yields before each", True, None),
+    ):
+        options = {"yields": yields}
+        ours, peers = everyone("chunks", sizes.chunks, WITHOUT_DELTA, options=options)
+        floor = Trial("bare", "chunks", sizes.chunks, options=options)
+        rows.append(Row(title, "cpu", ours, peers, target, floor))
+    return rows
+
+
+def round_in_memory(sizes):
+    ours, peers = everyone("rounds", sizes.short)
+    floor = Trial("bare", "rounds", sizes.short)
+    long = Trial("safepoint", "rounds", sizes.long)
+    short = Trial("safepoint", "rounds", sizes.short, f"over {sizes.short:,}")
+    return [
+        Row(
+            f"A round in memory, over {sizes.short:,}",
+            "cpu",
+            ours,
+            peers,
+            Target("beats", 15),
+            floor,
+        ),
+        Row(f"A round in memory, over {sizes.long:,}", "cpu", long, [short], Target("within", 1.5)),
+    ]
+
+
+def round_in_sqlite(sizes):
+    count = sizes.stored
+    ours, peers = everyone("stored_rounds", count, WITH_SQLITE)
+    bare = Trial("bare", "stored_rounds", count, "two bare commits")
+    traced = Trial("safepoint", "stored_rounds", count, process="traced", most=1)
+    longer = Trial("safepoint", "stored_rounds", 4 * count, most=1)
+    shorter = Trial("safepoint", "stored_rounds", count, f"after {count:,}", most=1)
+    return [
+        Row(f"A round with SQLite, over {count:,}", "cpu", ours, peers, Target("beats", 5), bare),
+        Row("Its wall time", "wall", ours, [bare], Target("within", 2)),
+        # Two commits, and a few flushes more whenever SQLite empties its log.
+        Row("Its flushes", "flushes", traced, [], Target("under", 2.1)),
+        Row(f"Disk after {count:,} rounds", "disk", ours, peers, floor=bare),
+        Row("Disk for a round, beyond the result", "overhead", ours, [], Target("under", 500)),
+        Row(f"Disk for a round, after {4 * count:,}", "disk_each", longer, [shorter], LINEAR),
+    ]
+
+
+def cancel(sizes):
+    ours, peers = everyone("cancels", sizes.cancels, WITHOUT_DELTA)
+    floor = Trial("bare", "cancels", sizes.cancels)
+    return [Row("Immediate cancel to stopped", "wall", ours, peers, Target("beats", 2), floor)]
+
+
+def idle(sizes):
+    ours, peers = everyone("idle_runs", sizes.peer_idle, WITHOUT_DELTA, process="fresh", most=3)
+    ours.count = sizes.idle
+    title = f"Memory of an idle run, among {sizes.idle:,}"
+    return [Row(title, "memory", ours, peers, Target("beats", 1.5))]
+
+
+def first_run(sizes):
+    ours, peers = everyone("first_run", 1, WITHOUT_DELTA)
+    dependencies = Trial("safepoint", "dependencies", label="importing its dependencies")
+    return [
+        Row("Import through a first run", "cpu", ours, peers, Target("beats", 1), dependencies),
+        Row("The same, beside the floor", "cpu", ours, [dependencies], Target("within", 1.15)),
+    ]
+
+
+def crowd(sizes):
+    options = {"rounds": CROWD_ROUNDS}
+    sqlite = Trial("safepoint", "crowd", sizes.crowd, options=options)
+    traced = Trial("safepoint", "crowd", sizes.crowd, options=options, process="traced", most=1)
+    postgres = Trial("safepoint", "crowd", sizes.crowd, options=options, on_postgres=True)
+    title = f"A round among {sizes.crowd:,} concurrent runs"
+    return [
+        Row(f"{title}, SQLite", "wall", sqlite),
+        Row("Its flushes", "flushes", traced, [], Target("under", 1)),
+        Row(f"{title}, PostgreSQL", "wall", postgres),
+        Row("Its commits", "commits", postgres, [], Target("under", 1)),
+    ]
+
+
+def resume(sizes):
+    long = Trial("safepoint", "resume", sizes.long)
+    short = Trial("safepoint", "resume", sizes.long // 10, f"of {sizes.long // 10:,}")
+    return [
+        Row(f"Resuming {sizes.long:,} rounds from SQLite", "wall", long, [], Target("under", 1)),
+        Row("The same, for each round", "wall_each", long, [short], LINEAR),
+    ]
+
+
+def remote(sizes):
+    return [
+        Row(
+            f"A cancel from another process, {store}",
+            "wall",
+            Trial("safepoint", "remote_cancels", sizes.cancels, most=3, on_postgres=on_postgres),
+            target=Target("under", 0.1),
+        )
+        for store, on_postgres in (("SQLite", False), ("PostgreSQL", True))
+    ]
+
+
+def tree(sizes):
+    many, few = sizes.children, sizes.short
+    return [
+        Row(
+            f"A recursive cancel of {many:,} children, {what} for each",
+            figure,
+            Trial("safepoint", work, many, most=most),
+            [Trial("safepoint", work, few, f"of {few:,}", most=most)],
+            LINEAR,
+        )
+        for what, figure, work, most in (
+            ("time", "cpu", "tree_cancel", 9),
+            ("memory", "memory", "tree_memory", 1),
+        )
+    ]
+
+
+LINEAR = Target("within", 2)
+WITHOUT_DELTA = [peer for peer in PEERS if peer != "langgraph_delta"]
+WITH_SQLITE = ["langgraph", "langgraph_delta", "openai_agents"]
+GROUPS = {
+    "chunk": chunk,
+    "round": round_in_memory,
+    "sqlite": round_in_sqlite,
+    "cancel": cancel,
+    "idle": idle,
+    "import": first_run,
+    "crowd": crowd,
+    "resume": resume,
+    "remote": remote,
+    "tree": tree,
+}

@@ -1,0 +1,27 @@
+"""One contender's process: reads a line of JSON that names some work, and prints its figures."""
+
+import asyncio
+import gc
+import json
+import sys
+from importlib import import_module
+
+from benchmarks import work
+
+PATIENCE_SECONDS = 600
+
+
+def serve(module: str) -> None:
+    answers, sys.stdout = sys.stdout, sys.stderr
+    contender = import_module(f"benchmarks.contenders.{module}").Contender
+    gc.collect()
+    gc.freeze()  # a runtime with many modules should not pay for them in every collection
+    for line in sys.stdin:
+        name, arguments = json.loads(line)
+        job = getattr(work, name, None) or getattr(import_module("benchmarks.own_work"), name)
+        figures = asyncio.run(asyncio.wait_for(job(contender, **arguments), PATIENCE_SECONDS))
+        print(json.dumps(figures), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1])
