@@ -1,0 +1,179 @@
+"""The scenarios' model and tools. They write what they really do into the world's record."""
+
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import trio
+
+import safepoint as sp
+from safepoint._messages import ModelItem
+from safepoint._verify.simulator.world import PROCESS, Attempt, ModelCall, Process
+from safepoint.testing._history import check_history
+
+SLOW = 0.5  # seconds: far longer than any stop may take
+
+Reply = Sequence[tuple[str, dict[str, Any]]]
+"""Its calls. A reply with none is a final answer."""
+
+
+def use(name: str, **arguments: Any) -> tuple[str, dict[str, Any]]:
+    return name, arguments
+
+
+def is_whole_reply(message: sp.Message) -> bool:
+    return message.role == "assistant" and not message.partial
+
+
+def _had_its_outcome(name: str, messages: Sequence[sp.Message]) -> bool:
+    results = [part for one in messages for part in one.content if isinstance(part, sp.ToolResult)]
+    return any(result.name == name and result.outcome != "unknown" for result in results)
+
+
+def _check_start(process: Process, what: str) -> None:
+    world = process.world
+    world.note(f"{process.name} begins {what}")
+    world.demand(not process.interrupts, "nothing starts after the interrupt", what)
+    world.demand(not process.write_failed, "nothing starts after a failed save", what)
+
+
+@contextmanager
+def _in_flight(process: Process) -> Iterator[None]:
+    process.in_flight += 1
+    try:
+        yield
+    finally:
+        process.in_flight -= 1
+
+
+class Playwright:
+    """Streams the reply whose place in the script is the number of whole replies so far.
+
+    A call with no arguments gets a `what`, or a `task`, that no other call of the run has.
+    """
+
+    name = "playwright"
+
+    def __init__(self, *script: Reply) -> None:
+        self.script = script
+
+    async def stream(self, request: sp.Request) -> AsyncIterator[ModelItem]:
+        process = PROCESS.get()
+        call = self._begin(process, list(request.messages))
+        with _in_flight(process):
+            for text in (call.mark, " speaks."):
+                await trio.sleep(0.002)
+                if process.model_fails:
+                    process.model_fails = False
+                    process.errors.append(error := sp.ModelError("the provider fails"))
+                    raise error
+                yield sp.TextDelta(text)
+                call.streamed += text
+            reply = self.script[call.place] if call.place < len(self.script) else ()
+            for index, (name, arguments) in enumerate(reply):
+                label = f"{call.task}/{call.place}.{index}"
+                if name == "doubtful" and _had_its_outcome(name, request.messages):
+                    arguments = {}  # only a call whose outcome is unknown is sent again
+                arguments = arguments or {"what" if name in TOOLS else "task": label}
+                yield sp.ToolCall("", name, json.dumps(arguments))
+            yield sp.Usage(7, 3)
+            call.finished_at = process.world.machinery.now()
+
+    def _begin(self, process: Process, messages: list[sp.Message]) -> ModelCall:
+        world = process.world
+        stored = world.stored()
+        call = ModelCall(
+            process,
+            messages[0].text,
+            sum(map(is_whole_reply, messages)),
+            0 if stored is None else len(stored.entries),
+            f"<{len(world.model_calls)}>",
+        )
+        if not process.dead:
+            world.model_calls.append(call)
+            _check_start(process, f"model call {call.mark}, reply {call.place} to {call.task}")
+            process.calls_since_cancel += bool(process.handles) and "/" not in call.task
+            try:
+                check_history(messages)
+            except AssertionError as fault:
+                world.demand(False, "histories are valid", fault)
+        return call
+
+
+def _attempt(tool: str, what: str, ctx: sp.ToolContext) -> Attempt:
+    process = PROCESS.get()
+    attempts = process.world.attempts
+    attempt = Attempt(process, tool, what, ctx.idempotency_key, f"effect <{len(attempts)}>")
+    if not process.dead:
+        attempts.append(attempt)
+    ctx.data.setdefault("effects", []).append(attempt.text)
+    return attempt
+
+
+async def _act(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> str:
+    attempt = _attempt(tool, what, ctx)
+    if not attempt.process.dead:
+        _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
+    with _in_flight(attempt.process):
+        await trio.sleep(seconds)
+    attempt.finished_at = attempt.process.world.machinery.now()
+    return attempt.text
+
+
+def _plain(name: str, seconds: float, **options: Any) -> sp.Tool:
+    async def body(what: str, ctx: sp.ToolContext) -> str:
+        return await _act(name, what, ctx, seconds)
+
+    return sp.tool(body, name=name, **options)
+
+
+async def broken(what: str, ctx: sp.ToolContext) -> str:
+    raise RuntimeError(await _act("broken", what, ctx, 0.002))
+
+
+async def doubtful(what: str, ctx: sp.ToolContext) -> str:
+    raise sp.OutcomeUnknown(await _act("doubtful", what, ctx, 0.002))
+
+
+async def streamed(what: str, ctx: sp.ToolContext) -> AsyncIterator[str]:
+    yield "Working. "
+    yield await _act("streamed", what, ctx, 0.004)
+
+
+def threaded(what: str, ctx: sp.ToolContext) -> str:
+    attempt = _attempt("threaded", what, ctx)
+    if not ctx.interrupted:
+        attempt.finished_at = attempt.process.world.machinery.now()
+    return attempt.text
+
+
+async def asking(what: str, ctx: sp.ToolContext) -> str:
+    for question in (f"Which {what}?", f"Why {what}?"):
+        answer = await ctx.ask(question)
+        fits = answer == answer_to(question)
+        PROCESS.get().world.demand(fits, "an answer reaches its own question", answer)
+    return await _act("asking", what, ctx, 0.002)
+
+
+def answer_to(question: str) -> str:
+    return f"A person's answer to: {question}"
+
+
+TOOLS: dict[str, sp.Tool] = {
+    one.name: one
+    for one in (
+        _plain("write", 0.003),
+        _plain("slow", SLOW),
+        _plain("idempotent", 0.005, idempotent=True),
+        _plain("read", 0.001, read_only=True),
+        _plain("shielded", 0.008, shield=True),
+        _plain("guarded", 0.002, needs_approval=True),
+        _plain("expiring", 0.002, needs_approval=True, approval_timeout=0.02),
+        sp.tool(broken),
+        sp.tool(doubtful),
+        sp.tool(streamed),
+        sp.tool(threaded),
+        sp.tool(asking),
+    )
+}

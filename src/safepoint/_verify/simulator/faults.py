@@ -1,0 +1,143 @@
+"""What may happen between any two steps of the scheduler. Each says whether it found a target."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from safepoint._errors import StoreError
+from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
+from safepoint._verify.simulator.machinery import at_once
+from safepoint._verify.simulator.world import RUN_ID, Process, World
+
+StepFault = Callable[[World, Process], bool]
+
+_TIMEOUT = 0.003
+
+
+def _cancel(
+    mode: Mode, recursive: bool, timeout: float | None, world: World, process: Process
+) -> bool:
+    if process.run is None:
+        return False
+    process.handles.append(process.run.cancel(mode, timeout=timeout, recursive=recursive))
+    return process.handles[-1].contributed
+
+
+def _pause(timeout: float | None, world: World, process: Process) -> bool:
+    run = process.run
+    if run is None or not run._activation.is_open:
+        return False
+
+    async def pause() -> None:
+        with suppress(StoreError):
+            await run.pause(timeout=timeout)
+
+    # The task starts a few steps on, so its request is also made here, at this very step.
+    asked = demand(SAFE_POINTS, timeout, recursive=True, cancels=False)
+    process.handles.append(run._activation.request(asked, ()))
+    world.machinery.spawn(pause)
+    return process.handles[-1].contributed
+
+
+def _cancel_child(mode: Mode, recursive: bool, world: World, process: Process) -> bool:
+    run = process.run
+    addresses = [] if run is None else [address for address in run._activation.controls if address]
+    if run is None or not addresses:
+        return False
+    address = world.random.choice(addresses)
+    world.note(f"the child is {'/'.join(address)}")
+    handle = run.cancel(mode, recursive=recursive, address=address)
+    world.machinery.spawn(handle.wait)
+    world.closes_calls = True
+    return handle.contributed
+
+
+def _cancel_task(world: World, process: Process) -> bool:
+    process.scope.cancel()
+    return not process.ended
+
+
+def _cancel_from_outside(world: World, process: Process) -> bool:
+    if world.stored() is None:
+        return False
+    world.machinery.spawn(partial(world.outsider.cancel, RUN_ID))
+    return not process.ended
+
+
+def _send(queue: str, interrupt: bool, delay: float, world: World, process: Process) -> bool:
+    if world.stored() is None:
+        return False
+    text = f"{queue} {world.machinery.steps}.{len(world.accepted[queue])}"
+    world.news_delay = delay
+    if queue == "steer":
+        at_once(world.outsider.steer(RUN_ID, text, interrupt=interrupt))
+    else:
+        at_once(world.outsider.follow_up(RUN_ID, text))
+    world.news_delay = 0
+    world.accepted[queue].append(text)
+    world.closes_calls |= interrupt
+    return True
+
+
+def _withdraw(world: World, process: Process) -> bool:
+    waiting = [] if world.stored() is None else at_once(world.outsider.waiting(RUN_ID))
+    if not waiting:
+        return False
+    message = world.random.choice(waiting)
+    world.withdrawn.add(str(message.text))
+    return at_once(world.outsider.withdraw(RUN_ID, message.id))
+
+
+def _fail_model(world: World, process: Process) -> bool:
+    process.model_fails = True
+    return not process.ended
+
+
+def _crash(world: World, process: Process) -> bool:
+    if process.ended or process.dead:
+        return False
+    process.dead = True
+    process.cut_off()
+    world.end_lease(process)
+    process.scope.cancel()
+    process.gone.set()
+    return True
+
+
+def _lose_lease(told: bool, world: World, process: Process) -> bool:
+    if process.ended or process.watcher is None or process.gone.is_set():
+        return False
+    process.deposed = True
+    process.cut_off()
+    world.end_lease(process)
+    if told:
+        process.watcher(None)
+    process.gone.set()
+    return True
+
+
+STEP_FAULTS: dict[str, StepFault] = {
+    "cancel": partial(_cancel, Mode.IMMEDIATE, False, None),
+    "cancel-recursive": partial(_cancel, Mode.IMMEDIATE, True, None),
+    "after-model": partial(_cancel, Mode.AFTER_MODEL, False, None),
+    "after-model-recursive": partial(_cancel, Mode.AFTER_MODEL, True, None),
+    "after-tools": partial(_cancel, Mode.AFTER_TOOLS, False, None),
+    "after-tools-recursive": partial(_cancel, Mode.AFTER_TOOLS, True, None),
+    "timeout": partial(_cancel, SAFE_POINTS, False, _TIMEOUT),
+    "timeout-recursive": partial(_cancel, SAFE_POINTS, True, _TIMEOUT),
+    "pause": partial(_pause, None),
+    "pause-timeout": partial(_pause, _TIMEOUT),
+    "cancel-child": partial(_cancel_child, Mode.IMMEDIATE, False),
+    "child-after-model": partial(_cancel_child, Mode.AFTER_MODEL, True),
+    "cancel-task": _cancel_task,
+    "cancel-from-outside": _cancel_from_outside,
+    "steer": partial(_send, "steer", False, 0),
+    "steer-interrupt": partial(_send, "steer", True, 0),
+    "follow-up": partial(_send, "follow_up", False, 0),
+    "steer-heard-late": partial(_send, "steer", True, 0.01),
+    "withdraw": _withdraw,
+    "model-error": _fail_model,
+    "crash": _crash,
+    "lease-lost": partial(_lose_lease, False),
+    "lease-lost-told": partial(_lose_lease, True),
+}

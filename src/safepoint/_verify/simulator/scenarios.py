@@ -1,0 +1,239 @@
+"""The scripted runs. A new feature of the runner joins one of them, or adds its own."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+
+import safepoint as sp
+from safepoint._runtime.ledger import Ledger
+from safepoint._runtime.results import loop_snapshot
+from safepoint._verify.simulator.cast import TOOLS, Playwright, Reply, is_whole_reply, use
+from safepoint._verify.simulator.world import RUN_ID, World
+from safepoint.stores._protocol import Store
+
+PROMPT = "Go"
+GRACE = 0.05
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    script: tuple[Reply, ...]
+    children: tuple[sp.Tool, ...] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    hooks: Callable[[World], list[Any]] = lambda world: []
+    prompt: str = PROMPT
+    iterations: int | None = None
+    host: Callable[[World, sp.Run], Awaitable[None]] | None = None
+    """What the host does inside each activation's block."""
+    check: Callable[[World, Ledger], None] | None = None
+    """What else must hold at the very end."""
+
+    def agent(self, world: World, store: Store) -> sp.Agent:
+        options = {"store": store, "stop_hooks": self.hooks(world), **self.options}
+        return _agent(self.script, self.children, options)
+
+
+def _agent(script: tuple[Reply, ...], children: tuple[sp.Tool, ...], options: Any) -> sp.Agent:
+    names = {name for reply in script for name, _ in reply}
+    tools = [one for one in TOOLS.values() if one.name in names]
+    return sp.Agent(Playwright(*script), tools=[*tools, *children], grace=GRACE, **options)
+
+
+def child(
+    name: str,
+    *script: Reply,
+    children: tuple[sp.Tool, ...] = (),
+    background: bool = False,
+    **options: Any,
+) -> sp.Tool:
+    return _agent(script, children, options).as_tool(name, "Helps.", background=background)
+
+
+def calls(names: str) -> Reply:
+    return [use(name) for name in names.split()]
+
+
+def wait(until: str) -> Reply:
+    return [use("wait_for_children", until=until)]
+
+
+async def _chat(world: World, run: sp.Run) -> None:
+    """Every activation sends the same ids again, as a host that lost its answers would."""
+    await run.follow_up("Then this.", id="then")
+    await run.steer("Be brief.", id="brief")
+    await run.steer("Be kind.", id="kind")
+    await run.follow_up("And that.", id="and")
+
+
+async def _keep_notes(world: World, run: sp.Run) -> None:
+    run.data.setdefault("visits", []).append(len(world.processes))
+    await run.checkpoint()
+
+
+def _check_plan(world: World, ledger: Ledger) -> None:
+    was_approved = any(kind == "plan" for kind, _ in world.approved.values())
+    for attempt in world.attempts:
+        allowed = attempt.tool == "read" or (was_approved and attempt.what >= f"{PROMPT}/3")
+        world.demand(allowed, "plan mode holds tools back", attempt.what)
+
+
+def _call_cap(world: World) -> int:
+    return 4 * (1 + world.hook_stops)
+
+
+async def _patient_hook(progress: sp.Progress) -> None:
+    await trio.sleep(0.001)
+
+
+def _budgets(world: World) -> list[Any]:
+    """The host raises the caps after each stop."""
+    return [_patient_hook, sp.MaxCalls(_call_cap(world)), sp.Budget(tokens=10 * _call_cap(world))]
+
+
+def _check_budget(world: World, ledger: Ledger) -> None:
+    made = sum(1 for _ in ledger.root.subtree_spent())
+    world.demand(made <= _call_cap(world), "a cap on calls holds", made)
+
+
+def _operation(number: int) -> str:
+    return f"00000000-0000-4000-8000-{number:012}"
+
+
+async def _supervise(world: World, run: sp.Run) -> None:
+    await run.grant()
+    reply = await world.outsider.loop_command(
+        RUN_ID, "update", objective="Polish", operation_id=_operation(2), expected_revision=1
+    )
+    world.note(f"the supervisor is told {reply}")
+    if "error" not in reply:
+        world.facts["updated"] = True
+
+
+def _check_loop(world: World, ledger: Ledger) -> None:
+    loop = loop_snapshot(ledger)
+    if loop is None:
+        world.demand(world.closes_calls, "a loop starts", "there is none")
+        return
+    said = [message.text for message in ledger.root.messages if message.role == "user"]
+    objectives = sum(text in ("Improve", "Polish") for text in said)
+    counts = {objectives, loop["iterations_started"], loop["iterations_completed"]}
+    world.demand(counts == {loop["max_iterations"]}, "each iteration runs once", (said, loop))
+    world.demand(loop["status"] != "running", "a loop ends", loop)
+    cuts = world.struck["steer-interrupt"] + world.struck["steer-heard-late"]
+    rounds = cuts + sum(map(is_whole_reply, ledger.root.messages))
+    world.demand(loop["rounds_started"] <= rounds, "a round is charged once", (rounds, loop))
+    revisions = (2,) if world.facts.get("updated") else (1, 2)
+    world.demand(loop["control_revision"] in revisions, "a command applies once", loop)
+
+
+_CEILINGS = sp.LoopControl(max_iterations=5, max_total_rounds=60)
+_START_LOOP = use(
+    "loop_control",
+    action="start",
+    operation_id=_operation(1),
+    expected_generation=None,
+    expected_revision=0,
+    objective="Improve",
+    max_iterations=2,
+    max_total_rounds=40,
+)
+_THIRD_LEVEL = child("third", calls("write idempotent"))
+_SECOND_LEVEL = child("second", calls("third"), children=(_THIRD_LEVEL,))
+
+_ALL = (
+    Scenario("single", (calls("write"),)),
+    Scenario(
+        "tools",
+        (calls("write idempotent read shielded streamed threaded broken absent"), calls("slow")),
+        host=_keep_notes,
+    ),
+    Scenario("slow-sibling", (calls("write slow"),)),
+    Scenario("chat", (calls("write"),), options={"steering": "one"}, host=_chat),
+    Scenario(
+        "doubt",
+        ([use("write"), use("doubtful", what="twice")], [use("doubtful", what="twice")]),
+        options={"on_unknown": "ask"},
+    ),
+    Scenario(
+        "nested",
+        (calls("first write"),),
+        (child("first", calls("second slow"), children=(_SECOND_LEVEL,)),),
+    ),
+    Scenario(
+        "background",
+        (calls("quick lengthy"), wait("any"), wait("all")),
+        (
+            child("quick", calls("write"), background=True),
+            child("lengthy", calls("slow"), calls("idempotent"), background=True),
+        ),
+        {"wait_lease": 0.1},
+    ),
+    Scenario(
+        "mixed-tree",
+        (calls("manager"),),
+        (
+            child(
+                "manager",
+                calls("worker"),
+                [*wait("first_error"), use("write")],
+                children=(
+                    child(
+                        "worker", calls("third shielded"), children=(_THIRD_LEVEL,), background=True
+                    ),
+                ),
+            ),
+        ),
+    ),
+    Scenario(
+        "questions",
+        (calls("guarded expiring write curious"),),
+        (child("curious", calls("asking")),),
+    ),
+    Scenario(
+        "background-questions",
+        (calls("careful"), [*wait("all"), use("write")]),
+        (child("careful", calls("guarded idempotent"), background=True),),
+    ),
+    Scenario(
+        "plan",
+        (
+            calls("read write scout"),
+            [use("set_plan_phase", phase="designing")],
+            [use("submit_plan", plan="Write.")],
+            calls("write"),
+        ),
+        (child("scout", calls("write read")),),
+        {"plan": sp.PlanMode(start=True)},
+        check=_check_plan,
+    ),
+    Scenario(
+        "budgets",
+        (calls("free capped"), calls("write")),
+        (
+            child("free", calls("write")),
+            child("capped", calls("write"), calls("write"), stop_hooks=[sp.MaxCalls(2)]),
+        ),
+        {"max_rounds": 2},
+        hooks=_budgets,
+        check=_check_budget,
+    ),
+    Scenario(
+        "supervised-loop",
+        (calls("write"), (), calls("idempotent")),
+        options={"loop": _CEILINGS},
+        prompt="Improve",
+        iterations=3,
+        host=_supervise,
+        check=_check_loop,
+    ),
+    Scenario(
+        "model-loop",
+        ([_START_LOOP, use("write")], (), calls("write")),
+        options={"loop": _CEILINGS},
+        check=_check_loop,
+    ),
+)
+SCENARIOS = {scenario.name: scenario for scenario in _ALL}

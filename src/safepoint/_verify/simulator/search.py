@@ -1,0 +1,85 @@
+"""Chooses schedules: one fault at every place, or several at once from a seed."""
+
+import functools
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from safepoint._verify.simulator.faults import STEP_FAULTS
+from safepoint._verify.simulator.scenarios import SCENARIOS
+from safepoint._verify.simulator.simulation import Fault, Report, Schedule, simulate
+from safepoint._verify.simulator.store import WRITE_FAULTS
+
+KINDS = (*STEP_FAULTS, *WRITE_FAULTS)
+_FOR_CHILDREN = ("cancel-child", "child-after-model")
+_SWEEP_SEEDS = 4
+
+
+@functools.cache
+def extent(scenario: str, seed: int) -> tuple[int, int]:
+    """The steps and the writes of the scenario when nothing goes wrong."""
+    report = simulate(Schedule(scenario, seed))
+    if report.violations:
+        raise AssertionError(report.failure())
+    return report.steps, report.writes
+
+
+def kinds_for(scenario: str) -> list[str]:
+    return [kind for kind in KINDS if SCENARIOS[scenario].children or kind not in _FOR_CHILDREN]
+
+
+def sweep(scenario: str, kinds: Iterable[str] = (), share: float = 1.0) -> Iterator[Schedule]:
+    """Each fault at each step or write, or a seeded share of those.
+
+    Up to its fault, each schedule repeats the faultless one with the same seed.
+    """
+    chooser = random.Random(scenario)
+    for kind in kinds or kinds_for(scenario):
+        seed = KINDS.index(kind) % _SWEEP_SEEDS
+        steps, writes = extent(scenario, seed)
+        for place in range(1, 1 + (writes if kind in WRITE_FAULTS else steps)):
+            if chooser.random() < share:
+                yield Schedule(scenario, seed, (Fault(kind, place),))
+
+
+def seeded(seed: int) -> Schedule:
+    """Two to six faults. Half of them come hard on the heels of the one before."""
+    chooser = random.Random(seed)
+    scenario = chooser.choice(list(SCENARIOS))
+    steps, writes = extent(scenario, 0)
+    kinds = [*kinds_for(scenario), *("crash", "lease-lost", "steer-interrupt") * 2]
+    step, faults = chooser.randint(1, steps), []
+    for kind in chooser.choices(kinds, k=chooser.randint(2, 6)):
+        if kind in WRITE_FAULTS:
+            faults.append(Fault(kind, max(1, step * writes // steps + chooser.randint(0, 2))))
+        else:
+            near = chooser.random() < 0.5
+            step = step + chooser.randint(0, 8) if near else chooser.randint(1, steps)
+            faults.append(Fault(kind, step))
+    return Schedule(scenario, seed, tuple(faults))
+
+
+@dataclass
+class Tally:
+    schedules: int = 0
+    struck: Counter[str] = field(default_factory=Counter)
+    failures: list[Report] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        counts = f"{self.schedules:,} schedules, {self.struck.total():,} faults struck"
+        shown = [report.failure() for report in self.failures[:5]]
+        return "\n".join([f"{counts}, {len(self.failures):,} failed", *shown])
+
+
+def play(schedules: Iterable[Schedule], *, stop_after: int = 20) -> Tally:
+    tally = Tally()
+    for schedule in schedules:
+        report = simulate(schedule)
+        tally.schedules += 1
+        tally.struck += report.struck
+        if report.violations:
+            tally.failures.append(report)
+            if len(tally.failures) >= stop_after:
+                break
+    return tally

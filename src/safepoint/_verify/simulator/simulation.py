@@ -1,0 +1,235 @@
+"""Plays one schedule: starts the run, lets the faults strike, and resumes until it completes."""
+
+import json
+import time
+import traceback
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import trio
+import trio.testing
+
+import safepoint as sp
+from safepoint._runtime import codec
+from safepoint._runtime.ledger import Ledger, load
+from safepoint._runtime.results import open_questions
+from safepoint._verify.simulator import checks
+from safepoint._verify.simulator.cast import answer_to, is_whole_reply
+from safepoint._verify.simulator.faults import STEP_FAULTS
+from safepoint._verify.simulator.scenarios import SCENARIOS
+from safepoint._verify.simulator.store import WRITE_FAULTS, FaultyStore
+from safepoint._verify.simulator.world import PROCESS, RUN_ID, Process, World
+from safepoint.stores._protocol import Snapshot
+
+MAX_ACTIVATIONS = 40
+MAX_SECONDS = 600  # of virtual time
+
+
+class Fault(NamedTuple):
+    kind: str
+    place: int  # the number of a write, or else of a scheduler step
+
+    def __str__(self) -> str:
+        return f"{self.kind}@{self.place}"
+
+
+class Schedule(NamedTuple):
+    """All that decides a simulation."""
+
+    scenario: str
+    seed: int
+    faults: tuple[Fault, ...] = ()
+
+    def __str__(self) -> str:
+        return " ".join(map(str, (self.scenario, self.seed, *self.faults)))
+
+
+class Report(NamedTuple):
+    schedule: Schedule
+    violations: list[str]
+    steps: int
+    writes: int
+    struck: Counter[str]
+    notes: list[tuple[int, float, str | tuple[str, bytes]]]
+
+    def failure(self) -> str:
+        return (
+            f"{self.violations[0]}\n  with seed {self.schedule.seed}; to see it again, run: "
+            f"python -m safepoint._verify.simulator replay {self.schedule}"
+        )
+
+    def transcript(self) -> str:
+        lines = []
+        for step, moment, what in self.notes:
+            if not isinstance(what, str):
+                what = f"{what[0]} {'; '.join(map(_brief, codec.decode(what[1], 'an entry')))}"
+            lines.append(f"{step:5} {moment:7.3f}  {what}")
+        return "\n".join(lines)
+
+
+def _brief(record: dict[str, Any]) -> str:
+    fields = (f"{name}={value!r:.90}" for name, value in record.items() if name not in ("k", "t"))
+    return f"{record['k']}({', '.join(fields)})"
+
+
+def simulate(schedule: Schedule) -> Report:
+    simulation = _Simulation(schedule)
+    world = simulation.world
+    try:
+        world.machinery.run(simulation.conduct)
+    except Exception as error:
+        world.demand(False, "no unexpected exception", "".join(traceback.format_exception(error)))
+    for logged in world.machinery.logged:
+        world.demand(False, "no unexpected exception", logged)
+    return Report(
+        schedule, world.violations, simulation.steps, world.writes, world.struck, world.transcript
+    )
+
+
+class _Simulation:
+    def __init__(self, schedule: Schedule) -> None:
+        self.scenario = SCENARIOS[schedule.scenario]
+        self.world = world = World(schedule.seed, self._strike)
+        self.steps = 0  # until the run was over
+        self._due: dict[int, list[str]] = {}
+        self._prompts: list[str] = []
+        for kind, place in schedule.faults:
+            if kind in WRITE_FAULTS:
+                world.write_faults[place] = kind
+            else:
+                self._due.setdefault(place, []).append(kind)
+
+    def _strike(self, step: int) -> None:
+        world = self.world
+        for kind in self._due.pop(step, ()) if world.processes else ():
+            world.note(f"FAULT {kind}")
+            try:
+                world.struck[kind] += STEP_FAULTS[kind](world, world.processes[-1])
+            except Exception:  # trio would only log it
+                world.demand(False, "no unexpected exception", traceback.format_exc())
+
+    async def conduct(self) -> None:
+        world, machinery = self.world, self.world.machinery
+        with machinery.patience, trio.move_on_after(MAX_SECONDS):
+            await self._activate_until_complete()
+            return
+        world.demand(False, "the run completes", f"it hangs in {machinery.runtime_tasks()}")
+        for process in world.processes:
+            process.dead = True
+
+    async def _activate_until_complete(self) -> None:
+        world = self.world
+        stored: Snapshot | None = None
+        ledger: Ledger | None = None
+        while not world.violations:
+            too_many = len(world.processes) >= MAX_ACTIVATIONS
+            world.demand(not too_many, "the run completes", "resuming gets it no further")
+            process = Process(world, f"p{len(world.processes)}")
+            world.processes.append(process)
+            world.machinery.spawn(partial(self._host, process, ledger))
+            await process.gone.wait()
+            if process.offline:
+                world.end_lease(process)
+            stored = world.stored()
+            ledger = None if stored is None else load(stored.entries, RUN_ID)
+            if stored is not None and ledger is not None and _is_over(stored, ledger):
+                self._due.clear()
+                self.steps = world.machinery.steps
+                await self._check_end(stored, ledger)
+                return
+            if all(process.ended for process in world.processes) and world.random.random() < 0.5:
+                await self._check_quiet()
+
+    async def _host(self, process: Process, ledger: Ledger | None) -> None:
+        PROCESS.set(process)
+        world, error = self.world, None
+        process.run = run = self._open(process, ledger)
+        run.on_interrupt(lambda: process.interrupts.append(world.machinery.now()))
+        try:
+            with process.scope:
+                async with run:
+                    await self._attend(process, run)
+        except Exception as raised:
+            error = raised
+        process.ended = True
+        if not process.dead:
+            world.note(f"{process.name} ends" + ("" if error is None else f" with {error!r}"))
+            checks.check_activation(process, error)
+        process.gone.set()
+
+    async def _attend(self, process: Process, run: sp.Run) -> None:
+        if (prompt := run._activation.asked.prompt) in self._prompts:
+            self.world.facts[prompt] = "accepted"
+        if self.scenario.host is not None:
+            with suppress(sp.Refused, sp.StoreError):  # the activation was over, or has failed
+                await self.scenario.host(self.world, run)
+        if self.world.random.random() < 0.3:  # a run with a reader saves at other moments
+            async for _ in run.events(children=True):
+                pass
+        await run.wait()
+
+    def _open(self, process: Process, ledger: Ledger | None) -> sp.Run:
+        world, scenario, random = self.world, self.scenario, self.world.random
+        if ledger is not None and (ledger.end or {}).get("reason") == "hook":
+            world.hook_stops += 1
+        store: Any = FaultyStore(process)
+        agent = scenario.agent(world, store)
+        if ledger is None:
+            world.note(f"{process.name} starts")
+            return agent.start(scenario.prompt, run_id=RUN_ID, iterations=scenario.iterations)
+        if world.struck.total() and len(self._prompts) < 2 and random.random() < 0.25:
+            self._prompts.append(f"prompt {len(self._prompts)}")
+            world.closes_calls = True
+            world.note(f"{process.name} resumes with {self._prompts[-1]!r}")
+            return agent.resume(RUN_ID, self._prompts[-1])
+        questions = open_questions(ledger)
+        if len(questions) > 1 and random.random() < 0.3:
+            questions.remove(random.choice(questions))
+        answers = {question.id: self._answer(question) for question in questions}
+        world.note(f"{process.name} resumes" + (f" with {answers}" if answers else ""))
+        return agent.resume(RUN_ID, answers=answers)
+
+    def _answer(self, question: sp.Question) -> str | bool:
+        world, roll = self.world, self.world.random.random()
+        if question.kind == "ask" or (question.kind == "unknown" and roll < 0.3):
+            return answer_to(question.question)
+        # Taking the run takes time too, and approving too late is refused.
+        expires = question.expires_at
+        if roll > 0.75 or (expires is not None and expires.timestamp() < time.time() + 0.007):
+            return False
+        what = json.loads(question.call.arguments).get("what", "")
+        world.approved[question.id] = (question.kind.value, what)
+        return True
+
+    async def _check_quiet(self) -> None:
+        await trio.testing.wait_all_tasks_blocked()
+        left = self.world.machinery.runtime_tasks()
+        self.world.demand(not left, "no task is left", left)
+
+    async def _check_end(self, stored: Snapshot, ledger: Ledger) -> None:
+        world = self.world
+        if all(process.ended for process in world.processes):
+            await self._check_quiet()
+        while world.machinery.errands:  # owners that lost the run, threads, and callers who wait
+            await trio.sleep(0.25)
+        await self._check_quiet()
+        final = world.stored()
+        assert final is not None
+        world.demand(final.entries == stored.entries, "nothing is written after the end", "")
+        world.demand(final.info.owner is None, "the run is released", final.info)
+        world.demand(final.info.status == "completed", "the run completes", final.info)
+        replies = sum(map(is_whole_reply, ledger.root.messages))
+        world.demand(replies > len(self.scenario.script), "the run completes", f"{replies} replies")
+        # A prompt whose resume failed to open may or may not have been saved.
+        said = {message.text for message in ledger.root.messages}
+        world.accepted["prompt"] = [p for p in self._prompts if p in world.facts or p in said]
+        checks.check_run(world, final.entries, ledger)
+        if self.scenario.check is not None:
+            self.scenario.check(world, ledger)
+
+
+def _is_over(stored: Snapshot, ledger: Ledger) -> bool:
+    children_ended = all(talk.end is not None for talk in ledger.conversations[1:])
+    return ledger.status is sp.Status.COMPLETED and children_ended and not stored.inbox.letters
