@@ -46,6 +46,9 @@ class _Asyncio:
         return self._loop.time()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
+        if threading.get_ident() == self.thread and asyncio.current_task(self._loop) is not None:
+            self._loop.call_soon(callback)  # the loop is awake, which saves two system calls
+            return
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(callback)
 

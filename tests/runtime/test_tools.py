@@ -1,21 +1,28 @@
 import asyncio
 import datetime
 import functools
+import json
 import logging
 import subprocess
 import sys
 import textwrap
 from typing import Annotated, Literal
+from unittest import mock
 
 import anyio
 import pydantic
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import safepoint as sp
+from safepoint._runtime import signatures
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import crashed, outcomes, results, resume, rule
 
 pytestmark = pytest.mark.anyio
+
+SCALARS = st.sampled_from([None, True, 0, 7, 1.5, 2.0, "3", "no", "\ud83d", []])
 
 
 async def told(tool, **arguments):
@@ -26,6 +33,7 @@ async def told(tool, **arguments):
 
 class Place(pydantic.BaseModel):
     city: str
+    near: "list[Place]" = []
 
 
 @pytest.mark.parametrize(
@@ -62,6 +70,25 @@ async def test_the_schema_comes_from_hints_and_docstring(docstring):
     assert properties["_seats"]["minimum"] == 1
     result = await told(tool, to={"city": "Oslo"}, on="2030-01-02")
     assert result.text == '["Oslo",2030,"a",1,"none"]'
+
+
+@given(st.dictionaries(st.sampled_from("abcdz"), SCALARS))
+def test_scalar_arguments_are_checked_as_a_pydantic_model_would(arguments):
+    def function(a: int, b: str = "x", c: float = 1, d: bool = False):
+        """Args:
+        b: A note.
+        """
+
+    def outcome(signature):
+        try:
+            return repr(signature.bind(json.dumps(arguments)))
+        except ValueError as error:
+            return sorted(str(error).split("; "))
+
+    by_core = signatures.Signature(function, "f")
+    with mock.patch.object(signatures.Argument, "is_scalar", return_value=False):
+        by_model = signatures.Signature(function, "f")
+    assert (by_core.schema, outcome(by_core)) == (by_model.schema, outcome(by_model))
 
 
 async def coroutine(n: int):

@@ -104,8 +104,8 @@ class Activation:
                 await self._release(forget=self.asked.forgettable and stopped_by is None)
             finally:
                 status = Status.FAILED if self.error is not None else self.ledger.status
-                self.signals.end(self.error is None and stopped_by in (Cause.CANCEL, Cause.PAUSE))
                 self.signals.on_change = None
+                self.signals.end(self.error is None and stopped_by in (Cause.CANCEL, Cause.PAUSE))
                 self.feed.tell(RunEnded(status))
                 self.log(logging.INFO, "ended as %s", status)
 

@@ -64,7 +64,7 @@ def demand(mode: Mode, timeout: float | None, recursive: bool, cancels: bool = T
 def check_mode(mode: Mode) -> None:
     if not isinstance(mode, Mode):
         raise TypeError(f"mode must be a safepoint.Mode, not {mode!r}")
-    if mode.value not in (1, 2, 3, 7):
+    if mode is not Mode.IMMEDIATE and mode.value not in (1, 2, 3):
         raise ValueError("mode must be AFTER_MODEL, AFTER_TOOLS, both of them, or IMMEDIATE")
 
 
@@ -75,7 +75,4 @@ def check_seconds(name: str, seconds: float) -> float:
 
 
 def mode_named(names: list[str]) -> Mode:
-    mode = Mode(0)
-    for name in names:
-        mode |= Mode[name.upper()]
-    return mode
+    return SAFE_POINTS if len(names) > 1 else Mode[names[0].upper()]

@@ -138,7 +138,6 @@ class Control:
     def end(self, stopped_early: bool) -> None:
         self._log.append(None)
         self.chores.queue.append(self._fold)
-        self.chores.drain()
         self.send(cancel.Stopped() if stopped_early else cancel.Finished())
 
     def mark_ended(self) -> None:

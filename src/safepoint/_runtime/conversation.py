@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from operator import add
 from typing import Any, NamedTuple, overload
 
 from safepoint._messages import Address, Message, ToolCall, ToolResult, Usage
@@ -28,9 +29,11 @@ class Spent(NamedTuple):
 
 
 def total_usage(calls: Iterable[Spent]) -> Usage:
-    calls = list(calls)
-    totals = [sum(column) for column in zip((0,) * 5, *(c.counts for c in calls), strict=True)]
-    return usage_of(totals, any(spent.estimated for spent in calls))
+    totals: Sequence[int] = (0,) * 5
+    estimated = False
+    for spent in calls:
+        totals, estimated = tuple(map(add, totals, spent.counts)), estimated or spent.estimated
+    return usage_of(totals, estimated)
 
 
 def usage_of(counts: Sequence[int], estimated: bool) -> Usage:

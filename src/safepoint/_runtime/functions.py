@@ -12,6 +12,7 @@ import anyio.lowlevel
 
 from safepoint._runtime.bodies import as_text
 from safepoint._runtime.context import ToolContext
+from safepoint._runtime.signatures import Signature
 from safepoint._runtime.streams import CHUNKS_BETWEEN_YIELDS
 from safepoint._runtime.tools import Tool
 
@@ -37,8 +38,6 @@ class FunctionTool(Tool, Generic[P, R]):
         description: str | None,
         options: Options,
     ) -> None:
-        from safepoint._runtime.signatures import Signature  # pydantic is slow to import
-
         name = name or getattr(function, "__name__", "")
         self._function: Callable[..., Any] = function
         self._signature = signature = Signature(function, name)

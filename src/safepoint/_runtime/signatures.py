@@ -1,26 +1,33 @@
 """Derives a tool's description and argument schema from a function's hints and docstring."""
 
 import inspect
-import re
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
-from pydantic.errors import PydanticUserError
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from safepoint._runtime import codec
 from safepoint._runtime.context import ToolContext
+from safepoint._runtime.docstrings import split_docstring
 
-_SECTION = re.compile(r"^(?:Args|Arguments|Parameters)(?::|\n-{3,})[ \t]*\n", re.MULTILINE)
-_SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+): *(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
-_ENTRY = re.compile(r"(\w+)(?: *\(.*?\))? *(?::(.*))?")
+_SCALARS: dict[Any, tuple[str, core_schema.CoreSchema]] = {
+    str: ("string", core_schema.str_schema()),
+    int: ("integer", core_schema.int_schema()),
+    float: ("number", core_schema.float_schema()),
+    bool: ("boolean", core_schema.bool_schema()),
+}
 
 
-class _Untitled(GenerateJsonSchema):
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+class Argument(NamedTuple):
+    name: str
+    hint: Any
+    default: Any  # an Ellipsis if there is none
+    note: dict[str, str]  # empty, or its "description"
+
+    def is_scalar(self) -> bool:
+        is_plain = type(self.hint) is type and self.hint in _SCALARS
+        return is_plain and (self.default is ... or type(self.default) in _SCALARS)
 
 
 class Signature:
@@ -28,45 +35,78 @@ class Signature:
         parameters = _parameters(function, name)
         self.description, notes = split_docstring(inspect.getdoc(function) or "", set(parameters))
         self.context: str | None = None  # the parameter that takes the ToolContext
-        self._names: dict[str, str] = {}
-        fields: dict[str, Any] = {}
-        for parameter in parameters.values():
+        arguments = []
+        for key, parameter in parameters.items():
             hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-            if ToolContext in (hint, *typing.get_args(hint)) or (parameter.name, hint) == (
-                "ctx",
-                Any,
-            ):
-                self.context = parameter.name
+            if ToolContext in (hint, *typing.get_args(hint)) or (key, hint) == ("ctx", Any):
+                self.context = key
                 continue
-            # Fields are numbered, for pydantic reserves names such as `schema` and `_id`.
-            self._names[field := f"f{len(fields)}"] = parameter.name
-            note = {"description": notes[parameter.name]} if parameter.name in notes else {}
             default = ... if parameter.default is parameter.empty else parameter.default
-            fields[field] = (Annotated[hint, Field(alias=parameter.name, **note)], default)  # type: ignore[call-overload]
-        try:
-            self._model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
-        except PydanticUserError as error:
-            reason = str(error).partition(". ")[0].partition("\n")[0]
-            raise TypeError(
-                f"tool {name} has a parameter that JSON cannot give: {reason}"
-            ) from error
-        del self.schema["title"]
+            note = {"description": notes[key]} if key in notes else {}
+            arguments.append(Argument(key, hint, default, note))
+        # Loading pydantic's model machinery would be a third of a first run's time.
+        by_core = all(argument.is_scalar() for argument in arguments)
+        self.schema, self._validator = _by_core(arguments) if by_core else by_model(arguments, name)
 
     def bind(self, arguments: str) -> dict[str, Any]:
-        validator = self._model.__pydantic_validator__
+        values: dict[str, Any]
         try:
             try:
-                values = validator.validate_json(arguments).__dict__
+                values = self._validator.validate_json(arguments)
             except ValidationError as error:
                 if error.errors()[0]["type"] not in ("json_invalid", "string_unicode"):
                     raise
                 # Its parser refuses lone surrogates.
-                values = validator.validate_python(codec.parse_object(arguments)).__dict__
+                values = self._validator.validate_python(codec.parse_object(arguments))
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
             raise ValueError("; ".join(faults)) from None
-        return {name: values[field] for field, name in self._names.items()}
+        return values
+
+
+def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], SchemaValidator]:
+    """What `by_model` gives for scalars, from pydantic's core alone."""
+    properties, fields = {}, {}
+    for name, hint, default, note in arguments:
+        kind, checks = _SCALARS[hint]
+        properties[name] = {**note, "type": kind}
+        if default is not ...:
+            properties[name]["default"] = default
+            checks = core_schema.with_default_schema(checks, default=default)
+        fields[name] = core_schema.typed_dict_field(checks, required=default is ...)
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    if required := [argument.name for argument in arguments if argument.default is ...]:
+        schema["required"] = required
+    return schema, SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="forbid"))
+
+
+def by_model(arguments: list[Argument], tool: str) -> tuple[dict[str, Any], SchemaValidator]:
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Untitled(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    # Fields are numbered, for pydantic reserves names such as `schema` and `_id`.
+    names = {f"f{number}": argument.name for number, argument in enumerate(arguments)}
+    fields: dict[str, Any] = {
+        field: (Annotated[hint, Field(alias=name, **note)], default)  # type: ignore[call-overload]
+        for field, (name, hint, default, note) in zip(names, arguments, strict=True)
+    }
+    try:
+        model = create_model(tool, __config__=ConfigDict(extra="forbid"), **fields)
+        schema = model.model_json_schema(schema_generator=Untitled)
+    except PydanticUserError as error:
+        reason = str(error).partition(". ")[0].partition("\n")[0]
+        raise TypeError(f"tool {tool} has a parameter that JSON cannot give: {reason}") from error
+    del schema["title"]
+
+    def by_name(checked: Any) -> dict[str, Any]:
+        return {name: getattr(checked, field) for field, name in names.items()}
+
+    checks = core_schema.no_info_after_validator_function(by_name, model.__pydantic_core_schema__)
+    return schema, SchemaValidator(checks)
 
 
 def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Parameter]:
@@ -78,31 +118,3 @@ def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Pa
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise TypeError(f"tool {name} must take its arguments by name, unlike {parameter}")
     return parameters
-
-
-def split_docstring(docstring: str, names: set[str]) -> tuple[str, dict[str, str]]:
-    """The description, and each parameter's note in Google, NumPy or Sphinx style."""
-    notes = dict(_SPHINX.findall(docstring))
-    description = _SPHINX.sub("", docstring)
-    if section := _SECTION.search(description):
-        lines = description[section.end() :].splitlines()
-        is_numpy = "---" in section[0]
-        margin = _indent(lines[0]) if lines else 0
-        current = None
-        while lines:
-            line = lines[0]
-            if line.strip() and _indent(line) <= margin:
-                entry = _ENTRY.fullmatch(line.strip())
-                if _indent(line) < margin or entry is None or (is_numpy and entry[1] not in names):
-                    break
-                current = entry[1]
-                notes[current] = "" if is_numpy else entry[2] or ""
-            elif current is not None:
-                notes[current] += line + " "
-            del lines[0]
-        description = description[: section.start()] + "\n".join(lines)
-    return description.strip(), {name: " ".join(note.split()) for name, note in notes.items()}
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
