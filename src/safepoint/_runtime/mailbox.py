@@ -1,8 +1,9 @@
 """The owner's view of its inbox: what waits, and moving it into the history (Q1-Q3, O4)."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from safepoint._errors import DamagedData
+from safepoint._errors import DamagedData, Refused
 from safepoint._runtime.cancelling import Mode, demand
 from safepoint._runtime.conversation import Record
 from safepoint._runtime.letters import MessageQueue, read_body
@@ -48,7 +49,8 @@ class Mailbox:
             request = demand(
                 Mode(body["mode"]), body["timeout"], body["recursive"], body["cancels"]
             )
-            self._activation.request(request, tuple(body["address"]))
+            with suppress(Refused):  # no such child: the sender learns that from the journal
+                self._activation.request(request, tuple(body["address"]))
 
     def tell_root(self) -> None:
         root, steering = self._activation.root, self.queues.get("steer", ())
