@@ -37,24 +37,29 @@ def mapping() -> dict[str, Any]:
 def tests_in(source: str) -> dict[str, list[str]]:
     """Each test function of a file, with the rules in its `rule` markers and the file's."""
     module = ast.parse(source)
-    for_all = [
-        rule
+    values = {
+        ast.unparse(node.targets[0]): node.value
         for node in module.body
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "pytestmark"
-        for rule in _marked(node.value)
-    ]
+        if isinstance(node, ast.Assign)
+    }
+    for_all = [values["pytestmark"]] if "pytestmark" in values else []
     return {
-        node.name: [*for_all, *(rule for mark in node.decorator_list for rule in _marked(mark))]
+        node.name: list(_marked([*for_all, *node.decorator_list], values))
         for node in ast.walk(module)
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and node.name.startswith("test_")
     }
 
 
-def _marked(expression: ast.expr) -> Iterator[str]:
-    for node in ast.walk(expression):
+def _marked(markers: list[ast.expr], values: dict[str, ast.expr]) -> Iterator[str]:
+    """The files are not run, so an id is spelt out in the marker, or in a constant at the top."""
+    for node in (node for marker in markers for node in ast.walk(marker)):
         if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "rule":
-            yield from (ast.literal_eval(argument) for argument in node.args)
+            for given in node.args:
+                if isinstance(given, ast.Starred):
+                    yield from ast.literal_eval(values[ast.unparse(given.value)])
+                else:
+                    yield ast.literal_eval(given)
 
 
 def _named_tests() -> Iterator[Check]:

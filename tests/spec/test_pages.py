@@ -71,7 +71,8 @@ def test_a_named_test_that_is_gone_is_reported(monkeypatch):
 def test_markers_are_read_from_functions_and_from_the_file():
     source = """
 pytestmark = [pytest.mark.anyio, pytest.mark.rule("K1")]
-@rule("H1", "H2")
+MORE = ("H2",)
+@rule("H1", *MORE)
 async def test_one(): ...
 @pytest.mark.parametrize("n", [1])
 def test_two(n): ...
