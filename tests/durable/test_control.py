@@ -4,6 +4,9 @@ import pytest
 
 import safepoint as sp
 from safepoint._runtime import codec
+from safepoint._runtime.activation import Activation
+from safepoint._runtime.opening import NotDue, Opening
+from safepoint._runtime.queueing import enqueue
 from safepoint.stores import Write
 from safepoint.testing import ScriptedModel, call
 from tests.durable.support import Ticket, abandon, agent_of, meanwhile, stored
@@ -36,6 +39,19 @@ async def test_cancel_returns_when_the_run_can_be_resumed_and_spares_the_next(st
     assert await runs.cancel("r") is sp.CancelOutcome.ALREADY_ENDED
     assert await runs.pause("r") is None
     assert await stored(store) == before
+
+
+@rule("O4")
+async def test_a_cancel_takes_a_queued_run_from_the_workers(store, runs):
+    agent = agent_of(store, ["Done."], instructions="Be brief.")
+    await enqueue(store, "r", Opening(is_start=True, prompt="Go."))
+    assert await runs.pause("r") is None
+    assert [await runs.cancel("r") for _ in range(2)] == ["cancelled", "already_ended"]
+    assert (await runs.result("r")).status == (await runs.state("r")).status == "cancelled"
+    with pytest.raises(NotDue):
+        await Activation(agent, "r", Opening(is_start=False, only_if_due=True)).open()
+    assert (await resume(agent)).text == "Done."
+    assert (await runs.checkpoint("r")).instructions == "Be brief."
 
 
 @rule("O4", "C4")

@@ -109,6 +109,11 @@ def changed(kind, **fields):
     return resealed(lambda document: first(document, kind).update(fields))
 
 
+def end_after_the_approval(document):
+    records = document["records"]
+    del records[records.index({"k": "plan", "event": "approve"}) + 1 :]
+
+
 def letters(count, text):
     made = [{"id": str(n), "queue": "steer", "body": {"text": text}} for n in range(count)]
     return resealed(lambda document: document.update(waiting=made))
@@ -138,7 +143,7 @@ BAD = {
     "very deep": ("[" * 10**6, "more than 100 deep"),
     "no records": (resealed(lambda d: d.update(records=[])), "records"),
     "no header": (resealed(lambda d: d["records"].pop(0)), "header"),
-    "only a header": (resealed(lambda d: d.update(records=d["records"][:1])), "one run"),
+    "two headers": (resealed(lambda d: d["records"].append(d["records"][0])), "one run"),
     "a restore": (resealed(lambda d: d["records"].append({"k": "restore"})), "one run"),
     "blank id": (resealed(lambda d: d.update(run_id=" ")), "blank"),
     "unknown kind": (changed("host", k="exec"), "exec"),
@@ -151,6 +156,7 @@ BAD = {
     "bad host state": (changed("host", memory={"overflow_recovery_total": -1}), "memory"),
     "no reason": (resealed(lambda d: d["records"][-1].pop("reason")), "reason"),
     "no start": (resealed(lambda d: d["records"].remove(first(d, "start"))), "damaged at record"),
+    "a plan half approved": (resealed(end_after_the_approval), "do not fit together"),
     "one id twice": (resealed(lambda d: d.update(waiting=d["waiting"] * 2)), "one id"),
     "too many messages": (letters(1001, "x"), "limits"),
     "too long a message": (letters(1, "x" * 2**20), "limits"),

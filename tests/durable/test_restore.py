@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._runtime.opening import Opening
+from safepoint._runtime.queueing import enqueue
 from safepoint.testing import ScriptedModel, call, check_history
 from tests.durable.support import Ticket, agent_of, stored
 from tests.support.runs import Effects, Gate, outcomes, resume, rule, said
@@ -292,6 +294,21 @@ async def test_a_fork_has_no_plan_awaiting_approval_and_no_grant(store, runs):
     assert (await runs.state("f")).plan_mode.status == "designing"
     assert checkpoint._ledger.loop.grant is not None
     assert (await runs.checkpoint("f"))._ledger.loop.grant is None
+
+
+@rule("K2", "O4")
+async def test_a_queued_run_reads_as_idle_and_has_a_checkpoint(store, runs):
+    agent = agent_of(store, [call("pay"), "Paid."], Effects().tool("pay", needs_approval=True))
+    await enqueue(store, "r", Opening(is_start=True, prompt="Go."))
+    unbegun = sp.Checkpoint.from_json((await runs.checkpoint("r")).to_json())
+    assert (await runs.restore(unbegun)).status == "idle"
+    [question] = (await resume(agent)).questions
+    await enqueue(store, "r", Opening(is_start=False, answers={question.id: True}))
+    result, state = await runs.result("r"), await runs.state("r")
+    assert (result.status, state.status, (await runs.list())[0].status) == ("idle",) * 3
+    assert result.suspension is state.suspension is None
+    await runs.restore(sp.Checkpoint.from_json((await runs.checkpoint("r")).to_json()))
+    assert (await resume(agent)).text == "Paid."
 
 
 @rule("K5")

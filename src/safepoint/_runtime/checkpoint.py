@@ -79,7 +79,7 @@ class Checkpoint:
 
     @property
     def model(self) -> str:
-        """The name of the root's model."""
+        """The name of the root's model. Empty if the run is queued, and has never begun."""
         return self._ledger.root.model.name
 
     @property
@@ -187,7 +187,7 @@ def _check_meaning(content: Record) -> None:
     draft = Draft(content["records"], content["waiting"], {})
     ledger = draft.ledger
     kinds = [record["k"] for record in content["records"]]
-    if "restore" in kinds or kinds.count("run") != 1 or not ledger.begin:
+    if "restore" in kinds or kinds.count("run") != 1:
         raise ValueError("its records are not those of one run")
     if not content["run_id"].strip():
         raise ValueError("its run_id is blank")

@@ -2,19 +2,23 @@
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import anyio
 
-from safepoint._errors import Refused, UnknownRun
+from safepoint._errors import Refused, RunBusy, UnknownRun
 from safepoint._messages import Address
+from safepoint._runtime import codec
 from safepoint._runtime.cancelling import Demand
 from safepoint._runtime.conversation import Record
 from safepoint._runtime.ledger import Ledger, load, records_in
 from safepoint._runtime.letters import control_letter
+from safepoint._runtime.restoring import owning
 from safepoint.machines import lifecycle
 from safepoint.machines.cancel import CancelOutcome
-from safepoint.stores._protocol import RunInfo, Snapshot, Store
+from safepoint.machines.lifecycle import Status
+from safepoint.stores._protocol import RunInfo, Snapshot, Store, Write
 
 _NO_ENTRIES = 2**31 - 1
 # A store tells only an owner of changes, so the sender looks: often at first, then less so.
@@ -33,6 +37,11 @@ def live_token(info: RunInfo) -> int | None:
 async def stop(store: Store, run_id: str, asked: Demand, address: Address) -> CancelOutcome | None:
     """Send the request and wait. None if no activation was there to take it."""
     snapshot = await (store.read(run_id) if address else glance(store, run_id))
+    while snapshot.info.status == Status.IDLE and asked.cancels and not address:
+        if await _dequeue(store, run_id):
+            return CancelOutcome.CANCELLED
+        await anyio.sleep(_PATIENT_PAUSE)  # a worker is taking it, and will get the letter
+        snapshot = await glance(store, run_id)
     child = None
     if address:
         talks = load(snapshot.entries, run_id).conversations
@@ -54,6 +63,18 @@ async def stop(store: Store, run_id: str, asked: Demand, address: Address) -> Ca
     if end is not None and end["status"] in ("cancelled", "timed_out"):
         return CancelOutcome(end["status"])
     return CancelOutcome.ALREADY_ENDED
+
+
+async def _dequeue(store: Store, run_id: str) -> bool:
+    """Cancel a run that waits for a worker. With no activation to end, only its status changes."""
+    with suppress(RunBusy):
+        async with owning(store, run_id) as (claim, snapshot):
+            info, stamp = snapshot.info, snapshot.inbox.stamp
+            if info.status == Status.IDLE:
+                entry = codec.encode([])
+                await store.append(claim, Write(info.length, entry, stamp, Status.CANCELLED.value))
+                return True
+    return False
 
 
 def _is_own_end(record: Record) -> bool:

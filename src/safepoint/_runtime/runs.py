@@ -68,21 +68,26 @@ class Runs:
         return [summary_of(info) for info in await self._store.runs()]
 
     async def result(self, run_id: str) -> Result:
-        """Where the run stands now. Its status may be running or failed too."""
-        ledger, has_owner = await self._ledger(run_id)
-        status = lifecycle.as_seen(ledger.status, has_owner)
-        return replace(result_of(ledger, run_id), status=status)
+        """Where the run stands now. Its status may be idle, running or failed too."""
+        ledger, info = await self._ledger(run_id)
+        result = replace(result_of(ledger, run_id), status=summary_of(info).status)
+        return (
+            replace(result, cancel=None, suspension=None) if _is_outdated(ledger, info) else result
+        )
 
     async def state(self, run_id: str) -> "RunState":
         """The control-plane record."""
         from safepoint._runtime.state import state_of
 
-        ledger, has_owner = await self._ledger(run_id)
-        return state_of(ledger, run_id, has_owner=has_owner)
+        ledger, info = await self._ledger(run_id)
+        state = state_of(ledger, run_id, has_owner=info.owner is not None)
+        if _is_outdated(ledger, info):
+            return state.model_copy(update={"status": Status(info.status), "suspension": None})
+        return state
 
-    async def _ledger(self, run_id: str) -> tuple[Ledger, bool]:
+    async def _ledger(self, run_id: str) -> tuple[Ledger, RunInfo]:
         snapshot = await self._store.read(_id(run_id))
-        return load(snapshot.entries, run_id, self._types), snapshot.info.owner is not None
+        return load(snapshot.entries, run_id, self._types), snapshot.info
 
     # Stopping
 
@@ -97,7 +102,8 @@ class Runs:
     ) -> CancelOutcome:
         """Cancel the activation that is live now, and wait until the run can be resumed.
 
-        With `address`, that sub-agent alone is cancelled and waited for.
+        With `address`, that sub-agent alone is cancelled and waited for. A run that is queued
+        for a worker leaves the queue.
         """
         if isinstance(address, str):
             raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
@@ -224,6 +230,11 @@ class Runs:
         """Remove the run and its waiting messages for good. An active run raises `RunBusy`."""
         async with restoring.owning(self._store, _id(run_id)) as (claim, _):
             await self._store.delete(claim)
+
+
+def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:
+    """Queueing a run for a worker, and cancelling it there, show only in the store's status."""
+    return info.status != ledger.status
 
 
 def _id(run_id: str) -> str:
