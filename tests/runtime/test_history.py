@@ -252,6 +252,18 @@ async def test_one_owner_and_one_start_for_an_id(gate):
         await agent.resume("other").__aenter__()
 
 
+@rule("O2", "H9")
+async def test_an_owner_that_loses_its_run_stops_at_once(effects, gate):
+    store = sp.MemoryStore()
+    model = ScriptedModel([call("slow"), "Done."])
+    agent = sp.Agent(model, tools=[effects.tool("slow", gate)], store=store)
+    with pytest.raises(sp.OwnershipLost):
+        async with agent.start("Go.", run_id="r"):
+            await gate.reached()
+            store.close()
+    assert outcomes((await resume(agent)).messages) == ["unknown"]
+
+
 async def test_the_implicit_store_forgets_only_what_nobody_can_ask_for():
     agent = sp.Agent(ScriptedModel(["Hi."]))
     await agent.run("Go.")

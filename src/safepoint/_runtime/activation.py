@@ -172,7 +172,8 @@ class Activation:
     def fail(self, error: BaseException) -> None:
         if self.error is None:
             self.error = error
-            if self.is_open and isinstance(error, anyio.get_cancelled_exc_class()):
+            # This may run in a loop callback, where anyio cannot name its cancellation class.
+            if self.is_open and not isinstance(error, Exception | SystemExit | KeyboardInterrupt):
                 self.error = SafepointError("the run's own task was cancelled; resume the run")
         self.root.each(Runner.halt)
         if isinstance(error, OwnershipLost):  # what is in flight could never be saved
