@@ -59,6 +59,33 @@ def check_activation(process: Process, error: BaseException | None) -> None:
             world.demand(was == read, "the journal folds to the live state", (name, was, read))
 
 
+async def check_is_over(process: Process, because: str) -> None:
+    """The run has told its host that it is too late, so it must do no more work."""
+    world = process.world
+    before = len(world.model_calls)
+    await process.gone.wait()
+    goes_on = any(call.process is process for call in world.model_calls[before:])
+    world.demand(not goes_on, "a host is turned away only at the end", because)
+
+
+async def check_checkpoint(world: World, checkpoint: sp.Checkpoint) -> None:
+    """Its JSON makes the same run in another store, and a fork with a valid history."""
+    runs = sp.Runs(sp.MemoryStore())
+    read = sp.Checkpoint.from_json(checkpoint.to_json())
+    if not read.messages:
+        return
+    restored = await runs.restore(read)
+    world.demand(restored.messages == checkpoint.messages, "a checkpoint restores", restored)
+    _check_history(world, (await runs.fork(read, "fork")).messages)
+
+
+def _check_history(world: World, messages: Sequence[sp.Message]) -> None:
+    try:
+        check_history([*messages, _ANOTHER_TURN])
+    except AssertionError as fault:
+        world.demand(False, "histories are valid", fault)
+
+
 def _fields(ledger: Ledger) -> Iterator[tuple[str, object]]:
     """All that a resume would go on from, so that a new field is compared too."""
     ledger.recover()
@@ -83,10 +110,7 @@ def _plain(value: Any) -> object:
 def check_run(world: World, entries: Sequence[bytes], ledger: Ledger) -> None:
     """The run has completed, and nothing is left to do."""
     for talk in ledger.conversations:
-        try:
-            check_history([*talk.visible, _ANOTHER_TURN])
-        except AssertionError as fault:
-            world.demand(False, "histories are valid", fault)
+        _check_history(world, talk.visible)
         world.demand(not talk.calls, "the run completes", f"{talk.address} has open calls")
     _check_messages(world, ledger)
     _check_model_calls(world, entries, ledger)
@@ -104,7 +128,14 @@ def _check_messages(world: World, ledger: Ledger) -> None:
             before = messages[said.index(text) - 1]
             is_answer = is_whole_reply(before) and not before.tool_calls
             world.demand(is_answer or ledger.loop, "a follow-up waits for an answer", text)
-    world.demand(is_whole_reply(messages[-1]), "each message is answered", messages[-1])
+    asked = [place for place, text in enumerate(said) if text is not None]
+    if "stopped" in world.facts:  # a stopped loop may leave its objective, or results, unanswered
+        sent = {text for accepted in world.accepted.values() for text in accepted}
+        asked = [place for place in asked if said[place] in sent]
+    else:
+        asked.append(len(messages) - 1)
+    answered = not asked or any(map(is_whole_reply, messages[asked[-1] :]))
+    world.demand(answered, "each message is answered", messages[-1])
 
 
 def _check_model_calls(world: World, entries: Sequence[bytes], ledger: Ledger) -> None:

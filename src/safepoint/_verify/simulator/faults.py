@@ -1,11 +1,13 @@
 """What may happen between any two steps of the scheduler. Each says whether it found a target."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from safepoint._errors import StoreError
+from safepoint._errors import Refused, StoreError
 from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
+from safepoint._runtime.run import Run
+from safepoint._verify.simulator import checks
 from safepoint._verify.simulator.machinery import at_once
 from safepoint._verify.simulator.world import RUN_ID, Process, World
 
@@ -88,6 +90,52 @@ def _withdraw(world: World, process: Process) -> bool:
     return at_once(world.outsider.withdraw(RUN_ID, message.id))
 
 
+def _inspect(world: World, process: Process) -> bool:
+    if process.run is not None and process.run._activation.is_open:
+        process.run.state.model_dump_json()
+    if world.stored() is None:
+        return False
+    world.machinery.spawn(
+        partial(checks.check_checkpoint, world, at_once(world.outsider.checkpoint(RUN_ID)))
+    )
+    return True
+
+
+def _as_host(
+    act: Callable[[Process, Run], Awaitable[None]], world: World, process: Process
+) -> bool:
+    """The host calls one of its run's methods, from another task."""
+    run = process.run
+    if run is None or not run._activation.is_open or process.ended:
+        return False
+
+    async def call() -> None:
+        with suppress(StoreError):
+            await act(process, run)
+
+    world.machinery.spawn(call)
+    return True
+
+
+async def _set_state(process: Process, run: Run) -> None:
+    world, count = process.world, process.world.machinery.steps
+    try:
+        await run.set_state(memory={"compression_events_count": count})
+    except Refused:
+        await checks.check_is_over(process, "set_state was refused")
+    else:
+        saved = (await world.outsider.state(RUN_ID)).memory.compression_events_count
+        world.demand(saved >= count, "what the host is told is saved is saved", "set_state")
+
+
+async def _stop_loop(process: Process, run: Run) -> None:
+    process.world.facts["stopped"] = True
+    await run.stop_loop()
+    loop = run._activation.ledger.loop
+    if loop is None or not loop.host_stopped:
+        await checks.check_is_over(process, "stop_loop did nothing")
+
+
 def _fail_model(world: World, process: Process) -> bool:
     process.model_fails = True
     return not process.ended
@@ -136,6 +184,9 @@ STEP_FAULTS: dict[str, StepFault] = {
     "follow-up": partial(_send, "follow_up", False, 0),
     "steer-heard-late": partial(_send, "steer", True, 0.01),
     "withdraw": _withdraw,
+    "inspect": _inspect,
+    "set-state": partial(_as_host, _set_state),
+    "stop-loop": partial(_as_host, _stop_loop),
     "model-error": _fail_model,
     "crash": _crash,
     "lease-lost": partial(_lose_lease, False),

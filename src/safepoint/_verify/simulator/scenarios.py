@@ -115,15 +115,18 @@ async def _supervise(world: World, run: sp.Run) -> None:
 def _check_loop(world: World, ledger: Ledger) -> None:
     loop = loop_snapshot(ledger)
     if loop is None:
-        world.demand(world.closes_calls, "a loop starts", "there is none")
+        world.demand(world.closes_calls or "stopped" in world.facts, "a loop starts", "none has")
         return
     said = [message.text for message in ledger.root.messages if message.role == "user"]
     objectives = sum(text in ("Improve", "Polish") for text in said)
     counts = {objectives, loop["iterations_started"], loop["iterations_completed"]}
-    world.demand(counts == {loop["max_iterations"]}, "each iteration runs once", (said, loop))
+    if "stopped" in world.facts:
+        world.demand(objectives == loop["iterations_started"], "each iteration runs once", loop)
+    else:
+        world.demand(counts == {loop["max_iterations"]}, "each iteration runs once", (said, loop))
     world.demand(loop["status"] != "running", "a loop ends", loop)
     cuts = world.struck["steer-interrupt"] + world.struck["steer-heard-late"]
-    rounds = cuts + sum(map(is_whole_reply, ledger.root.messages))
+    rounds = cuts + ("stopped" in world.facts) + sum(map(is_whole_reply, ledger.root.messages))
     world.demand(loop["rounds_started"] <= rounds, "a round is charged once", (rounds, loop))
     revisions = (2,) if world.facts.get("updated") else (1, 2)
     world.demand(loop["control_revision"] in revisions, "a command applies once", loop)

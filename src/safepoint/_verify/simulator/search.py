@@ -12,7 +12,6 @@ from safepoint._verify.simulator.simulation import Fault, Report, Schedule, simu
 from safepoint._verify.simulator.store import WRITE_FAULTS
 
 KINDS = (*STEP_FAULTS, *WRITE_FAULTS)
-_FOR_CHILDREN = ("cancel-child", "child-after-model")
 _SWEEP_SEEDS = 4
 
 
@@ -26,7 +25,10 @@ def extent(scenario: str, seed: int) -> tuple[int, int]:
 
 
 def kinds_for(scenario: str) -> list[str]:
-    return [kind for kind in KINDS if SCENARIOS[scenario].children or kind not in _FOR_CHILDREN]
+    """Those that can find a target in it."""
+    pointless = [] if SCENARIOS[scenario].children else ["cancel-child", "child-after-model"]
+    pointless += [] if "loop" in SCENARIOS[scenario].options else ["stop-loop"]
+    return [kind for kind in KINDS if kind not in pointless]
 
 
 def sweep(scenario: str, kinds: Iterable[str] = (), share: float = 1.0) -> Iterator[Schedule]:

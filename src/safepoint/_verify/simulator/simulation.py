@@ -221,7 +221,9 @@ class _Simulation:
         world.demand(final.info.owner is None, "the run is released", final.info)
         world.demand(final.info.status == "completed", "the run completes", final.info)
         replies = sum(map(is_whole_reply, ledger.root.messages))
-        world.demand(replies > len(self.scenario.script), "the run completes", f"{replies} replies")
+        before_an_answer = [*self.scenario.script, ()].index(())
+        is_played = replies > before_an_answer or "stopped" in world.facts
+        world.demand(is_played, "the run completes", f"{replies} replies")
         # A prompt whose resume failed to open may or may not have been saved.
         said = {message.text for message in ledger.root.messages}
         world.accepted["prompt"] = [p for p in self._prompts if p in world.facts or p in said]

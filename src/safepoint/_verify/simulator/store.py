@@ -13,6 +13,7 @@ from safepoint.stores._protocol import Claim, Inbox, Letter, Snapshot, Watcher, 
 
 WRITE_FAULTS = ("write-fails", "write-unconfirmed", "write-lands-late", "store-goes-away")
 _DELAYS = (0, 0, 0.001, 0.003)
+_LEASE = 0.05
 
 
 class FaultyStore:
@@ -49,6 +50,8 @@ class FaultyStore:
         world.note(f"FAULT {fault}, at write {world.writes}")
         process.write_failed, process.offline = True, fault == "store-goes-away"
         process.cut_off()
+        if process.offline:
+            world.machinery.later(_LEASE, partial(world.end_lease, process))
         raise self._error(fault)
 
     async def release(self, claim: Claim) -> None:

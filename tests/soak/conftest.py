@@ -1,0 +1,21 @@
+from collections import Counter
+
+import pytest
+
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
+
+
+@pytest.fixture
+def counts(request):
+    """What the test did. It is printed, and shown by pytest's -s or -rP."""
+    counted = Counter()
+    yield counted
+    figures = ", ".join(f"{count:,} {what}" for what, count in counted.items() if count)
+    print(f"\n{request.node.name}: {figures}")
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+def store(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("postgres_url")
