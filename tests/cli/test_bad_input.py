@@ -1,6 +1,7 @@
 """Each mistake gets one line and its exit code, and changes nothing."""
 
 import io
+import os
 import sqlite3
 from contextlib import closing
 
@@ -124,3 +125,23 @@ def test_a_store_that_is_no_good(inline, tmp_path, fault):
     for command in (("show", "r"), ("resume", "r", *PARROT)):
         check(inline(*command, "--store", file), 1, fault)
     assert file.read_bytes() == before
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_that_is_lost_to_a_full_disk_is_a_failure(inline, monkeypatch):
+    assert inline("run", "Hi.", *PARROT, "--run-id", "r").code == 0
+    for command in (
+        ("runs",),
+        ("runs", "--json"),
+        ("show", "r"),
+        ("resume", "r", *PARROT, "--json"),
+    ):
+        with open("/dev/full", "wb", buffering=0) as full, monkeypatch.context() as patch:
+            patch.setattr("sys.stdout", io.TextIOWrapper(full, write_through=True))
+            check(inline(*command), 1, "No space left")
+
+
+def test_a_run_needs_no_standard_output(inline, monkeypatch):
+    monkeypatch.setattr("sys.stdout", None)
+    monkeypatch.setattr("sys.__stdout__", None)
+    assert inline("run", "Hi.", *PARROT, "--json").code == 0

@@ -68,4 +68,7 @@ def main() -> None:
     except SafepointError as error:
         complain(str(error))
         code = BAD_INPUT if isinstance(error, Refused | MissingExtra) else FAILED
+    except OSError as error:
+        complain(str(error))
+        code = FAILED
     sys.exit(code)

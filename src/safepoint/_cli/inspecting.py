@@ -69,6 +69,7 @@ async def _list(store: Store, as_json: bool) -> None:
             (f"{one.updated_at.astimezone():%Y-%m-%d %H:%M:%S}  ", "dim"),
             screen.brief(prompt, less=width + 33),
         )
+    screen.check()
 
 
 async def _first_prompt(store: Store, run_id: str) -> str:
@@ -85,11 +86,14 @@ async def _first_prompt(store: Store, run_id: str) -> str:
 @click.command()
 @click.argument("run_id", metavar="ID")
 @click.option("--follow", "-f", is_flag=True, help="Go on as it is saved, until the run stops.")
-@click.option("--full", is_flag=True, help="Show whole texts, not just their first line's worth.")
+@click.option("--full", is_flag=True, help="Show whole texts, and not only what fits on a line.")
 @store_option
 @json_option
 def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> None:
-    """Show run ID: its timeline, sub-agents, open questions, waiting messages and loop."""
+    """Show the timeline of run ID, and where it stands.
+
+    That is its sub-agents, open questions, waiting messages and loop.
+    """
     require_store(store)
     anyio.run(_show, store, run_id, follow, full, as_json)
 
@@ -122,3 +126,4 @@ async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bo
     else:
         screen.line()
         standing.show(screen)
+    screen.check()

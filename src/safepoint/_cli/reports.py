@@ -90,9 +90,8 @@ def question_json(question: Question) -> dict[str, Any]:
 def result_json(result: Result) -> dict[str, Any]:
     cancel = None
     if result.cancel is not None:
-        mode = result.cancel.mode
-        modes = [mode] if mode is Mode.IMMEDIATE else [one for one in Mode if one in mode]
-        cancel = asdict(result.cancel) | {"mode": [str(one.name).lower() for one in modes]}
+        modes = str(result.cancel.mode.name).lower().split("|")
+        cancel = asdict(result.cancel) | {"mode": modes}
     return {
         "run_id": result.run_id,
         "status": result.status.value,

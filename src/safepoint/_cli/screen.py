@@ -1,5 +1,6 @@
 """Writes lines and streaming text. All of it is made safe here, whoever wrote it."""
 
+import errno
 import os
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
 from safepoint._cli.secrets import Keys
+from safepoint._errors import SafepointError
 from safepoint._text import visible
 
 Span = str | tuple[str, str]
@@ -46,6 +48,7 @@ class Screen:
         self.encoding: str = getattr(stream, "encoding", None) or "ascii"
         self.is_terminal = stream is not None and stream.isatty()
         self._stream = stream
+        self._fault: str | None = None
         self._console = Console(file=stream)
 
     def follow(self, other: "Screen") -> None:
@@ -96,11 +99,18 @@ class Screen:
         try:
             self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
             self._stream.flush()
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
             self.is_closed = True
+            if isinstance(error, OSError) and error.errno not in (errno.EPIPE, errno.EIO):
+                self._fault = error.strerror
             with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # or the flush at exit complains
             self.on_closed()
+
+    def check(self) -> None:
+        """A reader may leave when it likes, but output lost to a full disk is a failure."""
+        if self._fault is not None:
+            raise SafepointError(f"cannot write the output: {self._fault}")
 
     def _safe(self, text: str) -> str:
         return visible(self.keys.hide(text))

@@ -38,7 +38,7 @@ _LONGEST_ERROR = 600
 @contextmanager
 def reserved_stdout(as_json: bool) -> Iterator[TextIO]:
     """For JSON, standard output to ourselves: what a tool prints goes to standard error."""
-    if not as_json or sys.stdout is not sys.__stdout__:
+    if not (as_json and sys.stdout and sys.stderr) or sys.stdout is not sys.__stdout__:
         yield sys.stdout
         return
     with open(os.dup(1), "w", encoding="ascii") as ours:
@@ -103,6 +103,7 @@ class Session:
         code = FAILED if error is not None else _EXIT_CODES[result.status]
         if code in (CANCELLED, FAILED):
             exit_soon(code)
+        self._out.check()
         return code
 
     async def _connect(self, agent: Agent, stack: AsyncExitStack) -> None:

@@ -126,7 +126,7 @@ def show_happening(screen: Screen, one: Happening, *, full: bool) -> None:
         case "model":
             spans = said("uses", "dim", f"{one['provider']}:{one['name']}".lstrip(":"))
         case "message":
-            speaker = _SPEAKERS.get(one["via"], one["via"])
+            speaker = _SPEAKERS.get(one["via"], str(one["via"]))
             spans = said(speaker, "blue", one.get("text") or f"({one['type']})")
         case "reply":
             wordless = f"(calls {', '.join(one['calls'])})" if one["calls"] else "(nothing)"
@@ -141,17 +141,17 @@ def show_happening(screen: Screen, one: Happening, *, full: bool) -> None:
         case "tool_withdrawn":
             spans = said("", "", f"{one['name']} was stopped before it began")
         case "tool_interrupted":
-            spans = said("", "", f"{one['name']} was stopped before it finished")
+            spans = said("", "", f"{one['name']} was left unfinished")
         case "question":
             spans = said("question", "yellow", f"{one['id']}: {one['text']}")
         case "answer":
             answer = "approved" if one["answer"] is True else str(one["answer"])
             spans = said("answer", "yellow", f"{one['id']}: {answer}")
         case "child_ended":
-            spans = [(one["status"], status_style(one["status"]))]
+            spans = said(one["status"], status_style(one["status"]), "")
         case _:
             spans = said("plan", "cyan", one["step"])
-    screen.line((f"{_clock(one['time']):<8}  {who}", "dim"), *spans)
+    screen.line((f"{_clock(one['time']):<8}  ", "dim"), spans[0], (who, "dim"), *spans[1:])
 
 
 def _clock(time: str | None) -> str:
