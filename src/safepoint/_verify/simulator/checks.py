@@ -16,6 +16,7 @@ from safepoint.testing._history import check_history
 
 _PROMPT_STOP = SLOW / 3
 _NO_EFFECT = (sp.Outcome.NOT_RUN, sp.Outcome.DENIED)
+_OTHER_REASONS = ("pause", "hook", "max_rounds")
 _ANOTHER_TURN = sp.Message("user", (sp.Text("And now?"),))
 
 
@@ -46,6 +47,10 @@ def check_activation(process: Process, error: BaseException | None) -> None:
         stopped = live.status is sp.Status.CANCELLED or (live.end or {}).get("reason") == "pause"
         late = outcomes == {sp.CancelOutcome.ALREADY_ENDED}
         world.demand(stopped != late, "handles tell the truth", (outcomes, live.status))
+    if live.status is sp.Status.SUSPENDED and live.end is not None:
+        reason = live.end["reason"]
+        fits = bool(live.questions) if reason == "question" else reason in _OTHER_REASONS
+        world.demand(fits, "a suspension has its reason", live.end)
     still_open = [list(talk.address) for talk in live.conversations if talk.end is None]
     for address in (live.end or {}).get("cancel", {}).get("addresses", ()):
         world.demand(address in still_open, "a cancel names the places that it stopped", address)

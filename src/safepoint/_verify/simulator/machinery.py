@@ -33,7 +33,7 @@ def at_once(work: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         result: T = done.value
         return result
-    raise RuntimeError(f"{work.__qualname__} suspended")
+    raise RuntimeError(f"{work!r} suspended")
 
 
 def swap(stack: ExitStack, owner: object, name: str, value: object) -> None:

@@ -45,6 +45,16 @@ def sweep(scenario: str, kinds: Iterable[str] = (), share: float = 1.0) -> Itera
                 yield Schedule(scenario, seed, (Fault(kind, place),))
 
 
+def pairs(scenario: str, first: str, second: str) -> Iterator[Schedule]:
+    """The first fault at each step, and the second just after it, or at each write."""
+    for schedule in sweep(scenario, [first]):
+        (fault,) = schedule.faults
+        _, writes = extent(scenario, schedule.seed)
+        soon = range(fault.place, fault.place + 3)
+        for place in range(1, writes + 1) if second in WRITE_FAULTS else soon:
+            yield schedule._replace(faults=(fault, Fault(second, place)))
+
+
 def seeded(seed: int) -> Schedule:
     """Two to six faults. Half of them come hard on the heels of the one before."""
     chooser = random.Random(seed)
