@@ -135,11 +135,50 @@ async def test_a_write_is_flushed_in_a_versioned_file(path, opened):
     await owner.release()
     await owner.acquire()
     connection.set_trace_callback(statements.append)
-    await owner.write()
+    await owner.write(status="running")
     assert statements[:2] == ["PRAGMA synchronous = FULL", "BEGIN IMMEDIATE"]
     assert statements.count("COMMIT") == 1
     names = ("journal_mode", "application_id", "user_version")
     assert [execute(path, f"PRAGMA {name}")[0][0] for name in names] == ["wal", 0x73667074, 1]
+
+
+async def test_a_lone_append_is_one_flushed_statement(path, opened):
+    store, statements = opened(path), []
+    owner = await start(store)
+    (connection,) = store._committer.database._connections
+    await owner.release()
+    await owner.acquire()
+    connection.set_trace_callback(statements.append)
+    await owner.write(b"second")
+    # A trigger's steps are traced as their statement again, and polls may come between.
+    pragma, insert = dict.fromkeys(text for text in statements if not text.startswith("SELECT"))
+    assert pragma == "PRAGMA synchronous = FULL"
+    assert insert.startswith("INSERT")
+    assert (await opened(path).read("run")).entries == [b"first", b"second"]
+
+
+@pytest.mark.parametrize(
+    ("column", "error"),
+    [("token", OwnershipLost), ("holder", OwnershipLost), ("length", StoreError)],
+)
+async def test_a_lone_append_heeds_a_change_that_no_poll_has_seen(path, opened, column, error):
+    owner = await start(opened(path))
+    await owner.write()
+    execute(path, f"UPDATE runs SET {column} = {column} + 1")
+    with pytest.raises(error):
+        await owner.write()
+    assert execute(path, "SELECT count(*) FROM entries") == [(2,)]
+
+
+async def test_a_lone_append_sees_a_message_that_no_poll_has_seen(path, opened, monkeypatch):
+    store = opened(path)
+    owner = await start(store)
+    monkeypatch.setattr(store._committer.database, "news", list)
+    await owner.write()
+    await opened(path).post("run", message("late"))
+    written = await owner.write(must_drain=True)
+    assert not written.accepted
+    assert [letter.id for letter in written.inbox.letters] == ["late"]
 
 
 async def test_an_entry_costs_little_disk(path, opened):

@@ -29,12 +29,23 @@ class Owned:
     watcher: Watcher
     inbox: Inbox  # the last that the watcher was given
     key: int | None
+    row: Row | None  # as it was last committed, if that is known
 
 
 class Change(Job):
     """`act(row)` decides, and may run more than once."""
 
-    __slots__ = ("creates", "ends", "flush", "granted", "letter_id", "run_id", "size", "watcher")
+    __slots__ = (
+        "creates",
+        "ends",
+        "flush",
+        "granted",
+        "letter_id",
+        "only_extends",
+        "run_id",
+        "size",
+        "watcher",
+    )
 
     def __init__(
         self,
@@ -58,6 +69,7 @@ class Change(Job):
         self.creates = creates
         self.ends = ends  # the claim that a release or a delete gives up
         self.granted: Claim | None = None
+        self.only_extends = False  # it changes nothing but to add one entry
 
 
 class Committer:
@@ -175,6 +187,9 @@ class Committer:
         if not fresh:
             return
         try:
+            if len(fresh) == 1 and fresh[0].only_extends and self._extend(fresh[0]):
+                fresh[0].finish()
+                return
             rows, again = self._attempt(fresh)
         except NoStore:
             for change in fresh:
@@ -188,6 +203,21 @@ class Committer:
                     self._commit([change])
         else:
             self._conclude(fresh, rows, again)
+
+    def _extend(self, change: Change) -> bool:
+        """Decide a lone append on the remembered row, and save it if that row is still true."""
+        owned = self.owned.get(change.run_id)
+        if owned is None or owned.row is None or owned.key is None:
+            return False
+        row, owned.row = owned.row, None
+        try:
+            change.result = change.act(row)
+        except SafepointError:  # only the stored row can justify a refusal
+            return False
+        if not (row.added and self.database.extend(row, owned.key, row.added.pop())):
+            return False
+        owned.row = row
+        return True
 
     def _attempt(self, batch: list[Change]) -> tuple[dict[str, Row], set[Change]]:
         database = self.database
@@ -261,14 +291,24 @@ class Committer:
         if ownership.owner(row.hold) != owned.claim.token:
             self._forget(owned.claim)
             tell(owned.watcher, None)
-        elif row.stamp != owned.inbox.stamp:
+            return
+        owned.row = self._to_remember(row)
+        if row.stamp != owned.inbox.stamp:
             owned.inbox = row.mail()
             tell(owned.watcher, owned.inbox)
+
+    def _to_remember(self, row: Row) -> Row | None:
+        if not self.database.can_extend:
+            return None
+        row.added.clear()
+        row.changes.clear()
+        return row
 
     def _grant(self, acquire: Change, watcher: Watcher, row: Row) -> None:
         claim, snapshot = acquire.result
         acquire.granted = claim
-        self.owned[row.run_id] = Owned(claim, watcher, snapshot.inbox, row.key)
+        remembered = self._to_remember(row)
+        self.owned[row.run_id] = Owned(claim, watcher, snapshot.inbox, row.key, remembered)
         self._by_key[row.key] = row.run_id
         if acquire in self._abandoned:
             self._give_up(claim)

@@ -119,6 +119,7 @@ class Database(Protocol):
     poll_seconds: float
     """How often to ask for `news`, unless the database calls `wake` itself."""
     readers: int
+    can_extend: bool
 
     @property
     def holder(self) -> int | None:
@@ -137,6 +138,12 @@ class Database(Protocol):
 
     def save(self, rows: Sequence[Row]) -> set[str]:
         """Save each row whole or not at all. Returns the ids that must be loaded again."""
+
+    def extend(self, row: Row, key: int, entry: bytes) -> bool:
+        """Save and flush the row's last entry, if that is all in which the stored row differs.
+
+        False if nothing was saved. No transaction; only if `can_extend`.
+        """
 
     def entries(self, key: int, start: int, end: int) -> list[tuple[int, bytes]]:
         """Each as its checksum and its bytes."""

@@ -75,6 +75,7 @@ class DurableStore:
             return written
 
         change = Change(claim.run_id, add, size=len(write.entry))
+        change.only_extends = not (write.take or write.put) and write.status is None
         return cast(Written, await self._submit(change, claim).outcome())
 
     async def release(self, claim: Claim) -> None:

@@ -1,9 +1,12 @@
 """Work that an event loop hands to a store's own threads."""
 
+import asyncio
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -14,27 +17,45 @@ from safepoint.stores._database import Unavailable
 
 
 class Job:
-    __slots__ = ("_done", "_loop", "act", "error", "result", "since")
+    __slots__ = ("_wait", "act", "error", "finish", "result", "since")
 
     def __init__(self, act: Callable[..., Any], *, awaited: bool = True) -> None:
         self.act = act
         self.result: Any = None
         self.error: Exception | None = None
         self.since = time.monotonic()
-        if awaited:
-            self._loop = current_loop()
-        self._done = anyio.Event() if awaited else None
-
-    def finish(self) -> None:
-        if self._done is not None:
-            self._loop.call_soon(self._done.set)
+        self._wait: Callable[[], Awaitable[object]] | None
+        self._wait, self.finish = _signal() if awaited else (None, lambda: None)
 
     async def outcome(self) -> Any:
-        if self._done is not None:
-            await self._done.wait()
+        if self._wait is not None:
+            await self._wait()
         if self.error is not None:
             raise self.error
         return self.result
+
+
+def _signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
+    """What the current task waits on, and what ends that wait from any thread."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    if task is None:
+        event = anyio.Event()
+        return event.wait, partial(current_loop().call_soon, event.set)
+    future = task.get_loop().create_future()  # much cheaper than an event, twice in every round
+    return lambda: future, partial(_resolve_soon, future)
+
+
+def _resolve_soon(future: "asyncio.Future[None]") -> None:
+    with suppress(RuntimeError):  # the loop has closed
+        future.get_loop().call_soon_threadsafe(_resolve, future)
+
+
+def _resolve(future: "asyncio.Future[None]") -> None:
+    if not future.done():  # else its task was cancelled
+        future.set_result(None)
 
 
 def own_copy(error: Exception) -> SafepointError:

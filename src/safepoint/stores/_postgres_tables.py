@@ -24,6 +24,7 @@ class _PerThread(threading.local):
 class Tables:
     poll_seconds = 60.0
     readers = 3
+    can_extend = False
 
     def __init__(self, server: Server, lease: float) -> None:
         self.lease = round(lease * 1000)
@@ -130,6 +131,9 @@ class Tables:
             if name is not None:
                 new[name].key = key
         return {row.run_id for row in (*stored, *new.values()) if row.key not in saved}
+
+    def extend(self, row: Row, key: int, entry: bytes) -> bool:
+        return False
 
     def entries(self, key: int, start: int, end: int) -> list[tuple[int, bytes]]:
         return self._ask(sql.ENTRIES, run=key, start=start, end=end)

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -39,11 +40,16 @@ class _PerThread(threading.local):
     connection: sqlite3.Connection
     flushes = True
 
+    def set_flushing(self, flushes: bool) -> None:
+        self.connection.execute(f"PRAGMA synchronous = {'FULL' if flushes else 'NORMAL'}")
+        self.flushes = flushes
+
 
 class _Sqlite:
     lease = 0
     poll_seconds = 0.01
     readers = 1
+    can_extend = True
 
     def __init__(self, path: str) -> None:
         self.holder: int | None = None
@@ -64,8 +70,7 @@ class _Sqlite:
                 self._connections.append(thread.connection)
             connection = thread.connection
             if flush != thread.flushes:
-                connection.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-                thread.flushes = flush
+                thread.set_flushing(flush)
             try:
                 _sqlite_file.patiently(connection, "BEGIN IMMEDIATE" if write else "BEGIN")
                 if not write:  # the first read takes the snapshot, and may have to wait
@@ -96,6 +101,24 @@ class _Sqlite:
             else:
                 self._save(row)
         return set()
+
+    def extend(self, row: Row, key: int, entry: bytes) -> bool:
+        thread, position = self._thread, row.length - 1
+        connection = thread.connection
+        guard = (key, self.holder, row.hold.token, row.stamp, position)
+        try:
+            if not thread.flushes:
+                thread.set_flushing(True)
+            before = connection.total_changes
+            connection.execute(
+                "INSERT INTO next_entry VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*guard, key * _SPAN + position, zlib.crc32(entry), entry),
+            )
+        except sqlite3.Error as error:
+            if _sqlite_file.is_busy(error):
+                return False
+            raise _sqlite_file.explain(error, self._path) from error
+        return connection.total_changes != before
 
     def entries(self, key: int, start: int, end: int) -> list[tuple[int, bytes]]:
         return self._all(

@@ -29,6 +29,17 @@ CREATE TABLE checkpoints (name BLOB PRIMARY KEY, checksum INTEGER NOT NULL, body
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT}
 """
+# These live in the connection, not in the file. They make a guarded append a single statement.
+_NEXT_ENTRY = (
+    "PRAGMA temp_store = MEMORY",
+    "CREATE TEMP VIEW next_entry (key, holder, token, stamp, position, place, checksum, body) "
+    "AS VALUES (0, 0, 0, 0, 0, 0, 0, 0)",
+    """CREATE TEMP TRIGGER add_entry INSTEAD OF INSERT ON next_entry BEGIN
+    UPDATE runs SET length = length + 1 WHERE key = NEW.key AND holder = NEW.holder
+        AND token = NEW.token AND stamp = NEW.stamp AND length = NEW.position;
+    INSERT INTO entries SELECT NEW.place, NEW.checksum, NEW.body WHERE changes();
+    END""",
+)
 _jitter = random.SystemRandom()
 
 
@@ -50,6 +61,8 @@ def connect(path: str, *, create: bool) -> sqlite3.Connection:
                 for statement in _SCHEMA.split(";"):
                     connection.execute(statement)
             connection.execute("COMMIT")
+        for statement in _NEXT_ENTRY:
+            patiently(connection, statement)
     except BaseException:
         connection.close()
         raise
@@ -64,7 +77,7 @@ def patiently(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
             return connection.execute(statement)
         except sqlite3.OperationalError as error:
             waited = time.monotonic() - started
-            if _code(error) != sqlite3.SQLITE_BUSY or waited > BUSY_SECONDS:
+            if not is_busy(error) or waited > BUSY_SECONDS:
                 raise
         time.sleep(_jitter.uniform(0, 0.001 if waited < 1 else 0.01))
 
@@ -87,6 +100,10 @@ def explain(error: sqlite3.Error | OSError, path: str) -> StoreError:
         case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN:
             return StoreError(f"cannot open {path} ({error}): make it and its folder writable")
     return StoreError(f"cannot use {path}: {error}")
+
+
+def is_busy(error: sqlite3.Error) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY
 
 
 def _code(error: sqlite3.Error) -> int:
