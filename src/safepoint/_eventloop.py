@@ -56,9 +56,21 @@ class _Asyncio:
         return self._loop.call_at(when, callback).cancel
 
     def spawn(self, job: Job) -> None:
-        task = self._loop.create_task(job())
+        began = False
+
+        async def run() -> None:
+            nonlocal began
+            began = True
+            await job()
+
+        def forget(task: asyncio.Task[None]) -> None:
+            _tasks.discard(task)
+            if not began:  # a loop that shuts down cancelled it, and its caller still waits
+                self.spawn(job)
+
+        task = self._loop.create_task(run())
         _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
+        task.add_done_callback(forget)
 
     def task_is_cancelled(self) -> bool:
         # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.

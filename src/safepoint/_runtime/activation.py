@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,10 @@ from safepoint._errors import OwnershipLost, Refused, SafepointError, StoreError
 from safepoint._messages import Address, Model
 from safepoint._runtime import ledger as ledgers
 from safepoint._runtime import opening
+from safepoint._runtime.addressing import cancel_idle
 from safepoint._runtime.cancelling import Demand, Mode, demand
 from safepoint._runtime.control import CancelHandle, Control
-from safepoint._runtime.conversation import Record
+from safepoint._runtime.conversation import Conversation, Record
 from safepoint._runtime.events import Feed, RunEnded
 from safepoint._runtime.host_data import HostData
 from safepoint._runtime.journal import Journal
@@ -43,12 +45,13 @@ class Activation:
         self.asked = asked
         self.signals = Control(agent._grace)
         self.controls: dict[Address, Control] = {(): self.signals}  # of the agents that are live
-        self.stopped: dict[Address, None] = {}  # the children that were left open
+        self.stopped: set[Conversation] = set()  # the children that were left open
         self.feed = Feed()
         self.mailbox = Mailbox(self)
         self.polls: deque[Record] = deque(maxlen=POLLS_KEPT if agent._has_hooks else 0)
         self.error: BaseException | None = None
         self.is_open = False
+        self.has_freed_a_call = False  # by cancelling a child that had stopped
         self._early_news: list[Inbox | None] = []
         self._loop: ManagedLoop | None = None
         self._hook_lock: anyio.Lock | None = None
@@ -79,7 +82,7 @@ class Activation:
             if self.error is not None:
                 raise self.error
         except BaseException:
-            await self._release(forget=False)
+            await self._release()
             raise
         self.is_open = True
         for news in self._early_news:
@@ -91,9 +94,14 @@ class Activation:
         try:
             try:
                 stopped_by = await self.root.drive()
+                while stopped_by is Cause.ANCESTOR and self.has_freed_a_call:
+                    self.has_freed_a_call = False
+                    self.root.try_again()
+                    stopped_by = await self.root.drive()
             except BaseException as error:
                 self.fail(error)
-                await self.root.children.stop(timeout=0)
+                while self.root.children_live:
+                    await self.root.children.stop(timeout=0)
             self.signals.ending = True
             if stopped_by is not None:
                 await self._save_end(stopped_by)
@@ -101,7 +109,7 @@ class Activation:
             self.fail(error)
         finally:
             try:
-                await self._release(forget=self.asked.forgettable and stopped_by is None)
+                await self._release()
             finally:
                 status = Status.FAILED if self.error is not None else self.ledger.status
                 self.signals.on_change = None
@@ -149,7 +157,7 @@ class Activation:
                     "mode": cancel.mode_names(asked),
                     "escalated": asked.escalated,
                     "timed_out": asked.timed_out,
-                    "addresses": [[], *map(list, sorted(self.stopped))],
+                    "addresses": [[], *sorted(list(t.address) for t in self.stopped if not t.end)],
                 }
                 return self._end(Status.CANCELLED, outcome=outcome.value, cancel=info)
             case Cause.PAUSE:
@@ -162,10 +170,17 @@ class Activation:
                 return self._end(Status.SUSPENDED, reason="max_rounds", detail=detail)
         return self._end(Status.SUSPENDED, reason=stopped_by.value)
 
-    async def _release(self, forget: bool) -> None:
+    async def forget(self) -> None:
+        """Drop a completed run from the implicit store, unless it has been given more to do."""
         store = self.agent._store
+        with suppress(Refused):
+            claim, now_stored = await store.acquire(self.run_id, self._watch)
+            is_over = now_stored.info.status == Status.COMPLETED and not now_stored.inbox.letters
+            await (store.delete(claim) if is_over else store.release(claim))
+
+    async def _release(self) -> None:
         try:
-            await (store.delete(self.claim) if forget else store.release(self.claim))
+            await self.agent._store.release(self.claim)
         except Exception as error:  # all is saved, and the lock or lease will lapse
             self.log(logging.WARNING, "could not be released (%s)", type(error).__name__)
 
@@ -183,24 +198,27 @@ class Activation:
         """Save all that was added. The host's task may be cancelled, so another does the write."""
         journal, saved = self.journal, anyio.Event()
         self.data.record_changes()
+        number = journal.added
 
         async def save() -> None:
-            await journal.save(journal.added)
-            saved.set()
+            try:
+                await journal.save(number)
+            finally:
+                saved.set()
 
         self.signals.loop.spawn(save)
         await saved.wait()
-        if journal.error is not None:
-            raise StoreError(f"run {self.run_id!r} could not be saved") from journal.error
+        if journal.durable < number:
+            raise StoreError(f"run {self.run_id!r} could not be saved") from self.error
 
     def request(self, request: Demand, address: Address) -> CancelHandle:
         control = self.controls.get(address)
-        if control is None:
-            if not self.is_open or all(t.address != address for t in self.ledger.conversations):
-                raise Refused(f"run {self.run_id!r} has no sub-agent at {address!r}")
-            control = Control(0)
-            control.mark_ended()
-        return control.request(request)
+        if control is not None:
+            return control.request(request)
+        for talk in self.ledger.conversations if self.is_open else ():
+            if talk.address == address:
+                return cancel_idle(self, talk, request)
+        raise Refused(f"run {self.run_id!r} has no sub-agent at {address!r}")
 
     def _watch(self, news: Inbox | None) -> None:
         self.signals.chores.post(partial(self._take_news, news))

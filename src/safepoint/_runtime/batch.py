@@ -1,6 +1,9 @@
 """Performs the turn's acts on the calls of one reply: judging them, and running them (H2, H3)."""
 
+import contextvars
 import logging
+import types
+from collections.abc import Callable, Coroutine, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +21,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("safepoint")
 
 _WAITING, _MARKED = call.Phase.WAITING, call.Phase.MARKED
-_QUESTIONS = {
-    QuestionKind.APPROVAL: "Run {}?",
-    QuestionKind.REPEAT: "An earlier {} may already have taken effect. Run it again?",
-    QuestionKind.UNKNOWN: "{} started, and its outcome is unknown. Run it again?",
-}
 
 Job = tuple[Call, Tool, dict[str, Any]]
 
@@ -84,7 +82,7 @@ def _judge(runner: "Runner", one: Call) -> Job | None:
 
 
 def _ask(runner: "Runner", one: Call, tool: Tool, kind: QuestionKind) -> None:
-    text = _QUESTIONS[kind].format(f"{tool.name}({one.request.arguments})")
+    text = scribe.question_about(one, kind)
     if tool.approval_timeout is None or kind is QuestionKind.UNKNOWN:
         runner.scribe.ask(one, kind, text)
     else:
@@ -99,7 +97,7 @@ def withdraw_calls(runner: "Runner") -> None:
 
 async def run_calls(runner: "Runner", jobs: list[Job]) -> None:
     if len(jobs) == 1:
-        await _run(runner, *jobs[0])
+        await _in_own_context(_run(runner, *jobs[0]))  # cheaper than a task
         return
     left = len(jobs)
 
@@ -119,6 +117,23 @@ async def run_calls(runner: "Runner", jobs: list[Job]) -> None:
         runner.signals.loop.spawn(partial(run_and_save, job))
     while left:
         await runner.changed.wait()
+
+
+@types.coroutine
+def _in_own_context(work: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+    """Await `work` in a copy of the context, so that a variable which a tool sets stays its own."""
+    run = contextvars.copy_context().run
+    resume: Callable[[Any], Any] = work.send
+    value = None
+    while True:
+        try:
+            request = run(resume, value)
+        except StopIteration:
+            return
+        try:
+            resume, value = work.send, (yield request)
+        except BaseException as error:
+            resume, value = work.throw, error
 
 
 async def _run(runner: "Runner", one: Call, tool: Tool, arguments: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from safepoint._runtime import data
 from safepoint._runtime.context import ToolContext
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call
-from safepoint._runtime.scribe import UNKNOWN
+from safepoint._runtime.scribe import UNKNOWN, question_about
 from safepoint._runtime.tools import Tool
 from safepoint.machines.call import Outcome, QuestionKind
 
@@ -77,6 +77,9 @@ def _record_error(runner: "Runner", one: Call, ctx: ToolContext, error: BaseExce
     if fatal or (was_cancelled and runner.signals.loop.task_is_cancelled()):
         runner.scribe.abort(one)
         runner.activation.fail(fatal or error)
+    elif _holds(error, OutcomeUnknown) and runner.asks_on_unknown:
+        runner.scribe.abort(one)
+        runner.scribe.ask(one, QuestionKind.UNKNOWN, question_about(one, QuestionKind.UNKNOWN))
     elif unknown := _holds(error, OutcomeUnknown):
         _finish(runner, one, ctx, f"{UNKNOWN} {unknown}".strip(), Outcome.UNKNOWN)
     elif ctx._question is not None:

@@ -69,8 +69,8 @@ def check_mode(mode: Mode) -> None:
 
 
 def check_seconds(name: str, seconds: float) -> float:
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"{name} must be a finite number of seconds from zero up, not {seconds}")
+    if not 0 <= seconds <= 1e9:
+        raise ValueError(f"{name} must be from zero to a billion seconds, not {seconds}")
     return seconds
 
 

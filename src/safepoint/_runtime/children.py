@@ -17,13 +17,14 @@ if TYPE_CHECKING:
 
 
 class Children:
-    __slots__ = ("_parent", "_torn_down", "dormant", "in_background", "live")
+    __slots__ = ("_parent", "_stopping", "_torn_down", "dormant", "in_background", "live")
 
     def __init__(self, parent: "Runner") -> None:
         self._parent = parent
         self.live: dict[Conversation, Runner] = {}
         self.in_background: set[Conversation] = set()  # of those
         self.dormant = self._open_in_background()
+        self._stopping: set[Conversation] = set()
         self._torn_down = False
 
     def _open_in_background(self) -> list[Conversation]:
@@ -70,17 +71,25 @@ class Children:
             self._parent.activation.fail(error)
         finally:
             self.in_background.discard(child.talk)
+            if child.talk in self._stopping:  # it goes on if its parent does after all
+                self._stopping.discard(child.talk)
+                self.dormant += [child.talk] if child.talk.end is None else []
             self._parent.changed.ring()
 
     async def stop(self, timeout: float | None) -> None:
-        """Stop the background children. They stay open, and go on when next started."""
+        """Stop the background children, unless a new request to the parent comes first."""
         request = demand(SAFE_POINTS, timeout, recursive=True, cancels=False)
         for talk, child in self.live.items():
             if talk.background:
                 child.signals.request(request)
-        while self.in_background:
+        self._stopping |= self.in_background
+        control = self._parent.control
+        while self.in_background and self._parent.control is control:
             await self._parent.changed.wait()
-        self.dormant = self._open_in_background()
+
+    def rouse(self) -> None:
+        """Have every open background child started again."""
+        self.dormant = [c for c in self._open_in_background() if c not in self.in_background]
 
     def tear_down(self, background_too: bool) -> None:
         if not self._torn_down:
@@ -97,7 +106,7 @@ class Children:
         child = type(parent)(parent.activation, agent, talk, signals, parent)
         self.live[talk] = child
         parent.activation.controls[talk.address] = signals
-        parent.activation.stopped.pop(talk.address, None)
+        parent.activation.stopped.discard(talk)
         return child
 
     async def _drive(self, child: "Runner") -> Cause | None:
@@ -111,7 +120,7 @@ class Children:
         elif turn.gives_result(stopped_by):
             child.scribe.end_child(*_early_end(child, stopped_by))
         else:
-            child.activation.stopped[child.talk.address] = None
+            child.activation.stopped.add(child.talk)
         return stopped_by
 
     async def _retire(self, child: "Runner", stopped_by: Cause | None) -> None:

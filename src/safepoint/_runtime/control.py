@@ -148,6 +148,7 @@ class Control:
     def go_on(self) -> None:
         """The end was declined, so the deadline counts again."""
         self.ending = False
+        self.changed.ring()
         if self.node.asked.armed:
             self._set_timer()
 

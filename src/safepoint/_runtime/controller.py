@@ -10,7 +10,7 @@ import anyio
 from safepoint._errors import Refused, StreamCancelled
 from safepoint._eventloop import current_loop
 from safepoint._runtime.cancelling import Mode, check_mode, check_seconds, demand
-from safepoint._runtime.control import CancelHandle, Control, outwait
+from safepoint._runtime.control import CancelHandle, Control, Work, outwait
 from safepoint._runtime.streams import Region, Stream
 from safepoint.machines import tree
 
@@ -104,7 +104,7 @@ class Controller:
 
     def interruptible(self) -> AbstractContextManager[None]:
         """A `with` block whose awaits the interrupt cancels, raising `StreamCancelled`."""
-        return Region(self._control, self._note_stop)
+        return Region(self._control, self._note_stop, Work())
 
     def _note_stop(self) -> None:
         self._stopped = True

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 MAX_DEPTH = 64
+MAX_BITS = 10_000  # Python refuses to parse a much longer integer
 
 Change = list[Any]
 
@@ -17,6 +18,8 @@ def copy_json(value: Any, what: str, depth: int = 0) -> Any:
     """A deep copy, or a ValueError if the value would not come back equal from JSON."""
     if depth > MAX_DEPTH:
         raise ValueError(f"{what} is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, int) and value.bit_length() > MAX_BITS:
+        raise ValueError(f"{what} holds an integer of more than {MAX_BITS} bits; give it as text")
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float) and math.isfinite(value):

@@ -78,7 +78,10 @@ class FunctionTool(Tool, Generic[P, R]):
         def work() -> None:
             try:
                 value = self._call_async(arguments, ctx)
-                outcome.append((_drain(value, ctx) if inspect.isgenerator(value) else value, None))
+                value = _drain(value, ctx) if inspect.isgenerator(value) else value
+                if ctx.interrupted:  # it may have given up half way
+                    raise InterruptedError
+                outcome.append((value, None))
             except BaseException as error:
                 outcome.append((None, error))
             loop.call_soon(done.set)

@@ -29,8 +29,8 @@ class HostData:
 
     def mirror(self, changes: list[data.Change]) -> None:
         """Take in a tool's changes, which are about to reach the ledger with its result."""
-        if self._copy is not None and changes:
-            self.record_changes()
+        self.record_changes()
+        if self._copy is not None:
             data.apply(self._copy, changes)
 
     def record_changes(self) -> None:

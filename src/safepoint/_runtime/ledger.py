@@ -49,6 +49,7 @@ class Ledger:
         self.conversations = [self.root]
         self.questions: dict[str, tuple[Conversation, Call]] = {}  # the open ones
         self.unknown: dict[tuple[str, str], str] = {}  # the first key of each such call
+        self.delivered: set[str] = set()  # the ids of queued messages that the history holds
         self.data: dict[str, Any] = {}
         self.host_state: Record = {}
         self.plan = plan.initial
@@ -142,11 +143,14 @@ class Ledger:
     def _user(self, record: Record) -> None:
         talk, text, via = self._talk(record), record["text"], record["via"]
         talk.turn = turn.received(talk.turn, steering=via == "steer")
+        if "id" in record:
+            self.delivered.add(record["id"])
         talk.prompted |= via not in ("nudge", "objective")
         talk.add(Message("user", (Text(text),), synthetic=via == "nudge"), len(text))
 
     def _custom(self, record: Record) -> None:
         talk = self._talk(record)
+        self.delivered.add(record["id"])
         talk.messages.append(Message("custom", (custom_part(record, self._message_types),)))
         if text := record.get("text"):
             talk.turn = turn.received(talk.turn, steering=record["via"] == "steer")
@@ -223,6 +227,8 @@ class Ledger:
     def _ask(self, record: Record) -> None:
         talk, one = self._step(record, call.Ask(QuestionKind(record["kind"])))
         one.question, one.expires = record, record.get("expires", one.expires)
+        if record["kind"] == QuestionKind.ASK:
+            one.expires = None  # it has started in time
         one.asked += 1
         self.questions[record["id"]] = (talk, one)
         _count_questions(talk, 1)

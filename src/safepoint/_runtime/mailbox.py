@@ -68,6 +68,8 @@ class Mailbox:
         due = waiting[: turn.due(cutting, activation.agent._drains_singly[queue])]
         records = []
         for letter_id in due:
+            if letter_id in activation.ledger.delivered:
+                continue  # before the run moved to this store, which had never seen the id
             body = {key: value for key, value in self._bodies[letter_id].items() if key != "cut"}
             kind = "custom" if "type" in body else "user"
             records.append({"k": kind, **body, "via": queue, "id": letter_id})

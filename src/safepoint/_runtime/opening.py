@@ -84,7 +84,8 @@ def record_input(scribe: Scribe, asked: Opening) -> None:
     if asked.prompt is not None:
         if asked.answers:
             raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
-        scribe.close_calls()
+        for talk in scribe.journal.ledger.conversations:  # background children's calls too
+            Scribe(scribe.journal, talk).close_calls()
         if asked.iterations is None:
             scribe.user(asked.prompt, "prompt")
     if scribe.journal.ledger.questions or asked.answers:

@@ -69,6 +69,8 @@ class Run:
             if not self._activation.signals.has_ended:
                 self.cancel(recursive=True)
                 await outwait(self._activation.signals)
+        if self._activation.asked.forgettable:
+            await self._activation.forget()
         if error is None and not self._raised:
             self._raise_error()
 
@@ -132,7 +134,8 @@ class Run:
 
     async def checkpoint(self) -> "Checkpoint":
         """All that is saved of the run at this moment. The run goes on."""
-        await self._save()
+        if await self._is_active():
+            await self._activation.save_for_host()
         return await self._runs().checkpoint(self.run_id)
 
     async def steer(
@@ -179,8 +182,9 @@ class Run:
         """Save the parts of `state` that only the host knows."""
         from safepoint._runtime.state import host_record
 
-        self._active().journal.add(host_record(prompt=prompt, memory=memory))
-        await self._save()
+        record = host_record(prompt=prompt, memory=memory)
+        (await self._active()).journal.add(record)
+        await self._activation.save_for_host()
 
     @property
     def loop(self) -> dict[str, Any] | None:
@@ -189,9 +193,9 @@ class Run:
 
     async def stop_loop(self) -> None:
         """End the managed loop after the current round, for good. The model cannot undo it."""
-        if self._is_active():
+        if await self._is_active():
             self._activation.managed_loop().stop()
-            await self._save()
+            await self._activation.save_for_host()
 
     async def grant(
         self,
@@ -201,37 +205,36 @@ class Run:
         max_total_rounds: int | None = None,
     ) -> None:
         """Let a supervisor manage the loop in this activation, within the bounds given."""
-        activation = self._active()
+        activation = await self._active()
         if activation.ledger.loop is None:
             raise Refused("this run has no managed loop; give the agent loop=LoopControl(...)")
         activation.managed_loop().grant(actions, max_iterations, max_total_rounds)
-        await self._save()
+        await self._activation.save_for_host()
 
     async def revoke(self) -> None:
         """Withdraw the supervisor's grant."""
-        if self._is_active() and self._activation.ledger.loop is not None:
+        if await self._is_active() and self._activation.ledger.loop is not None:
             self._activation.managed_loop().revoke()
-            await self._save()
+            await self._activation.save_for_host()
 
     def _opened(self) -> Activation:
         if not self._activation.is_open:
             raise Refused("the run has not started; enter it with `async with`")
         return self._activation
 
-    def _is_active(self) -> bool:
-        return not self._opened().signals.ending
+    async def _is_active(self) -> bool:
+        signals = self._opened().signals
+        while signals.ending and not signals.has_ended:  # the end may yet be declined
+            await signals.changed.wait()
+        return not signals.ending
 
-    def _active(self) -> Activation:
-        if not self._is_active():
+    async def _active(self) -> Activation:
+        if not await self._is_active():
             raise Refused(f"this activation of run {self.run_id!r} has ended")
         return self._activation
 
     def _runs(self) -> "Runs":
         return self._opened().agent.runs
-
-    async def _save(self) -> None:
-        if self._is_active():
-            await self._activation.save_for_host()
 
     async def _ended(self) -> None:
         signals = self._opened().signals

@@ -214,6 +214,15 @@ class Runner:
             top.error = top.error or error
             top.each(Runner.halt)
 
+    def forget_ended_children(self) -> None:
+        self.children.dormant = [talk for talk in self.children.dormant if talk.end is None]
+        self.changed.ring()
+
+    def try_again(self) -> None:
+        """What stopped this agent's calls has gone."""
+        self.talk.turn = turn.unstalled(self.talk.turn)
+        self.children.rouse()
+
     def halt(self) -> None:
         self.failed = True
         self.changed.ring()

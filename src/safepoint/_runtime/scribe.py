@@ -19,6 +19,15 @@ NOT_RUN = "Not run: the run was stopped before this call started, so it had no e
 DENIED = "Denied: a person refused this call, so it had no effect."
 EXPIRED = "Denied: the approval for this call expired, so it had no effect."
 GATED = "Denied: in plan mode only read-only tools run. Submit a plan for approval first."
+_QUESTIONS = {
+    QuestionKind.APPROVAL: "Run {}?",
+    QuestionKind.REPEAT: "An earlier {} may already have taken effect. Run it again?",
+    QuestionKind.UNKNOWN: "{} started, and its outcome is unknown. Run it again?",
+}
+
+
+def question_about(one: Call, kind: QuestionKind) -> str:
+    return _QUESTIONS[kind].format(f"{one.request.name}({one.request.arguments})")
 
 
 def now() -> int:

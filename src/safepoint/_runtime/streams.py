@@ -33,10 +33,10 @@ async def close_source(source: object) -> None:
 class Region:
     """A block that the interrupt cancels, and that then raises `StreamCancelled`."""
 
-    def __init__(self, control: Control, on_abort: Callable[[], None]) -> None:
+    def __init__(self, control: Control, on_abort: Callable[[], None], work: Work) -> None:
         self._control = control
         self._on_abort = on_abort
-        self.work = Work()
+        self.work = work
 
     def __enter__(self) -> None:
         self._control.chores.drain()
@@ -61,17 +61,30 @@ class Region:
         return StreamCancelled("the interrupt aborted this stream")
 
 
+class _Reading(Work):
+    __slots__ = ("cut_a_read", "iterator")
+
+    def __init__(self, iterator: object) -> None:
+        super().__init__()
+        self.iterator = iterator
+        self.cut_a_read = False
+
+    def abort(self) -> None:
+        self.cut_a_read |= getattr(self.iterator, "ag_running", False)
+        super().abort()
+
+
 class Stream(Generic[T]):
     """A region around the loop that reads `source`, which is closed on every exit."""
 
     def __init__(
         self, control: Control, on_abort: Callable[[], None], source: AsyncIterable[T]
     ) -> None:
-        self._region = Region(control, on_abort)
-        self._work = self._region.work
-        self._chores = control.chores
         self._source = source
         self._iterator = aiter(source)
+        self._work = _Reading(self._iterator)
+        self._region = Region(control, on_abort, self._work)
+        self._chores = control.chores
         self._next = self._iterator.__anext__
         self._until_yield = CHUNKS_BETWEEN_YIELDS
 
@@ -88,6 +101,8 @@ class Stream(Generic[T]):
             self._region.__exit__(type(error), error, error.__traceback__)
             raise
         self._region.__exit__(*exception)
+        if self._work.cut_a_read and exception[0] is None:  # the source swallowed its cancellation
+            raise self._region.aborted()
 
     def __aiter__(self) -> Self:
         return self
@@ -104,5 +119,6 @@ class Stream(Generic[T]):
             await anyio.lowlevel.checkpoint()
         self._chores.drain()
         if self._work.aborted:
+            self._work.cut_a_read = False
             raise self._region.aborted()
         return await self._next()

@@ -296,7 +296,8 @@ def cause(state: State, world: World, is_root: bool) -> Cause:
         return Cause.QUESTION
     if world.latched:
         return Cause.HOOK
-    return Cause.MAX_ROUNDS if state.rounds >= world.max_rounds else Cause.ANCESTOR
+    at_limit = state.rounds >= world.max_rounds and state.tail is not _CALLS
+    return Cause.MAX_ROUNDS if at_limit else Cause.ANCESTOR
 
 
 def gives_result(stopped_by: Cause) -> bool:
@@ -343,6 +344,11 @@ def cut_off(state: State, kept_text: bool) -> State:
 def _expect_reply(state: State) -> None:
     if state.tail is not _INPUT:
         raise IllegalEvent(f"turn: a reply cannot follow a history that ends in {state.tail}")
+
+
+def unstalled(state: State) -> State:
+    """A child that had stopped was cancelled, so the calls that it held up can go on."""
+    return state._replace(stalled=False)
 
 
 def was_cut(state: State) -> State:
