@@ -73,7 +73,8 @@ def test_the_reference_explains_every_type_that_it_mentions(site):
     page = (site / "reference.html").read_text("utf-8")
     api, _ = page.split('id="safepointmachines"')  # a machine's state is opaque
     unlinked = set(re.findall(r'<span title="(safepoint\.[\w.]+)"', api))
-    assert sorted(name for name in unlinked if len(name.rpartition(".")[2]) > 1) == []
+    type_variables = {"T", "P", "R", "Client"}
+    assert sorted(n for n in unlinked if n.rpartition(".")[2] not in type_variables) == []
 
 
 @pytest.mark.slow
