@@ -131,7 +131,9 @@ def first_run(sizes):
     dependencies = Trial("safepoint", "dependencies", label="importing its dependencies")
     return [
         Row("Import through a first run", "cpu", ours, peers, Target("beats", 1), dependencies),
-        Row("The same, beside the floor", "cpu", ours, [dependencies], Target("within", 1.15)),
+        Row(
+            "The same, beside its dependencies", "cpu", ours, [dependencies], Target("within", 1.15)
+        ),
     ]
 
 
