@@ -288,3 +288,64 @@ async def test_a_background_child_s_question_suspends_the_root(effects):
     (question,) = (await agent.run("Go.", run_id="r")).questions
     done = await resume(agent, answers={question.id: True})
     assert (question.address, done.text, effects["pay"]) == (("bg-1",), "Done.", 1)
+
+
+@rule("H4", "T7")
+@pytest.mark.parametrize("needs_approval", [True, False])
+async def test_a_new_prompt_runs_no_old_call_of_a_background_child(effects, gate, needs_approval):
+    pay = effects.tool("pay", needs_approval=needs_approval)
+    child = helper("bg", [[gate, call("pay")], "Left it."], pay, background=True)
+    wait = call("wait_for_children")
+    agent = sp.Agent(ScriptedModel([[ask_for("bg"), wait], wait, "Done."]), tools=[child])
+    async with agent.start("Go.", run_id="r") as run:
+        await gate.reached()
+        if not needs_approval:
+            run.cancel(MODEL, recursive=True)
+        gate.open()
+    done = await resume(agent, "Do not pay.")
+    assert (done.status, effects["pay"]) == ("completed", 0)
+    assert "Left it." in results(done.messages)[-1].text
+
+
+@rule("T5")
+@pytest.mark.parametrize("background", [True, False])
+async def test_a_child_that_waits_for_an_answer_can_be_cancelled(effects, gate, background):
+    inner = helper("inner", [call("pay")], effects.tool("pay", needs_approval=True))
+    outer = helper("outer", [ask_for("inner"), "Without it."], inner, background=background)
+    script = [[ask_for("outer"), call("slow")], *[call("wait_for_children")] * background, "Done."]
+    agent = sp.Agent(ScriptedModel(script), tools=[outer, effects.tool("slow", gate)])
+    async with agent.start("Go.") as run:
+        await gate.reached()
+        await anyio.wait_all_tasks_blocked()
+        assert await run.cancel(address=("outer-1", "inner-2")).wait() == "cancelled"
+        gate.open()
+    result = await run.wait()
+    assert (result.status, result.questions, effects["pay"]) == ("completed", [], 0)
+    assert any("Without it." in one.text for one in results(result.messages))
+
+
+@rule("T1")
+def test_a_plain_cancel_hurries_children_that_a_question_was_waiting_for(on_virtual_clock, effects):
+    async def main():
+        gate = Gate()
+        child = helper("bg", [call("slow")], effects.tool("slow", gate), background=True)
+        model = ScriptedModel([ask_for("bg"), [gate.reached, call("pay")]])
+        agent = sp.Agent(model, tools=[child, effects.tool("pay", needs_approval=True)])
+        async with agent.start("Go.") as run:
+            await anyio.sleep(10)
+            run.cancel(TOOLS)
+        return (await run.wait()).status, anyio.current_time()
+
+    assert on_virtual_clock(main) == ("cancelled", 11)
+
+
+@rule("T3", "S4")
+async def test_the_root_s_hook_leaves_open_a_child_that_is_at_its_round_limit(effects):
+    inner = helper("inner", [call("pay"), "Paid."], effects.tool("pay"))
+    outer = helper("outer", [ask_for("inner"), "Outer."], inner, max_rounds=1)
+    store, model = sp.MemoryStore(), ScriptedModel([ask_for("outer"), "Done."])
+    await sp.Agent(model, tools=[outer], store=store, stop_hooks=[sp.MaxCalls(2)]).run(
+        "Go.", run_id="r"
+    )
+    done = await resume(sp.Agent(model, tools=[outer], store=store))
+    assert (results(done.messages)[0].text, effects["pay"]) == ("Outer.", 1)

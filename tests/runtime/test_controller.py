@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import math
 import signal
@@ -276,3 +277,32 @@ async def test_a_request_before_the_block_counts_and_misuse_is_refused():
         await control.__aenter__()
     with pytest.raises(sp.Refused):
         control.child()
+
+
+@rule("C11")
+async def test_a_source_that_swallows_its_cancellation_does_not_look_whole():
+    async def source():
+        control.cancel()
+        with contextlib.suppress(anyio.get_cancelled_exc_class()):
+            await anyio.sleep_forever()
+        return
+        yield
+
+    async with sp.Controller() as control:
+        with pytest.raises(sp.StreamCancelled):
+            await drain(control, source())
+
+
+@rule("T4")
+def test_a_child_that_enters_after_its_parent_left_has_the_same_grace(on_virtual_clock):
+    async def work(child):
+        async with child:
+            await anyio.sleep_forever()
+
+    async def main():
+        async with anyio.create_task_group() as tasks, sp.Controller() as control:
+            tasks.start_soon(work, control.child())
+            control.cancel(recursive=True)
+        return anyio.current_time()
+
+    assert on_virtual_clock(main) == 1

@@ -139,3 +139,18 @@ def test_a_cap_must_be_positive_and_finite(cap):
     ):
         with pytest.raises(ValueError):
             make(cap)
+
+
+@rule("H2")
+async def test_a_reply_is_saved_before_any_hook_waits(effects):
+    store, saved = sp.MemoryStore(), []
+
+    async def look(progress):
+        saved.append(b"".join((await store.read("r")).entries).count(b'"reply"') == progress.calls)
+
+    model = ScriptedModel([call("work"), "Done."])
+    hooks = [lambda progress: look(progress)]
+    await sp.Agent(model, tools=[effects.tool("work")], stop_hooks=hooks, store=store).run(
+        "Go.", run_id="r"
+    )
+    assert saved == [True] * 4

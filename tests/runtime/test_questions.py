@@ -189,3 +189,39 @@ async def test_a_new_prompt_does_not_approve_a_plan(effects):
     agent = sp.Agent(model, tools=[effects.tool("write")], plan=sp.PlanMode(start=True))
     await agent.run("Go.", run_id="r")
     assert outcomes((await resume(agent, "Hmm.")).messages) == ["not_run", "denied"]
+
+
+@rule("C10", "A2")
+async def test_a_question_survives_an_interrupt_during_the_tool_s_cleanup(gate):
+    async def tidy(ctx: sp.ToolContext):
+        try:
+            return await ctx.ask("Which?")
+        finally:
+            await gate()
+
+    agent = sp.Agent(ScriptedModel([call("tidy")]), tools=[tidy])
+    async with agent.start("Go.", run_id="r") as run:
+        await gate.reached()
+        run.cancel()
+    assert [question.question for question in (await resume(agent)).questions] == ["Which?"]
+
+
+@rule("A3")
+async def test_an_approval_that_was_used_in_time_does_not_expire(monkeypatch):
+    tool = sp.tool(ask, needs_approval=True, approval_timeout=60)
+    agent = sp.Agent(ScriptedModel([call("ask", about="x"), "Done."]), tools=[tool])
+    (approval,) = (await agent.run("Go.", run_id="r")).questions
+    (question,) = (await resume(agent, answers={approval.id: True})).questions
+    later = int(approval.expires_at.timestamp() + 1) * 10**9
+    monkeypatch.setattr(scribe.time, "time_ns", lambda: later)
+    assert said((await resume(agent, answers={question.id: "y"})).messages, "tool") == ["y"]
+
+
+@rule("H3")
+async def test_a_tool_that_cannot_tell_asks_a_person_if_the_agent_says_so():
+    async def pay():
+        raise sp.OutcomeUnknown
+
+    agent = sp.Agent(ScriptedModel([call("pay"), "Done."]), tools=[pay], on_unknown="ask")
+    (question,) = (await agent.run("Go.", run_id="r")).questions
+    assert said((await resume(agent, answers={question.id: "Paid."})).messages, "tool") == ["Paid."]

@@ -135,3 +135,22 @@ async def test_custom_messages_keep_their_places_registered_or_not():
     unregistered = await resume(sp.Agent(model, store=store), "More.")
     assert unregistered.messages[2].content == (sp.Custom("Bookmark", {"page": 3}, None),)
     assert (await resume(agent)).messages[2].content[0].value == Bookmark(page=3)
+
+
+@rule("Q4")
+async def test_a_late_message_to_a_run_in_the_implicit_store_is_kept():
+    agent = sp.Agent(always())
+    async with agent.start("Go.") as run:
+        await run.wait()
+        assert not (await run.steer("Late.")).run_active
+    assert said((await agent.resume(run.run_id)).messages) == ["Go.", "Late."]
+
+
+@rule("Q1", "K2")
+async def test_an_id_stays_spent_when_the_run_moves_to_another_store():
+    here, there = sp.Agent(always()), sp.Agent(always())
+    async with here.start("Go.", run_id="r") as run:
+        await run.steer("Once.", id="m")
+    await there.runs.restore(await run.checkpoint())
+    await there.runs.steer("r", "Once.", id="m")
+    assert said((await resume(there)).messages) == ["Go.", "Once."]

@@ -257,3 +257,27 @@ async def test_a_cancel_outranks_a_pause(effects, gate):
         run.cancel(TOOLS)
         gate.open()
     assert (await run.wait()).status == "cancelled"
+
+
+@rule("C12")
+@pytest.mark.parametrize("ticks", range(6))
+def test_a_loop_that_shuts_down_under_a_run_leaves_it_resumable(effects, ticks):
+    async def parting():
+        try:
+            await anyio.sleep_forever()
+        except asyncio.CancelledError:
+            with anyio.CancelScope(shield=True):
+                for _ in range(10):
+                    await asyncio.sleep(0)
+            return "kept"
+
+    model = ScriptedModel([[call("parting"), call("parting")], "Done."])
+    agent = sp.Agent(model, tools=[parting])
+
+    async def main():
+        effects["task"] = asyncio.create_task(agent.run("Go.", run_id="r"))
+        for _ in range(ticks + 1):
+            await asyncio.sleep(0)
+
+    asyncio.run(main())
+    assert set(outcomes(asyncio.run(resume(agent, "Stop.")).messages)) <= {"ok", "not_run"}

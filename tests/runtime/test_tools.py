@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import datetime
 import functools
 import json
@@ -6,6 +7,7 @@ import logging
 import subprocess
 import sys
 import textwrap
+import threading
 from typing import Annotated, Literal
 from unittest import mock
 
@@ -212,6 +214,7 @@ async def test_data_is_saved_with_the_result_and_parallel_changes_merge(gate):
 @pytest.mark.parametrize("by", ["tool", "host"])
 async def test_data_that_is_not_json_is_an_error_that_keeps_the_result(by):
     async def spoil(ctx: sp.ToolContext):
+        ctx.data["fine"] = 1
         (ctx if by == "tool" else run).data["bad"] = {1, 2}
         return "acted"
 
@@ -248,6 +251,8 @@ MODEL = ScriptedModel([])
         (lambda: sp.Agent(MODEL).start(" "), "blank"),
         (lambda: sp.Agent(MODEL).start("Go.", run_id=7), "must be a string"),
         (lambda: sp.Agent(MODEL).start("Go.", data={1: 2}), "key"),
+        (lambda: sp.Agent(MODEL).start("Go.", data={"n": 10**5000}), "integer"),
+        (lambda: sp.tool(coroutine, approval_timeout=1e12), "seconds"),
         (lambda: sp.Agent(MODEL).start("Go.").data, "async with"),
         (lambda: sp.LoopControl(max_iterations=5, max_total_rounds=4), "max_total_rounds"),
     ],
@@ -255,3 +260,38 @@ MODEL = ScriptedModel([])
 def test_bad_arguments_are_named(make, words):
     with pytest.raises((TypeError, ValueError, sp.Refused), match=words):
         make()
+
+
+@rule("H8", "H3")
+async def test_a_sync_tool_that_gives_up_on_the_interrupt_is_not_done():
+    began, gave_up = threading.Event(), threading.Event()
+
+    def grind(ctx: sp.ToolContext):
+        began.set()
+        gave_up.wait()
+        return ctx.interrupted
+
+    def let_it_return():  # on the loop, so the thread ends before the cancellation is delivered
+        gave_up.set()
+        next(t for t in threading.enumerate() if t.name == "tool grind").join()
+
+    agent = sp.Agent(ScriptedModel([call("grind"), "Done."]), tools=[grind])
+    async with agent.start("Go.", run_id="r") as run:
+        await anyio.to_thread.run_sync(began.wait)
+        run.on_interrupt(let_it_return)
+        run.cancel()
+    assert outcomes((await resume(agent)).messages) == ["unknown"]
+
+
+async def test_a_context_variable_that_a_tool_sets_stays_its_own():
+    tenant = contextvars.ContextVar("tenant")
+
+    async def swap():
+        seen = tenant.get()
+        await anyio.lowlevel.checkpoint()
+        tenant.set("tool")
+        return seen
+
+    tenant.set("host")
+    result = await sp.Agent(ScriptedModel([call("swap")] * 2 + ["Done."]), tools=[swap]).run("Go.")
+    assert [one.text for one in results(result.messages)] == ["host", "host"]

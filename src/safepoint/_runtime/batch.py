@@ -1,5 +1,6 @@
 """Performs the turn's acts on the calls of one reply: judging them, and running them (H2, H3)."""
 
+import asyncio
 import contextvars
 import logging
 import types
@@ -116,7 +117,10 @@ async def run_calls(runner: "Runner", jobs: list[Job]) -> None:
     for job in jobs:
         runner.signals.loop.spawn(partial(run_and_save, job))
     while left:
-        await runner.changed.wait()
+        try:
+            await runner.changed.wait()
+        except asyncio.CancelledError as error:  # every task is, so these are ending too
+            runner.activation.fail(error)
 
 
 @types.coroutine

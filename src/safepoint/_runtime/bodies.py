@@ -8,7 +8,7 @@ import pydantic_core
 
 from safepoint._errors import OutcomeUnknown
 from safepoint._runtime import data
-from safepoint._runtime.context import ToolContext
+from safepoint._runtime.context import Asked, ToolContext
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call
 from safepoint._runtime.scribe import UNKNOWN, question_about
@@ -54,9 +54,14 @@ async def run_body(runner: "Runner", one: Call, tool: Tool, arguments: dict[str,
         works[work] = None
     text: str | None = None
     error: BaseException | None = None
+    is_asking = False
     try:
         with work.scope:
-            text = as_text(await tool._call(arguments, ctx))
+            try:
+                text = as_text(await tool._call(arguments, ctx))
+            except BaseException as caught:
+                is_asking = ctx._question is not None and _unwinds_a_question(caught)
+                raise
     except BaseException as caught:
         error = caught
     works.pop(work, None)
@@ -65,6 +70,8 @@ async def run_body(runner: "Runner", one: Call, tool: Tool, arguments: dict[str,
     ctx._close()
     if text is not None:
         _finish(runner, one, ctx, text, Outcome.OK)
+    elif work.aborted and is_asking:
+        _record_question(runner, one, ctx)
     elif error is None or work.aborted:  # what a tool raises while it is torn down proves nothing
         runner.scribe.abort(one)
     else:
@@ -83,10 +90,22 @@ def _record_error(runner: "Runner", one: Call, ctx: ToolContext, error: BaseExce
     elif unknown := _holds(error, OutcomeUnknown):
         _finish(runner, one, ctx, f"{UNKNOWN} {unknown}".strip(), Outcome.UNKNOWN)
     elif ctx._question is not None:
-        position, question = ctx._question
-        runner.scribe.ask(one, QuestionKind.ASK, question, position=position)
+        _record_question(runner, one, ctx)
     else:
         _finish(runner, one, ctx, f"The tool failed. {describe(error)}", Outcome.FAILED)
+
+
+def _unwinds_a_question(error: BaseException | None) -> bool:
+    """True also if the interrupt cut short the cleanup that the question set off."""
+    while error is not None and not _holds(error, Asked):
+        error = error.__context__
+    return error is not None
+
+
+def _record_question(runner: "Runner", one: Call, ctx: ToolContext) -> None:
+    assert ctx._question is not None
+    position, question = ctx._question
+    runner.scribe.ask(one, QuestionKind.ASK, question, position=position)
 
 
 def _finish(runner: "Runner", one: Call, ctx: ToolContext, text: str, outcome: Outcome) -> None:

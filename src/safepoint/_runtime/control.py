@@ -217,7 +217,8 @@ class Control:
             self._stop_deadline = self.loop.call_at(deadline / NANOSECONDS, fire)
 
     def _leave(self) -> None:
-        for stop in (self._stop_deadline, self._stop_grace):
+        # A child that has yet to enter its block still needs the grace period to end.
+        for stop in (self._stop_deadline, None if self.children else self._stop_grace):
             if stop is not None:
                 stop()
         self.changed.ring()

@@ -182,7 +182,7 @@ class Runner:
             with work.scope:
                 async with self.activation.hook_lock():
                     for watch in self.watches:
-                        await watch.poll(self.model.name, self.talk, self.activation.polls.append)
+                        await watch.poll(self)
         finally:
             del self.signals.works[work]
 

@@ -2,16 +2,22 @@
 
 import inspect
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
+from typing import TYPE_CHECKING
+
+import anyio
 
 from safepoint._errors import MissingExtra
 from safepoint._messages import Usage
-from safepoint._runtime.conversation import Conversation, History, Record, Spent, usage_of
+from safepoint._runtime.conversation import Conversation, History, Spent, usage_of
 from safepoint._runtime.hooks import Budget, Progress, StopHook
 from safepoint._runtime.prices import Price, cost_of
 from safepoint._runtime.scribe import now
 from safepoint.machines import latch
+
+if TYPE_CHECKING:
+    from safepoint._runtime.runner import Runner
 
 
 def given_prices(hooks: Sequence[StopHook]) -> dict[str, Price]:
@@ -62,19 +68,24 @@ class Watch:
             return None
         return self._cost
 
-    async def poll(self, model: str, talk: Conversation, note: Callable[[Record], None]) -> None:
+    async def poll(self, runner: "Runner") -> None:
         for hook in self._hooks:
             if latch.is_latched(self.latch):
                 return
             name = str(getattr(hook, "__name__", type(hook).__name__))
             began = time.perf_counter()
             try:
-                vote = hook(Progress(self, model, History(talk.visible)))
+                vote = hook(Progress(self, runner.model.name, History(runner.talk.visible)))
+                if inspect.isawaitable(vote) and not runner.saved:  # a sync wrapper hid that
+                    with anyio.CancelScope(shield=True):
+                        await runner.save()
                 reason = await vote if inspect.isawaitable(vote) else vote
             except Exception as error:
                 reason = f"it raised {type(error).__name__}: {error}"
             took = round((time.perf_counter() - began) * 1000)
-            note({"hook": name, "t": now(), "stop": bool(reason), "ms": took})
+            runner.activation.polls.append(
+                {"hook": name, "t": now(), "stop": bool(reason), "ms": took}
+            )
             if reason:
                 self.latch, effects = latch.step(self.latch, latch.Vote())
                 if latch.Effect.KEEP_REASON in effects:
