@@ -108,9 +108,9 @@ def test_a_driver_that_stops_reading_is_told_so(monkeypatch):
 
 
 @pytest.mark.parametrize("code", ["", "print('Ready!')"])
-def test_a_fault_right_after_ready_is_not_overlooked(code):
+def test_a_fault_between_cases_is_not_overlooked(code):
     async def main():
-        pool = Pool(driver(f"input(); say(**{READY}); {code}"), 60)
+        pool = Pool(driver(f"input(); say(**{READY}); input(); {code}"), 60)
         try:
             first = await pool.take()
             with pytest.raises(DriverFault):
