@@ -59,9 +59,10 @@ def members(name, kind):
     if issubclass(kind, pydantic.BaseModel):
         yield from (f"{name}.{field}" for field in kind.model_fields)
         return
-    if hasattr(kind, "_fields") or any("__init__" in vars(base) for base in ours):
-        if kind.__name__ not in MADE_BY_SAFEPOINT and not getattr(kind, "_is_protocol", False):
-            yield name + parameters(kind)
+    takes_arguments = hasattr(kind, "_fields") or any("__init__" in vars(base) for base in ours)
+    is_protocol = getattr(kind, "_is_protocol", False)
+    if takes_arguments and not is_protocol and kind.__name__ not in MADE_BY_SAFEPOINT:
+        yield name + parameters(kind)
     for key, member in sorted(
         {k: v for base in reversed(ours) for k, v in vars(base).items()}.items()
     ):
