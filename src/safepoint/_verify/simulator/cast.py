@@ -117,7 +117,8 @@ async def _act(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> str
         _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
     with _in_flight(attempt.process):
         await trio.sleep(seconds)
-    attempt.finished_at = attempt.process.world.machinery.now()
+    if tool != "doubtful":  # it has no result to keep
+        attempt.finished_at = attempt.process.world.machinery.now()
     return attempt.text
 
 

@@ -43,8 +43,10 @@ def _pause(timeout: float | None, world: World, process: Process) -> bool:
 
 def _cancel_child(mode: Mode, recursive: bool, world: World, process: Process) -> bool:
     run = process.run
-    addresses = [] if run is None else [address for address in run._activation.controls if address]
-    if run is None or not addresses:
+    if run is None or not run._activation.is_open:
+        return False
+    addresses = [talk.address for talk in run._activation.ledger.conversations[1:] if not talk.end]
+    if not addresses:
         return False
     address = world.random.choice(addresses)
     world.note(f"the child is {'/'.join(address)}")

@@ -72,10 +72,10 @@ def launches_whatever_has_happened(real: Function, state: turn.State, world: Any
 
 
 @_plant(Journal, "commit", "each message once", "chat", "crash")
-async def empties_the_inbox_in_a_second_write(
+async def empties_the_inbox_in_an_earlier_write(
     real: Function, journal: Journal, records: Any, take: Any = (), **more: Any
 ) -> Any:
-    return await real(journal, records, **more) and (not take or await real(journal, (), take=take))
+    return (not take or await real(journal, (), take=take)) and await real(journal, records, **more)
 
 
 @_plant(Journal, "commit", "completing finds the inbox empty", "single", "steer-heard-late")

@@ -150,7 +150,10 @@ _ALL = (
     Scenario("single", (calls("write"),)),
     Scenario(
         "tools",
-        (calls("write idempotent read shielded streamed threaded broken absent"), calls("slow")),
+        (
+            calls("write idempotent read shielded streamed threaded broken absent"),
+            calls("slow doubtful"),
+        ),
         host=_keep_notes,
     ),
     Scenario("slow-sibling", (calls("write slow"),)),

@@ -1,0 +1,100 @@
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from safepoint._verify.simulator import search
+from safepoint._verify.simulator.__main__ import main
+from safepoint._verify.simulator.planted import PLANTED
+from safepoint._verify.simulator.scenarios import SCENARIOS
+from safepoint._verify.simulator.simulation import Fault, Schedule, simulate
+
+RULES = ("C11", "C12", "H1", "H2", "H3", "H4", "H5", "H9", "Q1", "Q4", "K1", "O2", "T6")
+
+
+@pytest.mark.rule(*RULES)
+def test_every_fault_at_every_place_of_a_run_with_one_call():
+    tally = search.play(search.sweep("single"))
+    assert not tally.failures, str(tally)
+    assert set(tally.struck) == set(search.kinds_for("single")) - {"withdraw"}
+
+
+@pytest.mark.rule(*RULES)
+@pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
+def test_a_sample_of_the_sweep(scenario):
+    tally = search.play(search.sweep(scenario, share=0.015))
+    assert tally.struck
+    assert not tally.failures, str(tally)
+
+
+@pytest.mark.rule(*RULES)
+def test_several_faults_together():
+    tally = search.play(map(search.seeded, range(150)))
+    assert not tally.failures, str(tally)
+    assert set(tally.struck) == set(search.KINDS)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "first", "second"),
+    [
+        pytest.param("single", "steer-heard-late", "set-state", id="the end is declined"),
+        pytest.param("model-loop", "steer-heard-late", "stop-loop", id="a stop as it is declined"),
+        pytest.param("single", "set-state", "write-fails", id="the host's save fails"),
+    ],
+)
+def test_two_faults_close_together(scenario, first, second):
+    tally = search.play(search.pairs(scenario, first, second))
+    assert set(tally.struck) == {first, second}
+    assert not tally.failures, str(tally)
+
+
+@pytest.mark.rule("T3")
+def test_a_cancel_after_steering_has_cut_a_child():
+    cut = Fault("steer-interrupt", 24)
+    tally = search.play(Schedule("nested", 0, (cut, Fault("cancel", n))) for n in range(25, 50))
+    assert not tally.failures, str(tally)
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_fault_is_caught(name):
+    report = PLANTED[name].hunt()
+    assert report is not None
+    assert not simulate(report.schedule).violations
+
+
+def test_a_failure_prints_the_command_that_replays_it():
+    planted = PLANTED["starts_a_tool_before_saving"]
+    report = planted.hunt()
+    command = shlex.split(report.failure().partition("run: ")[2])
+    assert command[:3] == ["python", "-m", "safepoint._verify.simulator"]
+    with planted.applied():
+        replayed = CliRunner().invoke(main, command[3:])
+    assert replayed.exit_code == 1
+    assert replayed.output == f"{report.transcript()}\n{report.failure()}\n"
+
+
+def test_a_seed_decides_every_step_and_every_byte():
+    reports = [simulate(search.seeded(seed)) for seed in range(20)]
+    assert reports == [simulate(report.schedule) for report in reports]
+    reseeded = [simulate(report.schedule._replace(seed=99)) for report in reports[:5]]
+    assert all(one.notes != other.notes for one, other in zip(reports, reseeded, strict=False))
+
+
+def test_another_process_replays_the_same_steps():
+    schedule = next(one for one in map(search.seeded, range(999)) if one.scenario == "background")
+    done = subprocess.run(
+        [sys.executable, "-m", "safepoint._verify.simulator", "replay", *str(schedule).split()],
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == f"{simulate(schedule).transcript()}\nEvery check holds.\n"
+
+
+def test_a_misspelt_fault_is_refused():
+    result = CliRunner().invoke(main, ["replay", "single", "0", "crush@3"])
+    assert result.exit_code == 2
+    assert "KIND@PLACE" in result.output
