@@ -82,7 +82,7 @@ class Committer:
         self._pending: deque[Change] = deque()
         self._by_key: dict[int | None, str] = {}
         self._abandoned: set[Change] = set()
-        self._given_up: dict[str, int] = {}  # tokens whose release is not yet in the database
+        self._given_up: dict[str, set[int]] = {}  # tokens whose release is not yet in the database
         self._to_retry: set[str] = set()
         self._next_poll = self._next_retry = 0.0
         self._outage = Outage()
@@ -113,9 +113,9 @@ class Committer:
 
     def settle(self, row: Row) -> Row:
         """Apply a release that the database has not heard of."""
-        token = self._given_up.get(row.run_id)
-        if token is not None and row.holder == self.holder:
-            row.disown(ownership.Release(token))
+        for token in tuple(self._given_up.get(row.run_id, ())):
+            if row.holder == self.holder:
+                row.disown(ownership.Release(token))
         return row
 
     def _serve(self) -> None:
@@ -316,7 +316,7 @@ class Committer:
     def _fail(self, change: Change, error: Exception) -> None:
         if change.watcher is not None and change.result is not None:
             # The grant may have been saved, though its answer was lost.
-            self._given_up[change.run_id] = change.result[0].token
+            self._given_up.setdefault(change.run_id, set()).add(change.result[0].token)
         elif change.ends is not None and not change.flush:
             self._give_up(change.ends)
         if change.run_id in self.owned or change.run_id in self._given_up:
@@ -327,7 +327,7 @@ class Committer:
 
     def _give_up(self, claim: Claim) -> None:
         if self._forget(claim):
-            self._given_up[claim.run_id] = claim.token
+            self._given_up.setdefault(claim.run_id, set()).add(claim.token)
             self._to_retry.add(claim.run_id)
 
     def _forget(self, claim: Claim) -> bool:
