@@ -173,6 +173,8 @@ async def test_no_buffered_chunk_follows_the_interrupt_and_a_later_stream_is_not
                     handle = control.cancel()
         with pytest.raises(sp.StreamCancelled):
             await drain(control, later)
+        with pytest.raises(sp.StreamCancelled), control.interruptible():
+            seen.append("a region began")
     assert (seen, later.reads, later.closed) == (["a"], 0, True)
     assert await handle.wait() == "cancelled"
 

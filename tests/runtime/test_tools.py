@@ -209,6 +209,7 @@ async def test_data_is_saved_with_the_result_and_parallel_changes_merge(gate):
         assert run.data == live and run.data["flag"] is True
         assert sorted(run.data.pop("seen")) == ["a", "b"]
         assert run.data == {"flag": True, "by": {"a": True, "b": True}}
+    assert (await run.wait()).data == run.data
 
 
 @pytest.mark.parametrize("by", ["tool", "host"])
@@ -242,6 +243,9 @@ MODEL = ScriptedModel([])
         (lambda: sp.tool(lambda: 1), "tool name"),
         (lambda: sp.tool(lambda *args: 1, name="t"), "by name"),
         (lambda: sp.tool("name"), "needs a function"),
+        (lambda: ScriptedModel("Hello."), "list of replies"),
+        (lambda: sp.Agent(MODEL, tools=[sp.Agent(MODEL)]), "as_tool"),
+        (lambda: sp.Agent(MODEL).start("Go.").cancel(address="clerk-1"), "tuple of ids"),
         (lambda: sp.Agent("gpt"), "a model is an object"),
         (lambda: sp.Agent(MODEL, tools=[coroutine, coroutine]), "two tools"),
         (lambda: sp.Agent(MODEL, store="runs.db"), "must be a store"),

@@ -118,7 +118,7 @@ class Agent:
         self._message_types = {kind.__name__: kind for kind in message_types}
         self._max_depth = check_count("max_depth", max_depth)
         self._grace = check_seconds("grace", grace)
-        own = [given if isinstance(given, Tool) else tool(given) for given in tools]
+        own = list(map(_as_tool, tools))
         delegates = [given for given in own if isinstance(given, SubAgent)]
         if any(delegate.at_once for delegate in delegates):
             own.append(WaitForChildren(check_seconds("wait_lease", wait_lease)))
@@ -213,6 +213,12 @@ class Agent:
         In the `background` the call returns at once, and the parent gets `wait_for_children`.
         """
         return SubAgent(self, name, description, background)
+
+
+def _as_tool(given: Tool | Callable[..., Any]) -> Tool:
+    if isinstance(given, Agent):
+        raise TypeError("to use an agent as a tool, pass agent.as_tool(name, description)")
+    return given if isinstance(given, Tool) else tool(given)
 
 
 def _toolbox(tools: list[Tool]) -> Toolbox:

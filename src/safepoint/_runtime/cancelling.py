@@ -68,6 +68,12 @@ def check_mode(mode: Mode) -> None:
         raise ValueError("mode must be AFTER_MODEL, AFTER_TOOLS, both of them, or IMMEDIATE")
 
 
+def check_address(address: Address) -> Address:
+    if isinstance(address, str):
+        raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
+    return tuple(address)
+
+
 def check_seconds(name: str, seconds: float) -> float:
     if not 0 <= seconds <= 1e9:
         raise ValueError(f"{name} must be from zero to a billion seconds, not {seconds}")

@@ -199,8 +199,9 @@ class Control:
         for callback in self._callbacks[effect.first : effect.stop]:
             try:
                 callback()
-            except BaseException:
-                log.exception("an interrupt callback raised")
+            except BaseException as error:  # its message may quote the conversation
+                place = getattr(callback, "__qualname__", type(callback).__name__)
+                log.error("interrupt callback %s raised %s", place, type(error).__name__)
 
     def _set_timer(self) -> None:
         deadline = self.node.asked.deadline

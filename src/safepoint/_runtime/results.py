@@ -57,6 +57,8 @@ class Result:
     messages: list[Message]
     usage: Usage
     """Over all children and resumes."""
+    data: dict[str, Any]
+    """The host's own JSON, as saved."""
     cancel: CancelInfo | None
     suspension: Suspension | None
     questions: list[Question]
@@ -111,6 +113,7 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         text=ledger.root.last_text,
         messages=ledger.root.history(),
         usage=total_usage(ledger.root.subtree_spent()),
+        data=ledger.data,
         cancel=cancel,
         suspension=suspension,
         questions=open_questions(ledger),

@@ -10,7 +10,7 @@ from safepoint._errors import Refused
 from safepoint._eventloop import current_loop
 from safepoint._messages import Address
 from safepoint._runtime.activation import Activation
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
+from safepoint._runtime.cancelling import SAFE_POINTS, Mode, check_address, demand
 from safepoint._runtime.control import CancelHandle, outwait
 from safepoint._runtime.events import Event, Reader
 from safepoint._runtime.letters import MessageId, post_message
@@ -114,7 +114,7 @@ class Run:
         If no safe point of `mode` is reached within `timeout` seconds, the interrupt is sent.
         With `address`, that sub-agent alone is cancelled, and its parent gets a tool result.
         """
-        return self._activation.request(demand(mode, timeout, recursive), tuple(address))
+        return self._activation.request(demand(mode, timeout, recursive), check_address(address))
 
     def on_interrupt(self, callback: Callable[[], object]) -> None:
         """Call `callback` once, on the event loop, if the interrupt is sent or already was."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from safepoint._messages import Address
 from safepoint._runtime import remote, restoring
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
+from safepoint._runtime.cancelling import SAFE_POINTS, Mode, check_address, demand
 from safepoint._runtime.checkpoint import Checkpoint
 from safepoint._runtime.ledger import Ledger, load
 from safepoint._runtime.letters import MessageId, check_text, post_message
@@ -105,10 +105,8 @@ class Runs:
         With `address`, that sub-agent alone is cancelled and waited for. A run that is queued
         for a worker leaves the queue.
         """
-        if isinstance(address, str):
-            raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
         asked = demand(mode, timeout, recursive)
-        outcome = await remote.stop(self._store, _id(run_id), asked, tuple(address))
+        outcome = await remote.stop(self._store, _id(run_id), asked, check_address(address))
         return outcome or CancelOutcome.ALREADY_ENDED
 
     async def pause(

@@ -40,6 +40,13 @@ class Region:
 
     def __enter__(self) -> None:
         self._control.chores.drain()
+        if tree.is_aborted(self._control.node):
+            raise self.aborted()
+        self.open()
+
+    def open(self) -> None:
+        """Enter even after the interrupt, for a source must still be closed."""
+        self._control.chores.drain()
         self._control.works[self.work] = None
         self.work.scope.__enter__()
         if tree.is_aborted(self._control.node):
@@ -89,7 +96,7 @@ class Stream(Generic[T]):
         self._until_yield = CHUNKS_BETWEEN_YIELDS
 
     async def __aenter__(self) -> Self:
-        self._region.__enter__()
+        self._region.open()
         return self
 
     async def __aexit__(self, *exception: Any) -> None:

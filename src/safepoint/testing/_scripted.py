@@ -30,6 +30,8 @@ class ScriptedModel:
     ) -> None:
         self.name = name
         self.requests: list[Request] = []
+        if isinstance(script, str):
+            raise TypeError(f"a script is a list of replies, such as [{script!r}]")
         self._script = script if callable(script) else list(script)
 
     async def stream(self, request: Request) -> AsyncIterator[ModelItem]:
