@@ -136,7 +136,8 @@ async def test_a_write_is_flushed_in_a_versioned_file(path, opened):
     await owner.acquire()
     connection.set_trace_callback(statements.append)
     await owner.write(status="running")
-    assert statements[:2] == ["PRAGMA synchronous = FULL", "BEGIN IMMEDIATE"]
+    writing = [one for one in statements if not one.startswith("SELECT")]  # the poll may read too
+    assert writing[:2] == ["PRAGMA synchronous = FULL", "BEGIN IMMEDIATE"]
     assert statements.count("COMMIT") == 1
     names = ("journal_mode", "application_id", "user_version")
     assert [execute(path, f"PRAGMA {name}")[0][0] for name in names] == ["wal", 0x73667074, 1]
