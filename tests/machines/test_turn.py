@@ -157,6 +157,7 @@ def test_causes_have_their_order():
         setattr(world, field, without)
     assert turn.cause(RESULTS_IN, world, is_root=False) is Cause.ANCESTOR
     assert turn.cause(RESULTS_IN, World(TORN_DOWN, latched=True), is_root=False) is Cause.ANCESTOR
+    assert turn.cause(REPLIED, World(max_rounds=1), is_root=False) is Cause.ANCESTOR
     assert set(filter(turn.gives_result, Cause)) == {Cause.CANCEL, Cause.HOOK, Cause.MAX_ROUNDS}
 
 
@@ -168,6 +169,7 @@ def test_what_messages_and_replies_do():
     assert turn.replied(asked, 0) == ANSWERED._replace(poll_owed=True)
     assert turn.cut_off(asked, kept_text=True) == ANSWERED._replace(tail=Tail.PARTIAL)
     assert turn.cut_off(asked, kept_text=False) == ANSWERED._replace(tail=Tail.INPUT)
+    assert turn.unstalled(REPLIED._replace(stalled=True)) == REPLIED
     assert turn.charged(RESULTS_IN, admitted=True) == RESULTS_IN._replace(charged=True)
     assert turn.charged(RESULTS_IN, admitted=False) == ANSWERED
 

@@ -129,8 +129,14 @@ def _perform(team: Team, who: int, act: Act) -> Team:
             event = turn.launch(agent.state, world) if act is Act.RUN else call.Withdraw()
             team = _step_call(team, who, position, event)
             if who == _ROOT and isinstance(event, call.Begin):
-                team = _activate(team, position + 1)
+                team = _wake(team, position + 1)
     return team
+
+
+def _wake(team: Team, child: int) -> Team:
+    if team.agents[child].ended is Cause.CANCEL:  # while it stood still
+        return _step_call(team, _ROOT, child - 1, call.Finish())
+    return _activate(team, child)
 
 
 def _activate(team: Team, who: int) -> Team:
@@ -208,6 +214,12 @@ class _Hooks(Model):
                 for request in _REQUESTS.get(who, ()) if state.requests else ():
                     spent = state._replace(requests=state.requests - 1)
                     yield By(who, request, False), _request(spent, who, request), ()
+            elif state.requests and root.active and agent.ended is Cause.ANCESTOR:
+                ended = _change(
+                    state._replace(requests=state.requests - 1), who, ended=Cause.CANCEL
+                )
+                after = _change(ended, _ROOT, state=turn.unstalled(root.state))
+                yield By(who, "is cancelled while it stands still", False), after, ()
 
 
 _REQUESTS = {
