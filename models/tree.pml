@@ -1,6 +1,7 @@
 /* spec/tree.md: a root (0), two children (1, 2) and a grandchild (3, under 1).
- * Bounds: 2 requests, to the root or the first child. Children are made at any time, and what is
- * passed down arrives late and in any order. Its edges are not compared with the code's.
+ * Bounds: 2 requests, to the root or the first child. Nodes 1 and 3 are made, and may end, at any
+ * time; node 2 is there from the start, and ends only when torn down. What is passed down arrives
+ * late and in any order. The edges of this model are not compared with the code's.
  */
 #include "step.h"
 
@@ -19,7 +20,6 @@ mtype life[NODES] = UNBORN;
 byte mode[NODES], mail[NODES];
 bool recursive[NODES], armed[NODES], torn_down[NODES], in_grace[NODES], grace_over[NODES];
 byte requests;
-bool only_owed_steps; /* from here on, nobody asks for anything or stops of their own will */
 
 /* History, for the claims. */
 byte interrupts[NODES], asked_of_root, asked_recursively;
@@ -95,27 +95,30 @@ inline end_node() { life[n] = ENDED; armed[n] = false; in_grace[n] = false }
 #define TIMERS(node) \
   DO(armed[node], node, armed[n] = false; strengthen(INTERRUPT, false, false)) \
   DO(in_grace[node], node, in_grace[n] = false; grace_over[n] = true; pass_down(TEAR_DOWN))
-#define MUST_END(node, reason) DO(life[node] == LIVE && reason && !HAS_LIVE_DESCENDANTS(node), node, end_node())
+#define IS_DUE(node) \
+  (life[node] == LIVE && (node == 0 -> INTERRUPTED(0) : torn_down[node]) && !HAS_LIVE_DESCENDANTS(node))
+#define MUST_END(node) DO(IS_DUE(node), node, end_node())
 
-#define MAY(condition, node, body) DO(!only_owed_steps && condition, node, body)
+/* Mail, timers and due ends are sure to come. Nothing else is, so all may stop when none is left. */
+#define IS_OWED (!NO_MAIL || armed[0] || armed[1] || in_grace[0] || in_grace[1] \
+                 || IS_DUE(0) || IS_DUE(1) || IS_DUE(2) || IS_DUE(3))
+
 #define CHILD(node) \
-  ANY_MAIL(node) MUST_END(node, torn_down[node]) \
-  MAY(life[node] == UNBORN && life[PARENT(node)] == LIVE, node, be_born()) \
-  MAY(life[node] == LIVE, node, end_node())
+  ANY_MAIL(node) MUST_END(node) \
+  DO(life[node] == UNBORN && life[PARENT(node)] == LIVE, node, be_born()) \
+  DO(life[node] == LIVE, node, end_node())
 
 active proctype tree() {
-  life[0] = LIVE;
-end:
+  d_step { life[0] = LIVE; life[2] = LIVE };
   do
-  TIMERS(0) TIMERS(1) MUST_END(0, INTERRUPTED(0))
-  CHILD(1) CHILD(2) CHILD(3)
-  MAY(life[0] == LIVE && !HAS_LIVE_DESCENDANTS(0), 0, end_node())
-  :: atomic { !only_owed_steps && requests < 2 && life[0] == LIVE ->
+  TIMERS(0) TIMERS(1) MUST_END(0)
+  CHILD(1) CHILD(3) ANY_MAIL(2) MUST_END(2)
+  :: atomic { requests < 2 && life[0] == LIVE ->
        if :: n = 0 :: life[1] == LIVE -> n = 1 fi;
        if :: m = IMMEDIATE :: m = 1; flag(b) :: m = 2 fi;
        flag(a);
        d_step { request(a, b); a = 0; b = 0; check() } }
-  :: d_step { !only_owed_steps -> only_owed_steps = true }
+  :: !IS_OWED -> break
   od
 }
 

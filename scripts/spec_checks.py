@@ -101,6 +101,8 @@ def checks() -> list[Check]:
         found += [Check(claim.rule, CLAIM, model, claim.name) for claim in sources.claims(model)]
     found += [Check(id.split(".")[0], CONFORMANCE, "", id) for id in SAFETY | CHOICES]
     for path in sorted((ROOT / "tests").rglob("test_*.py")):
+        if "rule(" not in path.read_text("utf-8"):  # parsing every file would take seconds
+            continue
         place = path.relative_to(ROOT).as_posix()
         for name, rules in _tests_at(path).items():
             found += [Check(rule, TEST, place, name) for rule in rules]
