@@ -1,4 +1,4 @@
-"""Rewrites all that is generated in spec/, or with --check only names what is stale."""
+"""Rewrites all that is generated in spec/ and the README, or with --check only names what is stale."""
 
 import argparse
 import json
@@ -33,7 +33,8 @@ def schemas() -> dict[Path, str]:
 
 def stale() -> dict[Path, str]:
     """The files that differ from what they should hold, with that text."""
-    pages = {path: filled(path.read_text("utf-8")) for path in sorted(SPEC.glob("*.md"))}
+    paths = [ROOT / "README.md", *sorted(SPEC.glob("*.md"))]
+    pages = {path: filled(path.read_text("utf-8")) for path in paths}
     return {
         path: text
         for path, text in (schemas() | pages).items()
