@@ -1,6 +1,6 @@
 """Runs safepoint and its peers on the same scripted work, and judges each target.
 
-A run with no options takes about five minutes, and rewrites the figures in docs/performance.md.
+A run with no options takes several minutes, and rewrites the figures in docs/performance.md.
 """
 
 import argparse
@@ -57,20 +57,25 @@ def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
     sizes = plan.QUICK if options.quick else plan.FULL
     groups = [group for group in GROUPS if group in options.only] or GROUPS
-    rows, adapters, loads = [], None, []
-    with Bench(sizes) as bench:
-        for group in groups:
-            start = time.monotonic()
+    rows, adapters, loads, failures = [], None, [], []
+    for group in groups:
+        start = time.monotonic()
+        try:
             if group == "adapters":
                 adapters = measure_adapters()
             else:
-                bench.measure(found := chosen_rows(group, sizes, options.only))
+                with Bench(sizes) as bench:
+                    bench.measure(found := chosen_rows(group, sizes, options.only))
                 rows += found
-            loads.append(os.getloadavg()[0])
-            print(f"{group}: {time.monotonic() - start:.0f} s", file=sys.stderr)
+        except (TrialFailed, subprocess.CalledProcessError) as failure:
+            failures.append(f"{group}: {failure}")
+        loads.append(os.getloadavg()[0])
+        print(f"{group}: {time.monotonic() - start:.0f} s", file=sys.stderr)
     for table in (report.verdicts(rows), report.all_peers(rows), adapters):
         if table and len(table) > 1:
             print(f"\n{report.as_text(table)}")
+    if failures:
+        sys.exit("\n".join(failures))
     if not options.only and not options.quick:
         page.rewrite(page.PAGE, page.figures(rows, adapters, statistics.mean(loads)))
         options.plot = options.plot or page.PLOT
@@ -79,7 +84,4 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except TrialFailed as failure:
-        sys.exit(str(failure))
+    main()
