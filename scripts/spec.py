@@ -1,4 +1,4 @@
-"""Rewrites all that is generated in spec/ and the README, or with --check only names what is stale."""
+"""Rewrites the generated parts of spec/ and the README, or with --check names the stale ones."""
 
 import argparse
 import json
