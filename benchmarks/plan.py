@@ -104,7 +104,7 @@ def round_in_sqlite(sizes):
     shorter = Trial("safepoint", "stored_rounds", count, f"after {count:,}", most=1)
     return [
         Row(f"A round with SQLite, over {count:,}", "cpu", ours, peers, Target("beats", 5), bare),
-        Row("Its wall time", "wall", ours, [bare], Target("within", 2)),
+        Row("The same", "wall", ours, [bare], Target("within", 2)),
         # Two commits, and a few flushes more whenever SQLite empties its log.
         Row("Its flushes", "flushes", traced, [], Target("under", 2.1)),
         Row(f"Disk after {count:,} rounds", "disk", ours, peers, floor=bare),
