@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import hypothesis  # noqa: F401  (loaded once here, and not in every fork)
+import jsonschema  # noqa: F401
 import pydantic.main  # noqa: F401
 import pytest
 import statemachine  # noqa: F401
@@ -52,6 +53,7 @@ COMPOSITIONS = {
     "loop": ["loop_race"],
     "loop_manager": ["loop_race"],
 }
+SLOW_TO_EXPLORE = {"loop"}  # so their vectors and tests come first
 VERDICTS = ["survived", "import", "explorer", "vectors", "tests", "compositions"]
 
 
@@ -139,6 +141,8 @@ def first_killer(module: str) -> str:
         "tests": lambda: tests_pass(family),
         "compositions": lambda: explorer_passes(COMPOSITIONS.get(module, ())),
     }
+    if module in SLOW_TO_EXPLORE:
+        checks |= {killer: checks.pop(killer) for killer in ("explorer", "compositions")}
     for killer, passes in checks.items():
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS.get(killer, 60))
         try:

@@ -1,7 +1,5 @@
 """The loop's rules that the recorded vectors leave out."""
 
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,80 +25,9 @@ from safepoint.machines.loop_events import (
 )
 from safepoint.machines.loop_state import (
     MAX_STATE_BYTES,
-    Objective,
-    snapshot,
     stored_size,
-    validate,
 )
-
-
-def uuid(number):
-    return f"00000000-0000-4000-8000-{number:012}"
-
-
-GRANT = Grant(uuid(900), (Action.UPDATE, Action.STOP), 5, 20)
-SUPERVISOR = Origin(Sender.SUPERVISOR, GRANT.grant_id)
-
-
-class Run:
-    """Drives the manager as the runtime does, and checks that its journal folds to its state."""
-
-    def __init__(self, iterations=5, rounds=20):
-        self.state = self.folded = manager.initial
-        self.ids = 0
-        self.send(Activate(iterations, rounds))
-
-    def send(self, event):
-        after, reply = manager.step(self.state, event)
-        if after is not self.state:
-            assert after != self.state
-            self.folded = manager.replay(self.folded, json.loads(json.dumps(encode_event(event))))
-            assert self.folded == after
-            validate(after)
-        self.state = after
-        return reply
-
-    def command(self, action, **fields):
-        self.ids += 1
-        target = "expected_generation" if action == "start" else "generation"
-        given = {
-            "operation_id": uuid(self.ids),
-            "expected_revision": self.state.core.control,
-            target: self.state.generation or (None if action == "start" else uuid(0)),
-        }
-        facts = {name: fields.pop(name) for name in Command._fields if name in fields}
-        request = Request(Action(action), **given | fields)
-        return Command(request, new_generation=uuid(1000 + self.ids), **facts)
-
-    def ask(self, action, **fields):
-        return self.send(self.command(action, **fields))
-
-    def refusal(self, action, **fields):
-        before = self.state
-        verdict = self.ask(action, **fields)
-        assert self.state is before
-        assert verdict.document["applied"] is False
-        return verdict.refusal
-
-    def __getitem__(self, field):
-        return snapshot(self.state)[field]
-
-
-def started(iterations=3, rounds=10, objective="a"):
-    run = Run()
-    command = manager.host_start(
-        run.state,
-        objective,
-        max_iterations=iterations,
-        max_total_rounds=rounds,
-        operation_id=uuid(800),
-        new_generation=uuid(801),
-    )
-    assert run.send(command).refusal is None
-    return run
-
-
-START = {"objective": "a", "max_iterations": 2, "max_total_rounds": 8}
+from tests.support.loop_runs import GRANT, START, SUPERVISOR, Run, started, uuid
 
 
 @pytest.mark.rule("L6")
@@ -402,41 +329,6 @@ def test_a_saved_command_that_does_not_apply_is_a_value_error():
 
 def test_a_round_is_saved_in_few_bytes():
     assert encode_event(Round()) == {"op": "round"}
-
-
-def _damages():
-    run = started()
-    run.send(GRANT)
-    run.ask("update", objective="b", origin=SUPERVISOR)
-    good = run.state
-    first, second = good.operations
-
-    def last(**fields):
-        return good._replace(operations=(first, second._replace(**fields)))
-
-    return [
-        good._replace(core=good.core._replace(applied=9)),
-        good._replace(core=good.core._replace(max_rounds=1001)),
-        good._replace(ceilings=Activate(1, 1)),
-        good._replace(generation="x"),
-        good._replace(waiting=None),
-        good._replace(objective=Objective(" ", HOST)),
-        good._replace(objective=Objective("a", Origin(Sender.MODEL))),
-        good._replace(operations=(first, second, second)),
-        last(digest="abc"),
-        last(granted=(1, 1)),
-        last(receipt=first.receipt),
-        last(receipt=second.receipt._replace(accepted_revision=3)),
-        last(receipt=second.receipt._replace(generation=uuid(5))),
-        manager.initial._replace(generation=uuid(5)),
-    ]
-
-
-@pytest.mark.parametrize("state", _damages())
-@pytest.mark.rule("L4")
-def test_validate_finds_damage(state):
-    with pytest.raises(ValueError, match="invalid loop state"):
-        validate(state)
 
 
 _origins = st.sampled_from([Origin(Sender.MODEL), HOST, SUPERVISOR])
