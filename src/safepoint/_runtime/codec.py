@@ -27,6 +27,10 @@ def decode(data: bytes, what: str) -> Any:
     if zlib.crc32(body).to_bytes(4) != data[:4]:
         raise DamagedData(f"{what} is damaged (wrong checksum); restore the store from a backup")
     try:
+        return pydantic_core.from_json(body)
+    except ValueError:
+        pass  # a lone surrogate, or deep nesting
+    try:
         return json.loads(body.decode("utf-8", "surrogatepass"))
     except (ValueError, RecursionError) as error:
         raise DamagedData(

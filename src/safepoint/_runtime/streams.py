@@ -14,7 +14,7 @@ from safepoint.machines import tree
 
 T = TypeVar("T")
 
-CHUNKS_BETWEEN_YIELDS = 512  # a source that is always ready would never let the canceller run
+CHUNKS_BETWEEN_YIELDS = 2048  # a source that is always ready would never let the canceller run
 CLOSE_SECONDS = 5.0
 
 
