@@ -1,4 +1,4 @@
-"""What the core's vectors do not show: the state's revision, and the events' defaults."""
+"""What the core's vectors do not show: the state's revision, defaults, and the lowest bounds."""
 
 import pytest
 
@@ -27,3 +27,15 @@ def test_the_states_revision_counts_its_changes(events):
     for changes, event in enumerate(events, 1):
         state = loop.step(state, event)[0]
         assert state.revision == changes
+
+
+@pytest.mark.rule("L4")
+def test_a_start_cannot_set_a_negative_counter():
+    start = START._replace(spent=-1)
+    assert loop.step(loop.initial, start) == (loop.initial, (loop.Refusal.OVER_BUDGET,))
+
+
+@pytest.mark.rule("L4", "L10")
+def test_a_resume_leaves_at_least_one_iteration_and_its_round():
+    state = loop.step(loop.step(loop.initial, START)[0], Resume(0, 0))[0]
+    assert (state.max_iterations, state.max_rounds) == (1, 1)
