@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = $(BIN)/pytest -n auto --dist loadfile -q
 
-.PHONY: demo test test-slow lint docs soak bench scorecard constraints
+.PHONY: demo test test-slow lint docs soak bench scorecard mutation constraints
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/safepoint demo
@@ -26,7 +26,7 @@ docs: $(VENV)/installed
 	$(BIN)/mkdocs build --strict
 
 soak: $(VENV)/installed
-	SAFEPOINT_SOAK=1 $(BIN)/pytest -s --timeout 0 tests/soak
+	SAFEPOINT_SOAK=1 $(BIN)/pytest -q -s --timeout 0 tests/soak
 	$(BIN)/python drivers/soak.py
 
 bench: $(VENV)/installed
@@ -34,6 +34,10 @@ bench: $(VENV)/installed
 
 scorecard: $(VENV)/installed
 	$(BIN)/python drivers/scorecard.py
+
+mutation: $(VENV)/installed
+	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e ".[mutation]"
+	$(BIN)/python scripts/mutation.py
 
 constraints: $(VENV)/installed
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \

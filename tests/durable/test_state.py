@@ -104,7 +104,7 @@ async def test_the_state_is_the_same_live_and_from_the_store(store, runs):
         call("submit_plan", plan="Act."),
     ]
     look, plan = Effects().tool("look", gate, read_only=True), sp.PlanMode(start=True)
-    agent = agent_of(store, script, quick, slow, look, plan=plan, max_rounds=9, wait_lease=1e15)
+    agent = agent_of(store, script, quick, slow, look, plan=plan, max_rounds=9, wait_lease=1e9)
     async with agent.start("Go.", run_id="r") as run:
         await gate.reached()
         while run.state.waiting_for_children is None:
