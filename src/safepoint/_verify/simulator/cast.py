@@ -111,15 +111,22 @@ def _attempt(tool: str, what: str, ctx: sp.ToolContext) -> Attempt:
     return attempt
 
 
-async def _act(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> str:
+async def _work(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> Attempt:
     attempt = _attempt(tool, what, ctx)
     if not attempt.process.dead:
         _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
     with _in_flight(attempt.process):
         await trio.sleep(seconds)
-    if tool != "doubtful":  # it has no result to keep
-        attempt.finished_at = attempt.process.world.machinery.now()
+    return attempt
+
+
+def _finish(attempt: Attempt) -> str:
+    attempt.finished_at = attempt.process.world.machinery.now()
     return attempt.text
+
+
+async def _act(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> str:
+    return _finish(await _work(tool, what, ctx, seconds))
 
 
 def _plain(name: str, seconds: float, **options: Any) -> sp.Tool:
@@ -134,12 +141,14 @@ async def broken(what: str, ctx: sp.ToolContext) -> str:
 
 
 async def doubtful(what: str, ctx: sp.ToolContext) -> str:
-    raise sp.OutcomeUnknown(await _act("doubtful", what, ctx, 0.002))
+    raise sp.OutcomeUnknown((await _work("doubtful", what, ctx, 0.002)).text)
 
 
 async def streamed(what: str, ctx: sp.ToolContext) -> AsyncIterator[str]:
     yield "Working. "
-    yield await _act("streamed", what, ctx, 0.004)
+    attempt = await _work("streamed", what, ctx, 0.004)
+    yield attempt.text
+    _finish(attempt)  # until here nobody can know that this piece was the last
 
 
 def threaded(what: str, ctx: sp.ToolContext) -> str:
