@@ -59,7 +59,7 @@ def starts_a_tool_before_saving(real: Function, state: turn.State, world: Any) -
     return state, turn.Act.RUN if act is turn.Act.SAVE and state.marked else act
 
 
-@_plant(turn, "recovered", "results are truthful", "doubt", "lease-lost")
+@_plant(turn, "recovered", "results are truthful", "tools", "crash")
 def takes_a_marked_call_for_unstarted(real: Function, state: turn.State, one: call.State) -> Any:
     if one.phase is call.Phase.MARKED:
         return turn.stepped(state, one, call.Withdraw())
