@@ -47,7 +47,7 @@ def _holds(error: BaseException, kinds: Any) -> BaseException | None:
 
 
 async def run_body(runner: "Runner", one: Call, tool: Tool, arguments: dict[str, Any]) -> None:
-    work = Work()
+    work = Work(runner.signals.chores)
     ctx = ToolContext(runner, one, work)
     works = runner.signals.works
     if not tool.shield:

@@ -15,7 +15,7 @@ from typing import Any
 
 import anyio
 
-from safepoint._eventloop import EventLoop
+from safepoint._eventloop import EventLoop, current_loop
 from safepoint._runtime.bell import Bell
 from safepoint._runtime.cancelling import NANOSECONDS, Demand
 from safepoint.machines import cancel, interrupt, tree
@@ -29,8 +29,8 @@ class Work:
 
     __slots__ = ("aborted", "scope")
 
-    def __init__(self) -> None:
-        self.scope = anyio.CancelScope()
+    def __init__(self, chores: "Chores") -> None:
+        self.scope = chores.make_scope()
         self.aborted = False
 
     def abort(self) -> None:
@@ -41,12 +41,19 @@ class Work:
 class Chores:
     """What the event loop has yet to do for one tree of controls, in order."""
 
-    __slots__ = ("_busy", "loop", "queue")
+    __slots__ = ("_busy", "loop", "make_scope", "queue")
 
     def __init__(self) -> None:
         self.loop: EventLoop | None = None
         self.queue: deque[Callable[[], object]] = deque()
         self._busy = False
+        self.make_scope: Callable[[], anyio.CancelScope] = anyio.CancelScope
+
+    def bind(self) -> EventLoop:
+        """Belong to the running event loop."""
+        self.make_scope = type(anyio.CancelScope())  # saves finding the backend for each scope
+        self.loop = current_loop()
+        return self.loop
 
     def post(self, chore: Callable[[], object]) -> None:
         """Safe from any thread or signal handler."""

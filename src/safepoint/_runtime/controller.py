@@ -8,7 +8,6 @@ from typing import Self, TypeVar
 import anyio
 
 from safepoint._errors import Refused, StreamCancelled
-from safepoint._eventloop import current_loop
 from safepoint._runtime.cancelling import Mode, check_mode, check_seconds, demand
 from safepoint._runtime.control import CancelHandle, Control, Work, outwait
 from safepoint._runtime.streams import Region, Stream
@@ -33,7 +32,7 @@ class Controller:
         if control.block is not None:
             raise Refused("a Controller serves one block; make a new one")
         if control.chores.loop is None:
-            control.chores.loop = current_loop()
+            control.chores.bind()
         control.chores.drain()
         control.block = anyio.CancelScope()
         if control.parent is not None:  # only an ancestor ever cancels a block
@@ -104,7 +103,7 @@ class Controller:
 
     def interruptible(self) -> AbstractContextManager[None]:
         """A `with` block whose awaits the interrupt cancels, raising `StreamCancelled`."""
-        return Region(self._control, self._note_stop, Work())
+        return Region(self._control, self._note_stop, Work(self._control.chores))
 
     def _note_stop(self) -> None:
         self._stopped = True

@@ -185,6 +185,8 @@ class History(Sequence[Message]):
     @overload
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if len(self._messages) == self._length:
+            return self._messages[index]
         chosen = range(self._length)[index]
         if isinstance(chosen, int):
             return self._messages[chosen]

@@ -117,7 +117,7 @@ async def _sleep(
             record["lease"],
         ),
     )
-    work = Work()
+    work = Work(runner.signals.chores)
     runner.signals.works[work] = None
     if runner.is_cut_short():
         work.abort()

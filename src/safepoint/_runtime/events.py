@@ -90,12 +90,14 @@ class Feed:
         flow.chunks.append(text)
         self.bell.ring()
 
-    def close(self, flow: Flow) -> str:
+    def close(self, flow: Flow) -> None:
+        if not flow.chunks and not self.has_readers and self.entries[-1] is flow:
+            self.entries.pop()  # as for most replies that call tools
+            return
         flow.text = "".join(flow.chunks)
         flow.chunks.clear()
         flow.closed_at = len(self.entries)
         self.tell(flow)
-        return flow.text
 
 
 class Reader:

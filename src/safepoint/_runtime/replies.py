@@ -33,6 +33,8 @@ class Reply:
         self.error: BaseException | None = None
 
     def take_text(self) -> None:
+        if len(self.chunks) == self.taken:
+            return
         if text := "".join(self.chunks[self.taken :] if self.taken else self.chunks):
             self.parts.append(text)
         self.taken = len(self.chunks)
@@ -58,7 +60,7 @@ class Reply:
 async def read_reply(runner: "Runner") -> tuple[Record, BaseException | None]:
     feed, signals, talk = runner.activation.feed, runner.signals, runner.talk
     flow = feed.open(talk.address)
-    reply, work = Reply(flow.chunks), Work()
+    reply, work = Reply(flow.chunks), Work(signals.chores)
     keep, bell, chores = flow.chunks.append, feed.bell, signals.chores
     queue, until_yield = chores.queue, CHUNKS_BETWEEN_YIELDS
     signals.works[work] = None

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import anyio
 
 from safepoint._errors import Refused
-from safepoint._eventloop import current_loop
 from safepoint._messages import Address
 from safepoint._runtime.activation import Activation
 from safepoint._runtime.cancelling import SAFE_POINTS, Mode, check_address, demand
@@ -43,7 +42,7 @@ class Run:
         signals = activation.signals
         if signals.chores.loop is not None:
             raise Refused("a Run serves one block; call agent.resume for another")
-        signals.chores.loop = loop = current_loop()
+        loop = signals.chores.bind()
         try:
             with anyio.CancelScope(shield=True):
                 await activation.open()

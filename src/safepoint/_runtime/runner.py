@@ -176,7 +176,7 @@ class Runner:
 
     async def _poll_hooks(self) -> None:
         # The lock keeps a sibling from reserving a call between this poll and this reservation.
-        work = Work()
+        work = Work(self.signals.chores)
         self.signals.works[work] = None
         try:
             with work.scope:

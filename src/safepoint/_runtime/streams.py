@@ -9,7 +9,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint._errors import StreamCancelled
-from safepoint._runtime.control import Control, Work
+from safepoint._runtime.control import Chores, Control, Work
 from safepoint.machines import tree
 
 T = TypeVar("T")
@@ -71,8 +71,8 @@ class Region:
 class _Reading(Work):
     __slots__ = ("cut_a_read", "iterator")
 
-    def __init__(self, iterator: object) -> None:
-        super().__init__()
+    def __init__(self, chores: Chores, iterator: object) -> None:
+        super().__init__(chores)
         self.iterator = iterator
         self.cut_a_read = False
 
@@ -89,7 +89,7 @@ class Stream(Generic[T]):
     ) -> None:
         self._source = source
         self._iterator = aiter(source)
-        self._work = _Reading(self._iterator)
+        self._work = _Reading(control.chores, self._iterator)
         self._region = Region(control, on_abort, self._work)
         self._chores = control.chores
         self._next = self._iterator.__anext__
