@@ -50,7 +50,8 @@ class Runner:
         self.model = activation.bind_model(agent, self.scribe)
         toolbox = agent._toolbox(is_root=parent is None)
         self.tools, self.offered, self.offered_size = toolbox
-        self.asks_on_unknown = agent._asks_on_unknown or bool(parent and parent.asks_on_unknown)
+        inherited_asking = parent is not None and parent.asks_on_unknown
+        self.asks_on_unknown: bool = agent._asks_on_unknown or inherited_asking
         self.max_rounds = agent._max_rounds
         self.control = signals.node
         self.failed: bool = parent is not None and parent.failed

@@ -49,7 +49,6 @@ class Signature:
         self.schema, self._validator = _by_core(arguments) if by_core else by_model(arguments, name)
 
     def bind(self, arguments: str) -> dict[str, Any]:
-        values: dict[str, Any]
         try:
             try:
                 values = self._validator.validate_json(arguments)
@@ -61,7 +60,7 @@ class Signature:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
             raise ValueError("; ".join(faults)) from None
-        return values
+        return typing.cast("dict[str, Any]", values)
 
 
 def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], SchemaValidator]:

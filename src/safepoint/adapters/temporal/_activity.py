@@ -46,7 +46,7 @@ class Activations:
         # In a task of its own, which Temporal's cancel of this one does not cut short.
         ending = asyncio.create_task(_to_its_end(run))
         shutdown = asyncio.create_task(activity.wait_for_worker_shutdown())
-        shutdown.add_done_callback(lambda task: task.cancelled() or self._hand_over(run))
+        shutdown.add_done_callback(lambda task: None if task.cancelled() else self._hand_over(run))
         try:
             while not ending.done():
                 activity.heartbeat()
