@@ -234,6 +234,9 @@ def test_bad_input_gets_one_line_and_changes_nothing(store, safepoint):
         (["checkpoint", "import", "cut.json", "--rewind", "--fork", "f"], "at most one"),
         (["checkpoint", "delete", "x"], "no checkpoint 'x'"),
         (["prune", "--older-than", "30"], "such as"),
+        (["prune", "--older-than", "30d", "--store", "mistyped.db"], "no store"),
+        (["checkpoint", "list", "--store", "mistyped.db"], "no store"),
+        (["worker", "--agent", "a:b", "--temporal", "127.0.0.1:1", "--stop-timeout", "nan"], "sec"),
     ]:
         assert cause in safepoint(*arguments, code=2), arguments[:3]
     assert anyio.run(store.read, "r") == before

@@ -3,7 +3,7 @@
 import pytest
 
 from safepoint._verify.runner.state import World
-from safepoint.machines import IllegalEvent, call, tree, turn
+from safepoint.machines import IllegalEvent, call, lifecycle, tree, turn
 from safepoint.machines.cancel import Request
 from safepoint.machines.turn import Act, Cause, Point, State, Tail
 
@@ -202,3 +202,16 @@ def test_a_batch_is_counted_down():
 def test_an_impossible_history_is_refused(happen):
     with pytest.raises(IllegalEvent, match="turn: "):
         happen()
+
+
+@pytest.mark.parametrize("freed", [True, False])
+def test_a_root_tries_again_only_if_nothing_else_stopped_it(freed):
+    assert [cause for cause in (None, *Cause) if turn.tries_again(cause, freed)] == [
+        Cause.ANCESTOR
+    ] * freed
+
+
+def test_only_a_pause_that_hands_over_leaves_the_run_due():
+    flags = [(False, False), (False, True), (True, False), (True, True)]
+    listed = [lifecycle.as_listed(lifecycle.Status.SUSPENDED, *pair) for pair in flags]
+    assert listed == ["suspended"] * 3 + ["idle"]

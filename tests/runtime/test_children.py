@@ -5,7 +5,17 @@ import pytest
 
 import safepoint as sp
 from safepoint.testing import ScriptedModel, call
-from tests.support.runs import SAFE_POINTS, Gate, crashed, outcomes, results, resume, rule, until
+from tests.support.runs import (
+    SAFE_POINTS,
+    Gate,
+    Hooked,
+    crashed,
+    outcomes,
+    results,
+    resume,
+    rule,
+    until,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -349,3 +359,50 @@ async def test_the_root_s_hook_leaves_open_a_child_that_is_at_its_round_limit(ef
     )
     done = await resume(sp.Agent(model, tools=[outer], store=store))
     assert (results(done.messages)[0].text, effects["pay"]) == ("Outer.", 1)
+
+
+@rule("T5")
+async def test_a_cancel_reaches_a_child_while_its_stop_is_being_saved(effects):
+    store, handles = Hooked(), []
+
+    async def cancel(write):
+        if b'"ask"' in write.entry and not handles:
+            handles.append(run.cancel(address=("child-1",)))
+            await anyio.wait_all_tasks_blocked()
+
+    store.before = cancel
+    child = helper("child", [call("pay")], effects.tool("pay", needs_approval=True))
+    agent = sp.Agent(ScriptedModel([ask_for("child"), "Done."]), tools=[child], store=store)
+    async with agent.start("Go.") as run:
+        result = await run.wait()
+    assert (await handles[0].wait(), result.status, result.questions) == (
+        "cancelled",
+        "completed",
+        [],
+    )
+
+
+@rule("T5", "Q4")
+async def test_a_cancel_of_a_child_outlasts_a_completion_that_is_declined(effects, gate):
+    store, handles = Hooked(), []
+
+    async def interfere(write):
+        if write.must_drain and not handles:
+            handles.append(run.cancel(address=("bg-1",)))
+            await run.steer("Wait for it.")
+            await anyio.wait_all_tasks_blocked()
+
+    store.before = interfere
+    child = helper("bg", [call("slow"), [Gate()]], effects.tool("slow", gate), background=True)
+    script = [
+        ask_for("bg"),
+        [gate.reached, "Started."],
+        call("wait_for_children", children=["bg-1"]),
+        "Done.",
+    ]
+    async with sp.Agent(ScriptedModel(script), tools=[child], store=store, grace=0).start(
+        "Go."
+    ) as run:
+        result = await run.wait()
+    assert await handles[0].wait() == "cancelled"
+    assert statuses(results(result.messages)[-1]) == ["cancelled"]

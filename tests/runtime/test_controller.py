@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._runtime.cancelling import mode_named
 from tests.support.runs import SAFE_POINTS, rule
 
 pytestmark = pytest.mark.anyio
@@ -43,6 +44,7 @@ async def drain(control, source):
 @rule("C2")
 def test_modes_join_and_bad_ones_are_refused():
     assert sp.Mode.IMMEDIATE | MODEL is sp.Mode.IMMEDIATE
+    assert mode_named(["after_tools", "after_tools"]) is TOOLS
     assert SAFE_POINTS != sp.Mode.IMMEDIATE
     with pytest.raises(ValueError, match="mode must be"):
         sp.Controller().cancel(MODEL & TOOLS)

@@ -9,7 +9,7 @@ import anyio
 import click
 
 from safepoint._cli.control import not_blank
-from safepoint._cli.options import DEFAULT_STORE, named_store, store_option
+from safepoint._cli.options import DEFAULT_STORE, named_store, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import DamagedData, Refused
 from safepoint._runtime.checkpoint import Checkpoint
@@ -115,6 +115,7 @@ def import_(
 @json_option
 def list_(store: Store, as_json: bool) -> None:
     """Print the names of the saved checkpoints."""
+    require_store(store)
     names = anyio.run(Runs(store).list_checkpoints)
     if as_json:
         print_json(names)

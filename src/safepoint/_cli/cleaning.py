@@ -7,7 +7,7 @@ import anyio
 import click
 
 from safepoint._cli.control import not_blank
-from safepoint._cli.options import store_option
+from safepoint._cli.options import require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import RunBusy, UnknownRun
 from safepoint._runtime.remote import glance
@@ -72,6 +72,7 @@ def prune(
     age: float, statuses: tuple[str, ...], dry_run: bool, store: Store, as_json: bool
 ) -> None:
     """Delete old runs. One that is active, or has a message waiting, is kept."""
+    require_store(store)
     pruned, kept = anyio.run(_prune, store, time.time() - age, statuses, dry_run)
     if as_json:
         print_json({"deleted": pruned, "kept": kept, "dry_run": dry_run})

@@ -8,6 +8,7 @@ import anyio
 import click
 
 from safepoint._cli.options import store_option
+from safepoint._cli.reports import waiting_json
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import Refused
 from safepoint._runtime.cancelling import Mode, mode_named
@@ -134,18 +135,7 @@ def steer(
 def _list(runs: Runs, run_id: str, as_json: bool) -> None:
     waiting = anyio.run(runs.waiting, run_id)
     if as_json:
-        print_json(
-            [
-                {
-                    "id": one.id,
-                    "queue": one.queue,
-                    "text": one.text,
-                    "interrupt": one.interrupt,
-                    "custom": one.custom and {"type": one.custom.type, "data": one.custom.data},
-                }
-                for one in waiting
-            ]
-        )
+        print_json([waiting_json(one) for one in waiting])
         return
     for one in waiting:
         kind = f"[{one.custom.type}] " if one.custom else ""

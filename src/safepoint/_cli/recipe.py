@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from safepoint._cli import options
+from safepoint._cli import loading
 from safepoint._cli.secrets import HIDDEN, KeylessStore, Keys, without_passwords
 from safepoint._errors import Refused
 from safepoint._messages import Model
@@ -69,7 +69,7 @@ class Recipe:
             assert model is not None
             agent = Agent(model, tools=dict.fromkeys(tools), store=store)
         else:
-            agent = options.load_agent(self.agent, store)
+            agent = loading.load_agent(self.agent, store)
             if any(isinstance(one, SubAgent) for one in tools):
                 raise Refused("--tools cannot add a sub-agent to --agent; add it in the code")
             add_tools(agent, tools)
@@ -131,9 +131,9 @@ def add_tools(agent: Agent, tools: Iterable[Tool]) -> None:
 def _tools_in(file: str) -> list[Tool]:
     from safepoint._runtime.functions import tool
 
-    names = vars(options.load_file(file))
+    names = vars(loading.load_file(file))
     if isinstance(listed := names.get("tools"), list | tuple):
-        with options.loading(file):
+        with loading.loading(file):
             return [one if isinstance(one, Tool) else tool(one) for one in listed]
     found = [one for name, one in names.items() if isinstance(one, Tool) and name[0] != "_"]
     if not found:

@@ -177,7 +177,7 @@ def resume(
 def _drive(
     recipe: Recipe, store: Store, as_json: bool, prepare: Callable[[Agent, Model | None], Run]
 ) -> None:
-    from safepoint._cli.reports import in_options
+    from safepoint._cli.failures import in_options
     from safepoint._cli.session import Session, reserved_stdout
 
     keys = Keys()

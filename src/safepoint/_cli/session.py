@@ -11,12 +11,12 @@ from typing import TextIO
 
 import anyio
 
-from safepoint._cli import keyboard, options, reports
+from safepoint._cli import failures, keyboard, options, reports
 from safepoint._cli.recipe import DEFAULT_STOP_TIMEOUT, Recipe, add_tools, resume_command
 from safepoint._cli.screen import Screen
 from safepoint._cli.secrets import HIDDEN, Keys, without_passwords
 from safepoint._cli.stopping import Stopper, exit_soon
-from safepoint._cli.terminal import CANCELLED, FAILED, SUSPENDED
+from safepoint._cli.terminal import CANCELLED, EXIT_CODES, FAILED
 from safepoint._cli.transcript import Transcript
 from safepoint._errors import Refused
 from safepoint._eventloop import current_loop
@@ -26,12 +26,6 @@ from safepoint._runtime.results import Result, result_of
 from safepoint._runtime.run import Run
 from safepoint.machines.lifecycle import Status
 
-_EXIT_CODES = {
-    Status.COMPLETED: 0,
-    Status.FAILED: FAILED,
-    Status.SUSPENDED: SUSPENDED,
-    Status.CANCELLED: CANCELLED,
-}
 _LONGEST_ERROR = 600
 
 
@@ -100,7 +94,7 @@ class Session:
                 except Exception as refusal:  # another process has taken the run meanwhile
                     error = refusal
             self._report(result, error)
-        code = FAILED if error is not None else _EXIT_CODES[result.status]
+        code = FAILED if error is not None else EXIT_CODES[result.status]
         if code in (CANCELLED, FAILED):
             exit_soon(code)
         self._out.check()
@@ -184,7 +178,7 @@ class Session:
         aside = self._aside
         problem = None
         if error is not None:
-            problem = " ".join(self._keys.hide(reports.explain(error)).split())[:_LONGEST_ERROR]
+            problem = " ".join(self._keys.hide(failures.explain(error)).split())[:_LONGEST_ERROR]
             aside.line((f"safepoint: {problem}", "red"))
         words = [*self._recipe.words(self._keys), *self._store_words, *self._unsent_words()]
         if self._as_json:

@@ -33,7 +33,7 @@ class Standing:
             "owner_lost": self._owner_lost,
             "model": str(self._ledger.root.model),
             "children": [self._child_json(child) for child in self._ledger.root.children],
-            "waiting": [asdict(one) for one in self._waiting],
+            "waiting": [reports.waiting_json(one) for one in self._waiting],
             "state": state.model_dump(mode="json"),
         }
 

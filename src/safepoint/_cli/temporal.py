@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from safepoint._cli.options import load_agent, store_option
-from safepoint._cli.reports import in_options, result_json, ways_to_answer
+from safepoint._cli.failures import in_options
+from safepoint._cli.loading import load_agent
+from safepoint._cli.options import store_option
+from safepoint._cli.reports import result_json, ways_to_answer
 from safepoint._cli.running import answer_options, read_answers, read_prompt
-from safepoint._cli.terminal import CANCELLED, FAILED, SUSPENDED, complain, json_option, print_json
+from safepoint._cli.terminal import EXIT_CODES, FAILED, complain, json_option, print_json
 from safepoint._errors import Refused, SafepointError, needs_extra
 from safepoint._runtime.runs import Runs
 from safepoint._text import visible
@@ -20,8 +22,6 @@ from safepoint.stores import Store
 
 if TYPE_CHECKING:
     from temporalio.client import Client
-
-_EXIT_CODES = {"completed": 0, "suspended": SUSPENDED, "cancelled": CANCELLED}
 
 
 def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,7 +52,7 @@ async def _connect(address: str, namespace: str) -> "Client":
 @click.option("--concurrency", type=click.IntRange(min=1), default=100, help="Runs at once.")
 @click.option(
     "--stop-timeout",
-    type=click.FloatRange(0, math.inf, max_open=True),
+    type=click.FloatRange(0, 1e9),
     default=20.0,
     metavar="SECONDS",
     help="How long a cancel or SIGTERM waits for safe points. Default: 20.",
@@ -67,6 +67,8 @@ def worker(
     """
     from safepoint.adapters import temporal
 
+    if math.isnan(options["stop_timeout"]):
+        raise Refused("--stop-timeout takes a number of seconds")
     agent = load_agent(target, store)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("safepoint").setLevel(logging.INFO)
@@ -155,7 +157,7 @@ def submit(
 
 async def _report(store: Store, run_id: str, cause: BaseException | None, as_json: bool) -> int:
     result = await Runs(store).result(run_id)
-    code = _EXIT_CODES.get(result.status, FAILED)
+    code = EXIT_CODES.get(result.status, FAILED)
     if as_json:
         print_json(result_json(result))
     else:

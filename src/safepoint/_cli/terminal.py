@@ -8,6 +8,7 @@ import click
 from safepoint._text import visible
 
 FAILED, BAD_INPUT, SUSPENDED, CANCELLED = 1, 2, 3, 130
+EXIT_CODES = {"completed": 0, "suspended": SUSPENDED, "cancelled": CANCELLED}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 

@@ -94,7 +94,7 @@ class Activation:
         try:
             try:
                 stopped_by = await self.root.drive()
-                while stopped_by is Cause.ANCESTOR and self.has_freed_a_call:
+                while turn.tries_again(stopped_by, self.has_freed_a_call):
                     self.has_freed_a_call = False
                     self.root.try_again()
                     stopped_by = await self.root.drive()
@@ -132,10 +132,11 @@ class Activation:
 
     async def _save_end(self, stopped_by: Cause) -> None:
         if self.journal.error is None:
-            record = self._end_for(Cause.ERROR if self.error is not None else stopped_by)
-            stays_due = self.asked.hands_over and record.get("reason") == "pause"
-            status = Status.IDLE.value if stays_due else record["status"]
-            if await self.journal.commit([record], status=status):
+            stopped_by = Cause.ERROR if self.error is not None else stopped_by
+            record = self._end_for(stopped_by)
+            paused = stopped_by is Cause.PAUSE
+            status = lifecycle.as_listed(Status(record["status"]), paused, self.asked.hands_over)
+            if await self.journal.commit([record], status=status.value):
                 return
         if await self.journal.salvage() and self.ledger.end is None:
             await self.journal.commit([self._end_for(Cause.ERROR)], status=Status.FAILED.value)
@@ -193,6 +194,12 @@ class Activation:
         self.root.each(Runner.halt)
         if isinstance(error, OwnershipLost):  # what is in flight could never be saved
             self.signals.request(demand(Mode.IMMEDIATE, None, recursive=True, cancels=False))
+
+    async def goes_on(self) -> bool:
+        """False once the activation is over. An end that is being saved may yet be declined."""
+        while self.signals.ending and not self.signals.has_ended:
+            await self.signals.changed.wait()
+        return not self.signals.ending
 
     async def save_for_host(self) -> None:
         """Save all that was added. The host's task may be cancelled, so another does the write."""

@@ -10,6 +10,7 @@ from safepoint._runtime.control import CancelHandle, Control
 from safepoint._runtime.conversation import Conversation
 from safepoint._runtime.runner import Runner
 from safepoint._runtime.scribe import Scribe
+from safepoint.machines.cancel import CancelOutcome
 
 if TYPE_CHECKING:
     from safepoint._runtime.activation import Activation
@@ -24,29 +25,27 @@ def cancel_idle(activation: "Activation", talk: Conversation, request: Demand) -
     proxy.chores = chores = activation.signals.chores
     handle = proxy.request(request._replace(timeout=None))
 
-    def cancel() -> None:
-        live = activation.controls.get(talk.address)
-        passed_on = None if live is None else live.request(request)
-        ends_here = live is None and talk.end is None and not activation.signals.ending
-        if ends_here:
-            text = "The sub-agent was stopped before it finished, by a cancel."
-            Scribe(activation.journal, talk).end_child("cancelled", text)
-            activation.has_freed_a_call = True
-            activation.root.each(Runner.forget_ended_children)
-        number = activation.journal.added
+    async def cancel() -> None:
+        stopped = False
+        try:
+            stopped = await _cancel(activation, talk, request)
+        finally:
+            proxy.end(stopped)
 
-        async def resolve() -> None:
-            stopped = False
-            try:
-                if passed_on is not None:
-                    stopped = await passed_on.wait() != "already_ended"
-                elif ends_here:
-                    await activation.journal.save(number)
-                    stopped = activation.journal.durable >= number
-            finally:
-                proxy.end(stopped)
-
-        proxy.loop.spawn(resolve)
-
-    chores.post(cancel)
+    chores.post(lambda: proxy.loop.spawn(cancel))
     return handle
+
+
+async def _cancel(activation: "Activation", talk: Conversation, request: Demand) -> bool:
+    if not await activation.goes_on() or talk.end is not None:
+        return False
+    if (live := activation.controls.get(talk.address)) is not None:
+        return await live.request(request).wait() is not CancelOutcome.ALREADY_ENDED
+    journal = activation.journal
+    text = "The sub-agent was stopped before it finished, by a cancel."
+    Scribe(journal, talk).end_child("cancelled", text)
+    activation.has_freed_a_call = True
+    activation.root.each(Runner.forget_ended_children)
+    number = journal.added
+    await journal.save(number)
+    return journal.durable >= number

@@ -34,9 +34,15 @@ def as_text(value: Any) -> str:
             return str(value)
 
 
-def describe(error: BaseException) -> str:
+def sole(error: BaseException) -> BaseException:
+    """The error itself, if task groups have wrapped it."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
+    return error
+
+
+def describe(error: BaseException) -> str:
+    error = sole(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 

@@ -81,4 +81,4 @@ def check_seconds(name: str, seconds: float) -> float:
 
 
 def mode_named(names: list[str]) -> Mode:
-    return SAFE_POINTS if len(names) > 1 else Mode[names[0].upper()]
+    return SAFE_POINTS if len(set(names)) > 1 else Mode[names[0].upper()]

@@ -121,12 +121,14 @@ class Children:
             child.scribe.end_child(*_early_end(child, stopped_by))
         else:
             child.activation.stopped.add(child.talk)
+            del child.activation.controls[child.talk.address]  # a cancel now finds it idle
         return stopped_by
 
     async def _retire(self, child: "Runner", stopped_by: Cause | None) -> None:
         journal = child.scribe.journal
         await journal.save(journal.added)
-        del self.live[child.talk], child.activation.controls[child.talk.address]
+        del self.live[child.talk]
+        child.activation.controls.pop(child.talk.address, None)
         child.signals.end(stopped_early=stopped_by not in (None, Cause.ERROR))
         child.signals.on_change = None
 

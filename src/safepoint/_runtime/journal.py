@@ -29,7 +29,7 @@ class Journal:
         self.ledger = ledger
         self.added = 0  # records, in this activation
         self.durable = 0
-        self.error: BaseException | None = None  # once set, only `salvage` writes
+        self.error: BaseException | None = None  # nothing is written until `salvage` clears it
         self.stamp = snapshot.inbox.stamp
         self.before_write: Callable[[], None] | None = None
         self._store = store

@@ -1,7 +1,7 @@
 """The state of a run: the fold of its journal (K1). spec/journal.md describes the records.
 
 A live run applies each record here as it makes it, so a resumed run stands exactly where the
-last one stood. Every record goes through the machines, which refuse one that cannot be.
+last one stood. A record that moves a machine goes through it, and is refused if it cannot be.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -59,6 +59,11 @@ class Ledger:
     @property
     def status(self) -> Status:
         return self.lifecycle.phase
+
+    @property
+    def has_open_work(self) -> bool:
+        """A question, or a child and with it any wait."""
+        return bool(self.questions) or any(child.end is None for child in self.root.children)
 
     def apply(self, record: Record) -> None:
         _APPLY[record["k"]](self, record)

@@ -93,15 +93,14 @@ class ManagedLoop:
         request = loop_commands.parse(arguments)
         if isinstance(request, Verdict):
             return request
-        root, ledger = self._activation.root, self._activation.ledger
-        child_is_open = any(child.end is None for child in root.talk.children)
+        ledger = self._activation.ledger
         verdict: Verdict = self._take(
             events.Command(
                 request,
                 origin,
                 new_generation=str(uuid.uuid4()),
                 plan_mode=plan.gates(ledger.plan, harmless=False),
-                work_open=root.asking or child_is_open,
+                work_open=ledger.has_open_work,
                 output_limit=None if self._options is None else self._options.output_limit,
             )
         )

@@ -8,6 +8,7 @@ import anyio.lowlevel
 from safepoint._errors import ModelError
 from safepoint._messages import Finish, Opaque, Request, TextDelta, ToolCall, Usage
 from safepoint._runtime import codec
+from safepoint._runtime.bodies import sole
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import History, Record
 from safepoint._runtime.data import copy_json
@@ -92,17 +93,11 @@ async def read_reply(runner: "Runner") -> tuple[Record, BaseException | None]:
                 if not reply.whole:
                     await close_source(stream)
     except BaseException as error:
-        reply.error = None if work.aborted else _sole(error)
+        reply.error = None if work.aborted else sole(error)
     del signals.works[work]
     reply.take_text()
     feed.close(flow)
     return _record(reply, runner), reply.error
-
-
-def _sole(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return error
 
 
 def _record(reply: Reply, runner: "Runner") -> Record:

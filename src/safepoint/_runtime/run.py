@@ -222,10 +222,7 @@ class Run:
         return self._activation
 
     async def _is_active(self) -> bool:
-        signals = self._opened().signals
-        while signals.ending and not signals.has_ended:  # the end may yet be declined
-            await signals.changed.wait()
-        return not signals.ending
+        return await self._opened().goes_on()
 
     async def _active(self) -> Activation:
         if not await self._is_active():

@@ -153,9 +153,7 @@ class Runs:
         from safepoint.machines import loop_state
 
         ledger, _ = await self._ledger(run_id)
-        root = ledger.root
-        work_open = bool(ledger.questions) or any(child.end is None for child in root.children)
-        return loop_state.status(ledger.loop or loop_state.State(), work_open=work_open)
+        return loop_state.status(ledger.loop or loop_state.State(), work_open=ledger.has_open_work)
 
     async def loop_command(
         self,

@@ -114,7 +114,7 @@ class SdkModel(ABC, Generic[Client]):
                         yield item
             finally:
                 with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
-                    await self._close(events)
+                    await events.close()
             for item in reply.end():
                 yield item
         except Exception as error:
@@ -167,9 +167,6 @@ class SdkModel(ABC, Generic[Client]):
         comma = b"," if opening and history else b""
         name = self._history_field.encode()
         return b"".join((encode(fields)[:-1], b',"', name, b'":[', opening, comma, history, b"]}"))
-
-    async def _close(self, events: EventStream) -> None:
-        await events.close()
 
     @abstractmethod
     def _connect(self, base_url: str | None, api_key: str) -> Client: ...

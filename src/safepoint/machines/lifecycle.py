@@ -109,6 +109,11 @@ def is_due(status: Status) -> bool:
     return status not in (Status.COMPLETED, Status.SUSPENDED, Status.CANCELLED)
 
 
+def as_listed(end: Status, paused: bool, hands_over: bool) -> Status:
+    """The status that the store keeps. A run that its worker paused only to leave stays due."""
+    return Status.IDLE if paused and hands_over else end
+
+
 def observe(state: State) -> dict[str, Any]:
     """The observable fields, as JSON."""
     return {"status": state.phase.value, "opened": state.opened, "ended": state.ended}

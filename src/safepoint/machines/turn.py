@@ -305,6 +305,11 @@ def gives_result(stopped_by: Cause) -> bool:
     return stopped_by in (Cause.CANCEL, Cause.HOOK, Cause.MAX_ROUNDS)
 
 
+def tries_again(stopped_by: Cause | None, call_was_freed: bool) -> bool:
+    """Whether a root goes on after all: only a child held it up, and that has been cancelled."""
+    return stopped_by is Cause.ANCESTOR and call_was_freed
+
+
 # What happened
 
 

@@ -1,4 +1,4 @@
-"""A run as every store sees it: the one place where stores consult the machines.
+"""A run as every store sees it, changed only as the machines say.
 
 A store loads a record, calls one method, and saves what changed. A method that raises or declines
 has changed nothing.

@@ -9,7 +9,14 @@ from typing import Any
 from safepoint._runtime.cancelling import Mode
 from safepoint._runtime.controller import Controller
 from safepoint.machines import cancel, interrupt, tree
-from safepoint.testing._stateful import Stateful, expect, expect_outcomes, modes, timeouts
+from safepoint.testing._stateful import (
+    TICKS_PER_SECOND,
+    Stateful,
+    expect,
+    expect_outcomes,
+    modes,
+    timeouts,
+)
 
 # isort: split
 from hypothesis import strategies as st
@@ -71,7 +78,9 @@ class ControllerMachine(Stateful):
         member = _Member()
 
         async def hold() -> None:
-            async with self.block(parent and parent.real, GRACE_TICKS / 2) as member.real:
+            async with self.block(
+                parent and parent.real, GRACE_TICKS / TICKS_PER_SECOND
+            ) as member.real:
                 await member.leave.wait()
 
         member.task = self._loop.start(hold())
@@ -118,7 +127,7 @@ class ControllerMachine(Stateful):
 
     @rule(seconds=st.integers(1, 2))
     def let_time_pass(self, seconds: int) -> None:
-        for _ in range(2 * seconds):
+        for _ in range(TICKS_PER_SECOND * seconds):
             self._tick()
             for member in self._members:
                 self._step(member, cancel.Tick(self._ticks))

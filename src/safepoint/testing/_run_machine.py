@@ -14,7 +14,14 @@ from safepoint._runtime.functions import tool
 from safepoint.machines import call, cancel, tree, turn
 from safepoint.machines.turn import Act
 from safepoint.testing._history import check_history
-from safepoint.testing._stateful import Stateful, expect, expect_outcomes, modes, timeouts
+from safepoint.testing._stateful import (
+    TICKS_PER_SECOND,
+    Stateful,
+    expect,
+    expect_outcomes,
+    modes,
+    timeouts,
+)
 
 # isort: split
 from hypothesis import strategies as st
@@ -166,7 +173,7 @@ class RunMachine(Stateful):
 
     @rule(seconds=st.integers(1, 2))
     def let_time_pass(self, seconds: int) -> None:
-        for _ in range(2 * seconds):
+        for _ in range(TICKS_PER_SECOND * seconds):
             self._tick()
             self._signal(cancel.Tick(self._ticks))
 

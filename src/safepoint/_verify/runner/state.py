@@ -215,7 +215,6 @@ class Launch(NamedTuple):
 
 class ToolReturns(NamedTuple):
     call: int
-    outcome: call.Outcome = call.Outcome.OK
 
 
 class ToolAsks(NamedTuple):

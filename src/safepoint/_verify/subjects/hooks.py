@@ -218,7 +218,9 @@ class _Hooks(Model):
                 ended = _change(
                     state._replace(requests=state.requests - 1), who, ended=Cause.CANCEL
                 )
-                after = _change(ended, _ROOT, state=turn.unstalled(root.state))
+                after = ended
+                if turn.tries_again(turn.cause(root.state, _world(ended, _ROOT), True), True):
+                    after = _change(ended, _ROOT, state=turn.unstalled(root.state))
                 yield By(who, "is cancelled while it stands still", False), after, ()
 
 
