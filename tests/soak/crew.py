@@ -5,9 +5,11 @@ import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from tests.soak import workload
@@ -17,6 +19,16 @@ PATIENCE = 120  # seconds; only a hang comes near it
 
 forks = multiprocessing.get_context("forkserver")
 forks.set_forkserver_preload(["tests.soak.warm"])
+
+# A child's exit code can be read once, and `start` polls every child. Of two threads that read it
+# together, the second gets 255.
+_reaping = threading.Lock()
+
+
+def exit_code(process):
+    wait([process.sentinel], PATIENCE)
+    with _reaping:
+        return process.exitcode
 
 
 def scaled(count):
@@ -36,13 +48,14 @@ class Crew:
 
     def start(self, life, *arguments):
         process = forks.Process(target=life, args=(self.site, *arguments))
-        process.start()
+        with _reaping:
+            process.start()
         self._started.append(process)
         return process
 
     def expect(self, process, code=0):
-        process.join(PATIENCE)
-        assert process.exitcode == code, f"{process.name} ended with {process.exitcode}; see stderr"
+        ended = exit_code(process)
+        assert ended == code, f"{process.name} ended with {ended}; see stderr"
 
     def dismiss(self, process):
         (self.site.folder / f"leave-{process.pid}").touch()
@@ -54,7 +67,7 @@ class Crew:
     def close(self):
         for process in self._started:
             process.kill()
-            process.join()
+            exit_code(process)
 
 
 class Owner:
