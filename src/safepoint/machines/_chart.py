@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from statemachine import StateChart
+from statemachine import State, StateChart
 
 from safepoint._errors import SafepointError
 
@@ -70,6 +70,14 @@ class Machine(Generic[S]):
         self.invariants = tuple(invariants)
         self.edges = _read_edges(chart, self.events)
         self.step: Callable[[S, Any], tuple[S, tuple[Any, ...]]] = build_step(name, self.edges)
+
+
+def stay(*places: State, **callbacks: Any) -> Any:
+    """For a chart: a transition from each of these places to itself."""
+    first, *others = (place.to(place, **callbacks) for place in places)
+    for other in others:
+        first |= other
+    return first
 
 
 def event_name(event: type) -> str:

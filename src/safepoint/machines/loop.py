@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Machine, StepInvariant, stay
 
 __all__ = [
     "Answer",
@@ -344,13 +344,6 @@ def retire(state: State, event: Resume) -> Result:
     return state._replace(revision=state.revision + 1, current=False), ()
 
 
-def _stay(*places: Place, **callbacks: Any) -> Any:
-    first, *others = (place.to(place, **callbacks) for place in places)
-    for other in others:
-        first |= other
-    return first
-
-
 class Chart(StateChart[Any]):
     absent = Place(value=Phase.ABSENT, initial=True)
     running = Place(value=Phase.RUNNING)
@@ -361,11 +354,11 @@ class Chart(StateChart[Any]):
 
     start = running.from_(
         absent, completed, stopped, exhausted, cond=is_acceptable, on=begin
-    ) | _stay(absent, running, finalizing, completed, stopped, exhausted, on=refuse)
-    update = running.to(running, cond=is_acceptable, on=change) | _stay(
+    ) | stay(absent, running, finalizing, completed, stopped, exhausted, on=refuse)
+    update = running.to(running, cond=is_acceptable, on=change) | stay(
         absent, running, finalizing, completed, stopped, exhausted, on=refuse
     )
-    stop = running.to(running, cond=is_acceptable, on=request_stop) | _stay(
+    stop = running.to(running, cond=is_acceptable, on=request_stop) | stay(
         absent, running, finalizing, completed, stopped, exhausted, on=refuse
     )
     round = (
@@ -377,7 +370,7 @@ class Chart(StateChart[Any]):
         # The bounds were tightened between two iterations, to those already done.
         | running.to(exhausted, cond=objective_waits, on=end)
         | running.to(finalizing, on=end)
-        | _stay(absent, finalizing, completed, stopped, exhausted)
+        | stay(absent, finalizing, completed, stopped, exhausted)
     )
     answer = (
         running.to(stopped, cond=must_stop, on=close_iteration)
@@ -385,12 +378,12 @@ class Chart(StateChart[Any]):
         | running.to(running, unless=none_left_to_open, on=close_iteration)
         | running.to(exhausted, cond=objective_waits, on=close_iteration)
         | running.to(finalizing, on=close_iteration)
-        | _stay(absent, finalizing, completed, stopped, exhausted)
+        | stay(absent, finalizing, completed, stopped, exhausted)
     )
-    resume = _stay(running, finalizing, on=adopt) | _stay(
+    resume = stay(running, finalizing, on=adopt) | stay(
         absent, completed, stopped, exhausted, on=retire
     )
-    complete = finalizing.to(completed, on=end) | _stay(
+    complete = finalizing.to(completed, on=end) | stay(
         absent, running, completed, stopped, exhausted
     )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Machine, StepInvariant
+from safepoint.machines._chart import Machine, StepInvariant, stay
 
 __all__ = [
     "Approve",
@@ -99,13 +99,6 @@ def ask(state: State, event: Submit) -> tuple[State, tuple[Effect]]:
     return state, (Effect.ASK,)
 
 
-def _refused_in(*places: Place) -> Any:
-    first, *others = (place.to(place, on=refuse) for place in places)
-    for other in others:
-        first |= other
-    return first
-
-
 class Chart(StateChart[Any]):
     off = Place(value=Phase.OFF, initial=True)
     exploring = Place(value=Phase.EXPLORING)
@@ -114,19 +107,19 @@ class Chart(StateChart[Any]):
     finalizing = Place(value=Phase.FINALIZING)
     awaiting_approval = Place(value=Phase.AWAITING_APPROVAL)
 
-    enter = off.to(exploring) | _refused_in(
-        exploring, designing, reviewing, finalizing, awaiting_approval
+    enter = off.to(exploring) | stay(
+        exploring, designing, reviewing, finalizing, awaiting_approval, on=refuse
     )
     move = (
         exploring.from_(exploring, designing, reviewing, finalizing, cond=to_exploring)
         | designing.from_(exploring, designing, reviewing, finalizing, cond=to_designing)
         | reviewing.from_(exploring, designing, reviewing, finalizing, cond=to_reviewing)
         | finalizing.from_(exploring, designing, reviewing, finalizing, cond=to_finalizing)
-        | _refused_in(off, exploring, designing, reviewing, finalizing, awaiting_approval)
+        | stay(off, exploring, designing, reviewing, finalizing, awaiting_approval, on=refuse)
     )
     submit = awaiting_approval.from_(
         exploring, designing, reviewing, finalizing, unless=is_blank, on=ask
-    ) | _refused_in(off, exploring, designing, reviewing, finalizing, awaiting_approval)
+    ) | stay(off, exploring, designing, reviewing, finalizing, awaiting_approval, on=refuse)
     approve = awaiting_approval.to(off)
     reject = awaiting_approval.to(designing)
 
