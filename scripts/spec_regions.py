@@ -6,11 +6,25 @@ from typing import Any
 from safepoint._verify import registry
 from safepoint._verify.explorer import Progress, name_of
 from safepoint._verify.subject import MachineSubject
-from safepoint.machines._chart import Edge, Invariant, Machine, StepInvariant, event_name
+from safepoint.machines._chart import (
+    Edge,
+    Invariant,
+    Legality,
+    Machine,
+    Observation,
+    StepInvariant,
+    event_name,
+)
 from scripts import spec_sources as sources
 from scripts.spec_sources import link, markdown_table
 
-HOLDS_OF = {Invariant: "each state", StepInvariant: "each step", Progress: "each path"}
+HOLDS_OF = {
+    Invariant: "each state",
+    StepInvariant: "each step",
+    Legality: "each event",
+    Observation: "each report",
+    Progress: "each path",
+}
 
 
 def _machine(name: str) -> Machine[Any]:

@@ -38,7 +38,7 @@ def claims(model: str) -> list[Claim]:
 def properties(name: str) -> Sequence[Property]:
     subject = registry.subject(name)
     if isinstance(subject, MachineSubject):
-        return subject.machine.invariants
+        return subject.machine.properties
     return subject.model(False).properties
 
 

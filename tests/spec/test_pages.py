@@ -20,7 +20,7 @@ def test_nothing_generated_is_stale():
     assert not stale, "run: python scripts/spec.py"
 
 
-@pytest.mark.parametrize("part", ["edges", "invariants"])
+@pytest.mark.parametrize("part", ["edges", "properties"])
 def test_a_changed_declaration_makes_its_page_stale(monkeypatch, part):
     page = spec.filled((SPEC / "latch.md").read_text("utf-8"))
     monkeypatch.setattr(latch.MACHINE, part, getattr(latch.MACHINE, part)[1:])

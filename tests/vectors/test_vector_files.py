@@ -63,7 +63,7 @@ def test_the_generated_vectors_take_every_transition(name):
         state = machine.initial
         for step in found.steps:
             event = charts.decode(machine.events, step["event"])
-            if edge := generating.transition_taken(machine, state, event):
+            if edge := machine.transition(state, event):
                 taken.add(edge)
                 state, _ = machine.step(state, event)
     assert taken == set(machine.edges)

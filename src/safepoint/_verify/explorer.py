@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from safepoint._verify.transcript import transcript
-from safepoint.machines._chart import IllegalEvent, Invariant, StepInvariant
+from safepoint.machines._chart import IllegalEvent, Invariant, Legality, StepInvariant
 
 Step = tuple[Any, Any, Any]  # the event, the state after it, and the effects
 
@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     without: tuple[type, ...] = ()  # kinds of owed event that this goal may not rely on
 
 
-Property = Invariant | StepInvariant | Progress
+Property = Invariant | StepInvariant | Legality | Progress
 
 
 def name_of(claim: Property) -> str:
@@ -38,7 +38,7 @@ def name_of(claim: Property) -> str:
 
 
 class Refusal(NamedTuple):
-    """Stands for the state after an event that a composition's own machines found illegal."""
+    """Stands for the state after an event that a machine should take and finds illegal."""
 
     reason: str
 
@@ -124,7 +124,7 @@ def walk(model: Model) -> Iterator[tuple[Any, Any, Any, Any]]:
     seen = set(states)
     for before in states:
         for event, after, effects in model.steps(before):
-            if model.keeps(after):
+            if type(after) is not Refusal and model.keeps(after):
                 yield before, event, after, effects
                 if after not in seen:
                     seen.add(after)
@@ -151,6 +151,7 @@ class _Search:
         model, states, parents = self.model, self.states, self.parents
         of_states = [claim for claim in self.claims if isinstance(claim, Invariant)]
         of_steps = [claim for claim in self.claims if isinstance(claim, StepInvariant)]
+        legality = next((claim for claim in self.claims if isinstance(claim, Legality)), None)
         numbers = {state: number for number, state in enumerate(states)}
         for number, start in enumerate(states):
             for invariant in of_states:
@@ -164,6 +165,8 @@ class _Search:
             for step in model.steps(before):
                 event, after, effects = step
                 self.transitions += 1
+                if legality and (type(after) is Refusal or not legality.holds(before, event)):
+                    return self._broken(legality, number, step)
                 if type(after) is Refusal:
                     if self.checks_legality:
                         return self._violation(LEGALITY, "", after.reason, number, [step])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
-from safepoint._verify.explorer import Model, Step
+from safepoint._verify.explorer import Model, Refusal, Step
 from safepoint._verify.variants import Variant
 from safepoint.machines._chart import Edge, IllegalEvent, Machine, build_step, event_name
 
@@ -74,20 +74,22 @@ class _MachineModel(Model):
     def __init__(self, machine: Machine[Any], bounds: Bounds) -> None:
         self.name, self.bounds = machine.name, bounds.text
         self.starts = (machine.initial, *bounds.starts)
-        self.properties = machine.invariants
+        self.properties = machine.properties
         self._machine, self._bounds = machine, bounds
         self._unseen: dict[type, set[str]] = {edge.event: set() for edge in machine.edges}
         self._probe = build_step(machine.name, [self._probed(edge) for edge in machine.edges])
 
     def steps(self, state: Any) -> Iterator[Step]:
-        step = self._machine.step
+        step, legality = self._machine.step, self._machine.legality
         for event in self._bounds.events_in(state):
             if self._unseen[type(event)]:
                 with suppress(IllegalEvent):
                     self._probe(state, event)
             try:
                 after, effects = step(state, event)
-            except IllegalEvent:
+            except IllegalEvent as error:
+                if legality and legality.holds(state, event):
+                    yield event, Refusal(str(error)), ()
                 continue
             yield event, after, effects
 

@@ -49,10 +49,24 @@ class StepInvariant(NamedTuple):
     holds: Callable[[Any, Any, Any, Any], bool]
 
 
-class Machine(Generic[S]):
-    """A compiled chart, with the invariants by which it joins every check.
+class Observation(Invariant):
+    """Holds of what the module's functions say about any state that keeps the invariants."""
 
-    An invariant is known by its function's name, and explained by its docstring.
+    __slots__ = ()
+
+
+class Legality(NamedTuple):
+    """The machine has a step exactly when `holds(state, event)`."""
+
+    rule: str
+    holds: Callable[[Any, Any], bool]
+
+
+class Machine(Generic[S]):
+    """A compiled chart, with the properties by which it joins every check.
+
+    A property is known by its function's name, and explained by its docstring. `invariants` are
+    those that a single legal step can be held to.
     """
 
     def __init__(
@@ -61,15 +75,28 @@ class Machine(Generic[S]):
         chart: type[StateChart[Any]],
         initial: S,
         events: Iterable[type],
-        invariants: Iterable[Invariant | StepInvariant],
+        properties: Iterable[Invariant | StepInvariant | Legality],
     ) -> None:
         self.name = name
         self.chart = chart
         self.initial = initial
         self.events = {event_name(event): event for event in events}
-        self.invariants = tuple(invariants)
+        self.properties = tuple(properties)
+        self.invariants = tuple(
+            found for found in self.properties if not isinstance(found, Observation | Legality)
+        )
+        self.legality = next((p for p in self.properties if isinstance(p, Legality)), None)
         self.edges = _read_edges(chart, self.events)
         self.step: Callable[[S, Any], tuple[S, tuple[Any, ...]]] = build_step(name, self.edges)
+
+    def transition(self, state: S, event: Any) -> Edge | None:
+        """The edge that `step` would take, or None if the event is illegal."""
+        for edge in self.edges:
+            if (edge.event is type(event) and edge.source is state[0]) and all(
+                guard(state, event) == wanted for guard, wanted in edge.guards
+            ):
+                return edge
+        return None
 
 
 def stay(*places: State, **callbacks: Any) -> Any:

@@ -8,7 +8,7 @@ from safepoint._errors import SafepointError
 from safepoint._verify import registry
 from safepoint._verify.subject import MachineSubject
 from safepoint._verify.vectors import charts
-from safepoint.machines._chart import Edge, Machine, event_name
+from safepoint.machines._chart import event_name
 
 Events = tuple[Any, ...]
 
@@ -18,15 +18,6 @@ def generate() -> dict[str, str]:
     return {
         f"{subject.name}.chart.jsonl": "".join(_lines(subject)) for subject in registry.machines()
     }
-
-
-def transition_taken(machine: Machine[Any], state: Any, event: Any) -> Edge | None:
-    for edge in machine.edges:
-        if (edge.source is state[0] and edge.event is type(event)) and all(
-            guard(state, event) == wanted for guard, wanted in edge.guards
-        ):
-            return edge
-    return None
 
 
 def _lines(subject: MachineSubject) -> Iterator[str]:
@@ -50,7 +41,7 @@ def _shortest_paths(subject: MachineSubject) -> list[Events]:
     for state in states:
         for event in bounds.events_in(state):
             path = (*paths[state], event)
-            edge = transition_taken(machine, state, event)
+            edge = machine.transition(state, event)
             if edge is None:
                 covered.setdefault((None, state[0], type(event)), path)
                 continue
