@@ -8,7 +8,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from safepoint._runtime import loop_commands, records
+from safepoint._engine import loop_commands
+from safepoint._journal import shapes as records
 from scripts import spec_checks, spec_regions
 from scripts.spec_sources import ROOT, SPEC
 

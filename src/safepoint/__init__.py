@@ -3,6 +3,19 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from safepoint._api.agent import Agent, LoopControl
+from safepoint._api.controller import Controller
+from safepoint._api.hooks import Budget, MaxCalls, MaxRepeats, Progress
+from safepoint._api.results import Question, Result
+from safepoint._api.run import Run
+from safepoint._driver.events import (
+    IterationStarted,
+    RunEnded,
+    ToolFinished,
+    ToolOutput,
+    ToolStarted,
+)
+from safepoint._engine.requests import Mode
 from safepoint._errors import (
     DamagedData,
     MissingExtra,
@@ -30,25 +43,12 @@ from safepoint._messages import (
     ToolResult,
     Usage,
 )
-from safepoint._runtime.agent import Agent, LoopControl
-from safepoint._runtime.cancelling import Mode
-from safepoint._runtime.context import ToolContext
+from safepoint._prices import Price
 from safepoint._runtime.control import CancelHandle
-from safepoint._runtime.controller import Controller
-from safepoint._runtime.events import (
-    IterationStarted,
-    RunEnded,
-    ToolFinished,
-    ToolOutput,
-    ToolStarted,
-)
-from safepoint._runtime.functions import tool
-from safepoint._runtime.hooks import Budget, MaxCalls, MaxRepeats, Progress
 from safepoint._runtime.planning import PlanMode
-from safepoint._runtime.prices import Price
-from safepoint._runtime.results import Question, Result
-from safepoint._runtime.run import Run
-from safepoint._runtime.tools import Tool
+from safepoint._tools.context import ToolContext
+from safepoint._tools.functions import tool
+from safepoint._tools.tool import Tool
 from safepoint.machines.call import Outcome
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
@@ -113,17 +113,17 @@ __all__ = [
 
 # These are slow to import, and a first run needs none of them.
 _LAZY = {
-    "Checkpoint": "_runtime.checkpoint",
+    "Checkpoint": "_api.checkpoint",
     "PostgresStore": "stores",
-    "RunState": "_runtime.state",
-    "Runs": "_runtime.runs",
+    "RunState": "_api.state",
+    "Runs": "_api.runs",
     "SqliteStore": "stores",
 }
 
 if _TYPE_CHECKING:
-    from safepoint._runtime.checkpoint import Checkpoint
-    from safepoint._runtime.runs import Runs
-    from safepoint._runtime.state import RunState
+    from safepoint._api.checkpoint import Checkpoint
+    from safepoint._api.runs import Runs
+    from safepoint._api.state import RunState
     from safepoint.stores import PostgresStore, SqliteStore
 else:
 

@@ -10,8 +10,10 @@ import click
 import pydantic
 
 import safepoint
+from safepoint._api import messages as letters
+from safepoint._api import results, runs
 from safepoint._cli import cli
-from safepoint._runtime import cancelling, letters, results, runs
+from safepoint._engine import requests as cancelling
 from safepoint.machines.call import QuestionKind
 
 PINNED = Path(__file__).with_name("surface.txt")

@@ -3,10 +3,10 @@
 import pytest
 
 import safepoint as sp
-from safepoint._runtime import codec
+from safepoint._api.queueing import enqueue
+from safepoint._journal import codec
 from safepoint._runtime.activation import Activation
 from safepoint._runtime.opening import NotDue, Opening
-from safepoint._runtime.queueing import enqueue
 from safepoint.stores import Write
 from safepoint.testing import ScriptedModel, call
 from tests.durable.support import Ticket, abandon, agent_of, meanwhile, stored

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import safepoint as sp
-from safepoint._runtime import portable
-from safepoint._runtime.data import MAX_DEPTH
+from safepoint._journal import portable
+from safepoint._journal.data import MAX_DEPTH
 from tests.durable.support import agent_of
 from tests.support.runs import rule
 

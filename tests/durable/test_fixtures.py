@@ -9,8 +9,9 @@ import jsonschema
 import pytest
 
 import safepoint as sp
-from safepoint._runtime import ledger, records
-from safepoint._runtime.letters import read_body
+from safepoint._api.messages import read_body
+from safepoint._engine import ledger
+from safepoint._journal import shapes as records
 from tests.fixtures import story
 from tests.support.runs import outcomes, rule, said
 

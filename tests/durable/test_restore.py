@@ -4,8 +4,8 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._api.queueing import enqueue
 from safepoint._runtime.opening import Opening
-from safepoint._runtime.queueing import enqueue
 from safepoint.testing import ScriptedModel, call, check_history
 from tests.durable.support import Ticket, agent_of, stored
 from tests.support.runs import Effects, Gate, outcomes, resume, rule, said

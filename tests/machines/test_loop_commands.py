@@ -4,7 +4,7 @@ import re
 import jsonschema
 import pytest
 
-from safepoint._runtime.loop_commands import DESCRIPTION, SCHEMA, parse, parse_json
+from safepoint._engine.loop_commands import DESCRIPTION, SCHEMA, parse, parse_json
 from safepoint.machines.loop_events import Request, digest, is_uuid
 
 ID = "00000000-0000-4000-8000-000000000001"

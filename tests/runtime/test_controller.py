@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 import safepoint as sp
-from safepoint._runtime.cancelling import mode_named
+from safepoint._engine.requests import mode_named
 from tests.support.runs import SAFE_POINTS, rule
 
 pytestmark = pytest.mark.anyio

@@ -200,7 +200,7 @@ async def test_any_string_survives(tmp_path, kind, text):
 @rule("K7")
 @pytest.mark.parametrize("damage", ["bit", "newer", "impossible"])
 async def test_a_damaged_journal_is_refused_unchanged(damage):
-    from safepoint._runtime import codec
+    from safepoint._journal import codec
     from safepoint.stores import Write
 
     header = codec.encode([{"k": "run", "format": 2 if damage == "newer" else 1, "salt": "s"}])

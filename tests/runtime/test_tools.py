@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import safepoint as sp
-from safepoint._runtime import signatures
+from safepoint._tools import signatures
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import crashed, outcomes, results, resume, rule
 

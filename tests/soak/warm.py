@@ -8,7 +8,7 @@ from safepoint.testing import ScriptedModel
 
 for name in (
     "pytest",  # a child runs the top of the script that started the tests
-    "safepoint._runtime.runs",
+    "safepoint._api.runs",
     "safepoint.stores._postgres",
     "safepoint.stores._postgres_tables",
     "safepoint.stores._sqlite",

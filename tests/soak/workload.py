@@ -198,7 +198,7 @@ def finish(site, run_ids):
 
 
 def audit(site, snapshots):
-    from safepoint._runtime.ledger import load, records_in
+    from safepoint._engine.ledger import load, records_in
 
     assert not site.lines("surprises"), site.lines("surprises")[0]
     counts, outcomes = Counter(), {}

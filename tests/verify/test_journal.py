@@ -9,8 +9,9 @@ from click.testing import CliRunner
 
 import safepoint as sp
 from safepoint._cli import cli
+from safepoint._engine import ledger
 from safepoint._errors import DamagedData, UnknownRun
-from safepoint._runtime import codec, ledger
+from safepoint._journal import codec
 from safepoint._runtime.conversation import Conversation
 from safepoint._verify import journal, registry
 from safepoint._verify.variants import applied

@@ -8,13 +8,13 @@ from pathlib import Path
 import anyio
 import click
 
+from safepoint._api.checkpoint import Checkpoint
+from safepoint._api.runs import Runs
 from safepoint._cli.control import not_blank
 from safepoint._cli.options import DEFAULT_STORE, named_store, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import DamagedData, Refused
-from safepoint._runtime.checkpoint import Checkpoint
-from safepoint._runtime.portable import MAX_BYTES
-from safepoint._runtime.runs import Runs
+from safepoint._journal.portable import MAX_BYTES
 from safepoint._text import visible
 from safepoint.stores import Store
 

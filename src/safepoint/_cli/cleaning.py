@@ -6,13 +6,13 @@ import time
 import anyio
 import click
 
+from safepoint._api.remote import glance
+from safepoint._api.restoring import owning
+from safepoint._api.runs import Runs, summary_of
 from safepoint._cli.control import not_blank
 from safepoint._cli.options import require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import RunBusy, UnknownRun
-from safepoint._runtime.remote import glance
-from safepoint._runtime.restoring import owning
-from safepoint._runtime.runs import Runs, summary_of
 from safepoint._text import visible
 from safepoint.stores import RunInfo, Snapshot, Store
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 
+from safepoint._api.results import Result
+from safepoint._api.run import Run
 from safepoint._cli import demo_shop, reports
 from safepoint._cli.demo_shop import INDENT, READY, Shop
 from safepoint._cli.screen import Screen
 from safepoint._cli.transcript import Transcript
+from safepoint._driver.events import ToolOutput
+from safepoint._engine.requests import SAFE_POINTS
 from safepoint._errors import SafepointError
-from safepoint._runtime.cancelling import SAFE_POINTS
-from safepoint._runtime.events import ToolOutput
-from safepoint._runtime.results import Result
-from safepoint._runtime.run import Run
 
 _TIMEOUT = 0.5
 

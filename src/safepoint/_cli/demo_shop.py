@@ -11,14 +11,14 @@ from typing import Any
 
 import anyio
 
+from safepoint._api.agent import Agent
 from safepoint._cli.screen import Screen
 from safepoint._cli.secrets import Keys
 from safepoint._cli.transcript import Transcript
-from safepoint._runtime.agent import Agent
-from safepoint._runtime.context import ToolContext
-from safepoint._runtime.events import ToolOutput
-from safepoint._runtime.functions import tool
-from safepoint._runtime.tools import Tool
+from safepoint._driver.events import ToolOutput
+from safepoint._tools.context import ToolContext
+from safepoint._tools.functions import tool
+from safepoint._tools.tool import Tool
 from safepoint.stores import SqliteStore
 from safepoint.testing import ScriptedModel, call
 

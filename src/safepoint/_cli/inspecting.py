@@ -11,8 +11,8 @@ import click
 from safepoint._cli.options import require_store, store_option
 from safepoint._cli.secrets import Keys
 from safepoint._cli.terminal import json_option, print_json
+from safepoint._engine.ledger import records_in
 from safepoint._errors import DamagedData, UnknownRun
-from safepoint._runtime.ledger import records_in
 from safepoint.stores import Store
 
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def runs(store: Store, as_json: bool) -> None:
 
 
 async def _list(store: Store, as_json: bool) -> None:
+    from safepoint._api.runs import Runs
     from safepoint._cli.reports import status_style
-    from safepoint._runtime.runs import Runs
 
     found = await Runs(store).list()
     if as_json:
@@ -99,9 +99,9 @@ def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> 
 
 
 async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
+    from safepoint._api.runs import summary_of
     from safepoint._cli.standing import Standing
     from safepoint._cli.timeline import Timeline, show_happening
-    from safepoint._runtime.runs import summary_of
     from safepoint.machines.lifecycle import ACTIVE
 
     screen, timeline = _screen(), Timeline(run_id)

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import anyio
 
+from safepoint._api.results import Question
+from safepoint._api.run import Run
 from safepoint._cli.screen import Screen
 from safepoint._cli.transcript import label
 from safepoint._errors import SafepointError
-from safepoint._runtime.results import Question
-from safepoint._runtime.run import Run
 from safepoint.machines.call import QuestionKind
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}

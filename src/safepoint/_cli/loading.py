@@ -14,9 +14,9 @@ from types import ModuleType
 
 import click
 
+from safepoint._api.agent import Agent
 from safepoint._cli.options import named_store
 from safepoint._errors import Refused, SafepointError
-from safepoint._runtime.agent import Agent
 from safepoint.stores import MemoryStore, Store
 
 

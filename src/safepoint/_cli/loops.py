@@ -7,10 +7,10 @@ from typing import Any, Literal
 import anyio
 import click
 
+from safepoint._api.runs import Runs
 from safepoint._cli.control import run_argument
 from safepoint._cli.options import store_option
 from safepoint._cli.terminal import BAD_INPUT, complain, json_option, print_json
-from safepoint._runtime.runs import Runs
 from safepoint._text import visible
 from safepoint.stores import Store
 

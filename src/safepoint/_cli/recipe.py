@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from safepoint._api.agent import Agent, _toolbox
+from safepoint._api.hooks import Budget, MaxCalls, StopHook
 from safepoint._cli import loading
 from safepoint._cli.secrets import HIDDEN, KeylessStore, Keys, without_passwords
 from safepoint._errors import Refused
 from safepoint._messages import Model
-from safepoint._runtime.agent import Agent, _toolbox
+from safepoint._prices import Price
 from safepoint._runtime.delegation import SubAgent
-from safepoint._runtime.hooks import Budget, MaxCalls, StopHook
 from safepoint._runtime.opening import _descendants
-from safepoint._runtime.prices import Price
-from safepoint._runtime.tools import Tool
+from safepoint._tools.tool import Tool
 from safepoint.stores import Store
 
 PROVIDERS = {"openai": "OPENAI", "openai-responses": "OPENAI", "anthropic": "ANTHROPIC"}
@@ -129,7 +129,7 @@ def add_tools(agent: Agent, tools: Iterable[Tool]) -> None:
 
 
 def _tools_in(file: str) -> list[Tool]:
-    from safepoint._runtime.functions import tool
+    from safepoint._tools.functions import tool
 
     names = vars(loading.load_file(file))
     if isinstance(listed := names.get("tools"), list | tuple):

@@ -3,12 +3,12 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from safepoint._api.results import Question, Result
+from safepoint._api.waiting import WaitingMessage
 from safepoint._cli.screen import Screen
 from safepoint._cli.transcript import label
+from safepoint._engine.requests import Mode
 from safepoint._messages import Usage
-from safepoint._runtime.cancelling import Mode
-from safepoint._runtime.results import Question, Result
-from safepoint._runtime.waiting import WaitingMessage
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
 

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 import anyio
 import click
 
+from safepoint._api.agent import Agent
+from safepoint._api.run import Run
+from safepoint._checks import check_text
 from safepoint._cli.options import require_store, store_option
 from safepoint._cli.recipe import DEFAULT_STOP_TIMEOUT, PROVIDERS, Recipe, resume_command
 from safepoint._cli.secrets import Keys
 from safepoint._cli.terminal import json_option
+from safepoint._engine.ledger import records_in
 from safepoint._errors import Refused, RunExists
 from safepoint._messages import Model
-from safepoint._runtime.agent import Agent
-from safepoint._runtime.ledger import records_in
-from safepoint._runtime.letters import check_text
-from safepoint._runtime.run import Run
 from safepoint.stores import Store
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from safepoint._runtime import codec
+from safepoint._journal import codec
 from safepoint.stores._protocol import Claim, Letter, Store, Write, Written
 
 HIDDEN = "***"

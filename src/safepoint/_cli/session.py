@@ -11,6 +11,9 @@ from typing import TextIO
 
 import anyio
 
+from safepoint._api.agent import Agent
+from safepoint._api.results import Result, result_of
+from safepoint._api.run import Run
 from safepoint._cli import failures, keyboard, options, reports
 from safepoint._cli.recipe import DEFAULT_STOP_TIMEOUT, Recipe, add_tools, resume_command
 from safepoint._cli.screen import Screen
@@ -21,9 +24,6 @@ from safepoint._cli.transcript import Transcript
 from safepoint._errors import Refused
 from safepoint._eventloop import current_loop
 from safepoint._messages import Model
-from safepoint._runtime.agent import Agent
-from safepoint._runtime.results import Result, result_of
-from safepoint._runtime.run import Run
 from safepoint.machines.lifecycle import Status
 
 _LONGEST_ERROR = 600

@@ -3,13 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from safepoint._api.results import Question, result_of
+from safepoint._api.state import state_of
+from safepoint._api.waiting import as_message, waiting_in
 from safepoint._cli import reports
 from safepoint._cli.screen import Screen
+from safepoint._engine.ledger import Ledger
 from safepoint._runtime.conversation import Conversation, total_usage
-from safepoint._runtime.ledger import Ledger
-from safepoint._runtime.results import Question, result_of
-from safepoint._runtime.state import state_of
-from safepoint._runtime.waiting import as_message, waiting_in
 from safepoint.machines import lifecycle, plan
 from safepoint.stores import Snapshot
 

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from safepoint._api.run import Run
 from safepoint._cli.terminal import CANCELLED
-from safepoint._runtime.cancelling import SAFE_POINTS
-from safepoint._runtime.run import Run
+from safepoint._engine.requests import SAFE_POINTS
 
 _WRITE_SECONDS = 1.0
 

@@ -3,10 +3,10 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from safepoint._api.run import Run
 from safepoint._cli.screen import Screen, Span
 from safepoint._cli.secrets import StreamFilter
-from safepoint._messages import Address, TextDelta
-from safepoint._runtime.events import (
+from safepoint._driver.events import (
     Event,
     Flow,
     IterationStarted,
@@ -15,7 +15,7 @@ from safepoint._runtime.events import (
     ToolOutput,
     ToolStarted,
 )
-from safepoint._runtime.run import Run
+from safepoint._messages import Address, TextDelta
 from safepoint.machines.call import Outcome
 
 _LONGEST_WAIT = 200  # characters that a child holds back while another has the line

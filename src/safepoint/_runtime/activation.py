@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from safepoint._driver.events import Feed, RunEnded
+from safepoint._engine import ledger as ledgers
+from safepoint._engine.requests import Demand, Mode, demand
 from safepoint._errors import OwnershipLost, Refused, SafepointError, StoreError
 from safepoint._messages import Address, Model
-from safepoint._runtime import ledger as ledgers
 from safepoint._runtime import opening
 from safepoint._runtime.addressing import cancel_idle
-from safepoint._runtime.cancelling import Demand, Mode, demand
 from safepoint._runtime.control import CancelHandle, Control
 from safepoint._runtime.conversation import Conversation, Record
-from safepoint._runtime.events import Feed, RunEnded
 from safepoint._runtime.host_data import HostData
 from safepoint._runtime.journal import Journal
 from safepoint._runtime.mailbox import Mailbox
@@ -28,7 +28,7 @@ from safepoint.machines.turn import Cause
 from safepoint.stores._protocol import Inbox
 
 if TYPE_CHECKING:
-    from safepoint._runtime.agent import Agent
+    from safepoint._api.agent import Agent
     from safepoint._runtime.loops import ManagedLoop
 
 log = logging.getLogger("safepoint")

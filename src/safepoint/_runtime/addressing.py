@@ -5,7 +5,7 @@ It may be about to start, or be waiting for an answer. Either way it is at a saf
 
 from typing import TYPE_CHECKING
 
-from safepoint._runtime.cancelling import Demand
+from safepoint._engine.requests import Demand
 from safepoint._runtime.control import CancelHandle, Control
 from safepoint._runtime.conversation import Conversation
 from safepoint._runtime.runner import Runner

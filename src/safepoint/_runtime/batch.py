@@ -8,11 +8,11 @@ from collections.abc import Callable, Coroutine, Generator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from safepoint._driver.events import ToolStarted
 from safepoint._runtime import scribe
 from safepoint._runtime.bodies import describe, run_body
 from safepoint._runtime.conversation import Call, Record, signature
-from safepoint._runtime.events import ToolStarted
-from safepoint._runtime.tools import OwnTool, Tool
+from safepoint._tools.tool import OwnTool, Tool
 from safepoint.machines import call, plan, turn
 from safepoint.machines.call import Outcome, QuestionKind
 

@@ -1,37 +1,21 @@
 """Runs the body of a user's tool, and records what became of it (H8, A2)."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
 import anyio
-import pydantic_core
 
 from safepoint._errors import OutcomeUnknown
-from safepoint._runtime import data
-from safepoint._runtime.context import Asked, ToolContext
+from safepoint._journal import data
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call
 from safepoint._runtime.scribe import UNKNOWN, question_about
-from safepoint._runtime.tools import Tool
+from safepoint._tools.context import Asked, ToolContext
+from safepoint._tools.results import as_text
+from safepoint._tools.tool import Tool
 from safepoint.machines.call import Outcome, QuestionKind
 
 if TYPE_CHECKING:
     from safepoint._runtime.runner import Runner
-
-
-def as_text(value: Any) -> str:
-    """What the model reads of a tool's return value."""
-    if type(value) is str:
-        return value
-    if isinstance(value, str):
-        return str.__str__(value[:])
-    try:
-        return pydantic_core.to_json(value, fallback=str).decode()
-    except ValueError:  # a lone surrogate, bytes that are not text, or a cycle
-        try:
-            return json.dumps(value, ensure_ascii=False, default=str)
-        except (TypeError, ValueError):
-            return str(value)
 
 
 def sole(error: BaseException) -> BaseException:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from safepoint._runtime.cancelling import SAFE_POINTS, demand
+from safepoint._engine.requests import SAFE_POINTS, demand
 from safepoint._runtime.control import Control
 from safepoint._runtime.conversation import Call, Conversation
 from safepoint._runtime.scribe import Scribe
@@ -12,7 +12,7 @@ from safepoint.machines.call import Outcome
 from safepoint.machines.turn import Cause
 
 if TYPE_CHECKING:
-    from safepoint._runtime.agent import Agent
+    from safepoint._api.agent import Agent
     from safepoint._runtime.runner import Runner
 
 

@@ -15,9 +15,9 @@ from typing import Any
 
 import anyio
 
+from safepoint._engine.requests import NANOSECONDS, Demand
 from safepoint._eventloop import EventLoop, current_loop
 from safepoint._runtime.bell import Bell
-from safepoint._runtime.cancelling import NANOSECONDS, Demand
 from safepoint.machines import cancel, interrupt, tree
 from safepoint.machines.cancel import CancelOutcome
 

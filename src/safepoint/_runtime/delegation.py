@@ -9,12 +9,12 @@ from safepoint._runtime.batch import settle_at_once
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call, Conversation, Record
 from safepoint._runtime.scribe import now
-from safepoint._runtime.tools import OwnTool, object_schema, text_argument
+from safepoint._tools.tool import OwnTool, object_schema, text_argument
 from safepoint.machines import wait
 from safepoint.machines.call import Outcome
 
 if TYPE_CHECKING:
-    from safepoint._runtime.agent import Agent
+    from safepoint._api.agent import Agent
     from safepoint._runtime.runner import Runner
 
 WAIT = "wait_for_children"

@@ -4,9 +4,9 @@ import uuid
 from collections.abc import Sequence
 from typing import cast
 
+from safepoint._engine.ledger import MessageTypes, fold
 from safepoint._runtime.conversation import Conversation, Record
 from safepoint._runtime.journal import Journal
-from safepoint._runtime.ledger import MessageTypes, fold
 from safepoint._runtime.scribe import Scribe, now
 from safepoint.machines import lifecycle
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint._runtime import data
+from safepoint._journal import data
 from safepoint._runtime.journal import Journal
 
 

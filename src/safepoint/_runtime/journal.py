@@ -6,12 +6,12 @@ durable. Records that are added while a write is under way share the next one.
 
 from collections.abc import Callable, Sequence
 
+from safepoint._driver.events import Event, Feed
+from safepoint._engine.ledger import Ledger
 from safepoint._errors import OwnershipLost
-from safepoint._runtime import codec
+from safepoint._journal import codec
 from safepoint._runtime.bell import Bell
 from safepoint._runtime.conversation import Record
-from safepoint._runtime.events import Event, Feed
-from safepoint._runtime.ledger import Ledger
 from safepoint.stores._protocol import Claim, Inbox, Snapshot, Store, Write
 
 

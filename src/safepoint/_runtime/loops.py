@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from safepoint._driver.events import IterationStarted
+from safepoint._engine import loop_commands
 from safepoint._errors import Refused
-from safepoint._runtime import loop_commands
 from safepoint._runtime.batch import settle_at_once
 from safepoint._runtime.conversation import Call, Record
-from safepoint._runtime.events import IterationStarted
-from safepoint._runtime.tools import OwnTool
+from safepoint._tools.tool import OwnTool
 from safepoint.machines import loop_events as events
 from safepoint.machines import loop_manager, loop_state, plan, turn
 from safepoint.machines.loop_manager import Verdict

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from safepoint._api.messages import MessageQueue, read_body
+from safepoint._engine.requests import Mode, demand
 from safepoint._errors import DamagedData, Refused
-from safepoint._runtime.cancelling import Mode, demand
 from safepoint._runtime.conversation import Record
-from safepoint._runtime.letters import MessageQueue, read_body
 from safepoint.machines import turn
 from safepoint.stores._protocol import Inbox
 

@@ -7,22 +7,22 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from safepoint._api.hooks import Budget
+from safepoint._engine.ledger import FORMAT
 from safepoint._errors import Refused
+from safepoint._journal import data
 from safepoint._messages import Model, Opaque
-from safepoint._runtime import data
+from safepoint._prices import check_priced
 from safepoint._runtime.answers import Answers, take_answers
 from safepoint._runtime.conversation import Conversation, ModelRef, Record
-from safepoint._runtime.hooks import Budget
 from safepoint._runtime.journal import Journal
-from safepoint._runtime.ledger import FORMAT
 from safepoint._runtime.planning import entering
-from safepoint._runtime.prices import check_priced
 from safepoint._runtime.scribe import Scribe, now
 from safepoint._runtime.watch import given_prices
 from safepoint.machines import lifecycle
 
 if TYPE_CHECKING:
-    from safepoint._runtime.agent import Agent
+    from safepoint._api.agent import Agent
 
 
 class NotDue(Refused):

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from safepoint._engine.ledger import plan_event
 from safepoint._runtime.batch import settle_at_once
 from safepoint._runtime.conversation import Call, Record
-from safepoint._runtime.ledger import plan_event
 from safepoint._runtime.scribe import now
-from safepoint._runtime.tools import OwnTool, object_schema, text_argument
+from safepoint._tools.tool import OwnTool, object_schema, text_argument
 from safepoint.machines import plan
 from safepoint.machines.call import QuestionKind
 

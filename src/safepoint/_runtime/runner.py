@@ -20,8 +20,8 @@ from safepoint.machines import call, latch, turn
 from safepoint.machines.turn import Act, Cause
 
 if TYPE_CHECKING:
+    from safepoint._api.agent import Agent
     from safepoint._runtime.activation import Activation
-    from safepoint._runtime.agent import Agent
 
 ROUNDS_BETWEEN_YIELDS = 32  # a model and tools that never wait would starve other tasks
 

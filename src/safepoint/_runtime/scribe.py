@@ -4,8 +4,8 @@ import hashlib
 import time
 from typing import Any
 
+from safepoint._driver.events import ToolFinished
 from safepoint._runtime.conversation import Call, Conversation, Record
-from safepoint._runtime.events import ToolFinished
 from safepoint._runtime.journal import Journal
 from safepoint.machines import call
 from safepoint.machines.call import Outcome, QuestionKind

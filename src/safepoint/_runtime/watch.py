@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from safepoint._api.hooks import Budget, Progress, StopHook
 from safepoint._errors import MissingExtra
 from safepoint._messages import Usage
+from safepoint._prices import Price, cost_of
 from safepoint._runtime.conversation import Conversation, History, Spent, usage_of
-from safepoint._runtime.hooks import Budget, Progress, StopHook
-from safepoint._runtime.prices import Price, cost_of
 from safepoint._runtime.scribe import now
 from safepoint.machines import latch
 

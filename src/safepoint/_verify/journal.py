@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from safepoint._engine import ledger
 from safepoint._errors import DamagedData
 from safepoint._messages import ToolCall, ToolResult
-from safepoint._runtime import ledger
 from safepoint._runtime.conversation import Conversation, Record
 from safepoint._verify import registry
 from safepoint._verify.explorer import LEGALITY, Report, Violation, name_of

@@ -11,8 +11,8 @@ from typing import Any
 import anyio
 
 from safepoint._errors import OutcomeUnknown, Refused, SafepointError, needs_extra
-from safepoint._runtime.context import ToolContext
-from safepoint._runtime.tools import Tool
+from safepoint._tools.context import ToolContext
+from safepoint._tools.tool import Tool
 from safepoint.adapters._history import encode, portable_name
 
 with needs_extra("mcp"):

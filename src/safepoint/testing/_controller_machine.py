@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
 
-from safepoint._runtime.cancelling import Mode
-from safepoint._runtime.controller import Controller
+from safepoint._api.controller import Controller
+from safepoint._engine.requests import Mode
 from safepoint.machines import cancel, interrupt, tree
 from safepoint.testing._stateful import (
     TICKS_PER_SECOND,

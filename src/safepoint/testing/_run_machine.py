@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from safepoint._api.agent import Agent
+from safepoint._engine.requests import Mode
 from safepoint._messages import ModelItem, Request, TextDelta, ToolCall
-from safepoint._runtime.agent import Agent
-from safepoint._runtime.cancelling import Mode
-from safepoint._runtime.functions import tool
+from safepoint._tools.functions import tool
 from safepoint.machines import call, cancel, tree, turn
 from safepoint.machines.turn import Act
 from safepoint.testing._history import check_history

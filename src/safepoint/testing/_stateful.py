@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
+from safepoint._engine.requests import SAFE_POINTS, Mode
 from safepoint._errors import needs_extra
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode
 from safepoint.machines import cancel
 from safepoint.testing._virtual import VirtualLoop
 

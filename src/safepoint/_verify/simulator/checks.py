@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import safepoint as sp
-from safepoint._runtime import codec
+from safepoint._engine.ledger import Ledger, load
+from safepoint._journal import codec
 from safepoint._runtime.conversation import Call, Conversation
-from safepoint._runtime.ledger import Ledger, load
 from safepoint._verify.simulator.cast import SLOW, TOOLS, is_whole_reply
 from safepoint._verify.simulator.world import RUN_ID, Attempt, Process, World
 from safepoint.machines import cancel

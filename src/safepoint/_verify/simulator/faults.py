@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
+from safepoint._api.run import Run
+from safepoint._engine.requests import SAFE_POINTS, Mode, demand
 from safepoint._errors import Refused, StoreError
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode, demand
-from safepoint._runtime.run import Run
 from safepoint._verify.simulator import checks
 from safepoint._verify.simulator.machinery import at_once
 from safepoint._verify.simulator.world import RUN_ID, Process, World

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from safepoint._errors import needs_extra
-from safepoint._runtime import functions
+from safepoint._tools import functions
 
 with needs_extra("testing"):
     import trio
@@ -22,7 +22,7 @@ T = TypeVar("T")
 EPOCH = 1_800_000_000
 THREAD_SECONDS = 0.006
 MAX_STEPS = 20_000  # a hundred times what a scenario takes
-_RUNTIME = ("safepoint._runtime", "safepoint._eventloop")
+_RUNTIME = tuple(f"safepoint.{name}" for name in ("_runtime", "_api", "_driver", "_eventloop"))
 _scheduler: Any = importlib.import_module("trio._core._run")
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import trio
 
 import safepoint as sp
-from safepoint._runtime.ledger import Ledger
-from safepoint._runtime.results import loop_snapshot
+from safepoint._api.results import loop_snapshot
+from safepoint._engine.ledger import Ledger
 from safepoint._verify.simulator.cast import TOOLS, Playwright, Reply, is_whole_reply, use
 from safepoint._verify.simulator.world import RUN_ID, World
 from safepoint.stores._protocol import Store

@@ -12,9 +12,9 @@ import trio
 import trio.testing
 
 import safepoint as sp
-from safepoint._runtime import codec
-from safepoint._runtime.ledger import Ledger, load
-from safepoint._runtime.results import open_questions
+from safepoint._api.results import open_questions
+from safepoint._engine.ledger import Ledger, load
+from safepoint._journal import codec
 from safepoint._verify.simulator import checks
 from safepoint._verify.simulator.cast import answer_to, is_whole_reply
 from safepoint._verify.simulator.faults import STEP_FAULTS

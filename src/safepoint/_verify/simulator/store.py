@@ -5,8 +5,8 @@ from functools import partial
 
 import trio
 
+from safepoint._api.messages import read_body
 from safepoint._errors import StoreError
-from safepoint._runtime.letters import read_body
 from safepoint._verify.simulator.machinery import at_once
 from safepoint._verify.simulator.world import Process
 from safepoint.stores._protocol import Claim, Inbox, Letter, Snapshot, Watcher, Write, Written

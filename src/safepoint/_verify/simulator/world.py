@@ -9,10 +9,10 @@ from typing import Any
 
 import trio
 
+from safepoint._api.run import Run
+from safepoint._api.runs import Runs
 from safepoint._errors import UnknownRun
 from safepoint._runtime.control import CancelHandle
-from safepoint._runtime.run import Run
-from safepoint._runtime.runs import Runs
 from safepoint._verify.simulator.machinery import Machinery, at_once
 from safepoint.stores._memory import MemoryStore
 from safepoint.stores._protocol import Claim, Snapshot, Watcher

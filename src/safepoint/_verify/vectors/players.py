@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NamedTuple, Protocol
 
-from safepoint._runtime.loop_commands import parse
+from safepoint._engine.loop_commands import parse
 from safepoint._verify.vectors import charts
 from safepoint._verify.vectors.reading import Case
 from safepoint.machines import cancel, interrupt, loop_events, loop_manager, loop_state, tree

@@ -8,15 +8,13 @@ import uuid
 from datetime import timedelta
 from typing import Any
 
+from safepoint._api.agent import Agent
+from safepoint._api.queueing import enqueue
+from safepoint._api.remote import glance
+from safepoint._checks import check_count, check_seconds, check_text
 from safepoint._errors import Refused, UnknownRun, needs_extra
-from safepoint._runtime.agent import Agent
 from safepoint._runtime.answers import Answers
-from safepoint._runtime.cancelling import check_seconds
-from safepoint._runtime.hooks import check_count
-from safepoint._runtime.letters import check_text
 from safepoint._runtime.opening import Opening
-from safepoint._runtime.queueing import enqueue
-from safepoint._runtime.remote import glance
 from safepoint.stores import Store
 
 with needs_extra("temporal"):

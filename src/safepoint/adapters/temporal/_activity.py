@@ -6,12 +6,12 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from safepoint._api.agent import Agent
+from safepoint._api.results import Result
+from safepoint._api.run import Run
+from safepoint._engine.requests import SAFE_POINTS, demand
 from safepoint._errors import DamagedData, Refused, RunBusy
-from safepoint._runtime.agent import Agent
-from safepoint._runtime.cancelling import SAFE_POINTS, demand
 from safepoint._runtime.opening import NotDue
-from safepoint._runtime.results import Result
-from safepoint._runtime.run import Run
 from safepoint.adapters.temporal._workflow import ACTIVITY
 from safepoint.machines.lifecycle import Status
 

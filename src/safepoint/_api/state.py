@@ -15,9 +15,9 @@ from pydantic import (
     model_serializer,
 )
 
+from safepoint._api.results import moment
+from safepoint._engine.ledger import Ledger
 from safepoint._runtime.conversation import Conversation, Record, total_usage
-from safepoint._runtime.ledger import Ledger
-from safepoint._runtime.results import moment
 from safepoint.machines import call, lifecycle, plan
 from safepoint.machines.lifecycle import Status
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import anyio
 
+from safepoint._api.checkpoint import Checkpoint, lives_of
+from safepoint._engine.ledger import Ledger, MessageTypes, fold, records_in
 from safepoint._errors import Refused, UnknownRun
-from safepoint._runtime import codec
-from safepoint._runtime.checkpoint import Checkpoint, lives_of
+from safepoint._journal import codec
 from safepoint._runtime.conversation import Record, signature
 from safepoint._runtime.draft import Draft
-from safepoint._runtime.ledger import Ledger, MessageTypes, fold, records_in
 from safepoint.machines import call
 from safepoint.stores._protocol import Claim, Letter, Snapshot, Store, Write
 

@@ -18,9 +18,9 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from safepoint._runtime import codec
-from safepoint._runtime.data import copy_json
-from safepoint._runtime.state import LAST_MOMENT, MemoryState, PromptState, RunState
+from safepoint._api.state import LAST_MOMENT, MemoryState, PromptState, RunState
+from safepoint._journal import codec
+from safepoint._journal.data import copy_json
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
 _FROM_A_LIST = Strict(False)  # JSON has no tuples; their items stay strict

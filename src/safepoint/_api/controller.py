@@ -7,8 +7,9 @@ from typing import Self, TypeVar
 
 import anyio
 
+from safepoint._checks import check_seconds
+from safepoint._engine.requests import Mode, check_mode, demand
 from safepoint._errors import Refused, StreamCancelled
-from safepoint._runtime.cancelling import Mode, check_mode, check_seconds, demand
 from safepoint._runtime.control import CancelHandle, Control, Work, outwait
 from safepoint._runtime.streams import Region, Stream
 from safepoint.machines import tree

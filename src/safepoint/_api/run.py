@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import anyio
 
+from safepoint._api.messages import MessageId, post_message
+from safepoint._api.results import Result, loop_snapshot, result_of
+from safepoint._driver.events import Event, Reader
+from safepoint._engine.requests import SAFE_POINTS, Mode, check_address, demand
 from safepoint._errors import Refused
 from safepoint._messages import Address
 from safepoint._runtime.activation import Activation
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode, check_address, demand
 from safepoint._runtime.control import CancelHandle, outwait
-from safepoint._runtime.events import Event, Reader
-from safepoint._runtime.letters import MessageId, post_message
-from safepoint._runtime.results import Result, loop_snapshot, result_of
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from safepoint._runtime.checkpoint import Checkpoint
-    from safepoint._runtime.runs import Runs, WaitingMessage
-    from safepoint._runtime.state import RunState
+    from safepoint._api.checkpoint import Checkpoint
+    from safepoint._api.runs import Runs, WaitingMessage
+    from safepoint._api.state import RunState
 
 
 class Run:
@@ -169,7 +169,7 @@ class Run:
     @property
     def state(self) -> "RunState":
         """The control-plane record, as of now."""
-        from safepoint._runtime.state import state_of
+        from safepoint._api.state import state_of
 
         activation = self._opened()
         is_live = not activation.signals.has_ended
@@ -179,7 +179,7 @@ class Run:
         self, *, prompt: Mapping[str, Any] | None = None, memory: Mapping[str, Any] | None = None
     ) -> None:
         """Save the parts of `state` that only the host knows."""
-        from safepoint._runtime.state import host_record
+        from safepoint._api.state import host_record
 
         record = host_record(prompt=prompt, memory=memory)
         (await self._active()).journal.add(record)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
+from safepoint._api import remote, restoring
+from safepoint._api.checkpoint import Checkpoint
+from safepoint._api.messages import MessageId, post_message
+from safepoint._api.results import Result, result_of
+from safepoint._api.waiting import WaitingMessage, as_message, waiting_in
+from safepoint._checks import check_text
+from safepoint._engine.ledger import Ledger, load
+from safepoint._engine.requests import SAFE_POINTS, Mode, check_address, demand
 from safepoint._messages import Address
-from safepoint._runtime import remote, restoring
-from safepoint._runtime.cancelling import SAFE_POINTS, Mode, check_address, demand
-from safepoint._runtime.checkpoint import Checkpoint
-from safepoint._runtime.ledger import Ledger, load
-from safepoint._runtime.letters import MessageId, check_text, post_message
-from safepoint._runtime.results import Result, result_of
-from safepoint._runtime.waiting import WaitingMessage, as_message, waiting_in
 from safepoint.machines import lifecycle
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
@@ -22,7 +23,7 @@ from safepoint.stores._protocol import RunInfo, Store
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from safepoint._runtime.state import RunState
+    from safepoint._api.state import RunState
 
 __all__ = ["RunSummary", "Runs", "WaitingMessage"]
 
@@ -77,7 +78,7 @@ class Runs:
 
     async def state(self, run_id: str) -> "RunState":
         """The control-plane record."""
-        from safepoint._runtime.state import state_of
+        from safepoint._api.state import state_of
 
         ledger, info = await self._ledger(run_id)
         state = state_of(ledger, run_id, has_owner=info.owner is not None)

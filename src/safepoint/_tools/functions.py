@@ -10,11 +10,11 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import anyio
 import anyio.lowlevel
 
-from safepoint._runtime.bodies import as_text
-from safepoint._runtime.context import ToolContext
-from safepoint._runtime.signatures import Signature
 from safepoint._runtime.streams import CHUNKS_BETWEEN_YIELDS
-from safepoint._runtime.tools import Tool
+from safepoint._tools.context import ToolContext
+from safepoint._tools.results import as_text
+from safepoint._tools.signatures import Signature
+from safepoint._tools.tool import Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from safepoint._runtime import codec
-from safepoint._runtime.cancelling import check_seconds
-from safepoint._runtime.context import ToolContext
+from safepoint._checks import check_seconds
+from safepoint._journal import codec
+from safepoint._tools.context import ToolContext
 from safepoint.machines import call
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from safepoint._engine.ledger import Ledger
+from safepoint._engine.requests import CancelInfo, mode_named
 from safepoint._messages import Address, Message, ToolCall, Usage
-from safepoint._runtime.cancelling import CancelInfo, mode_named
 from safepoint._runtime.conversation import total_usage
-from safepoint._runtime.ledger import Ledger
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
 

@@ -74,11 +74,5 @@ def check_address(address: Address) -> Address:
     return tuple(address)
 
 
-def check_seconds(name: str, seconds: float) -> float:
-    if not 0 <= seconds <= 1e9:
-        raise ValueError(f"{name} must be from zero to a billion seconds, not {seconds}")
-    return seconds
-
-
 def mode_named(names: list[str]) -> Mode:
     return SAFE_POINTS if len(set(names)) > 1 else Mode[names[0].upper()]

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
+from safepoint._checks import check_count
 from safepoint._messages import Message, Usage
+from safepoint._prices import Money, Price, money
 from safepoint._runtime.conversation import signature
-from safepoint._runtime.prices import Money, Price, money
 
 if TYPE_CHECKING:
     from safepoint._runtime.watch import Watch
@@ -36,12 +37,6 @@ class Progress:
 
 StopHook = Callable[[Progress], str | Awaitable[str | None] | None]
 """A sync or async callable that returns the reason to stop, or None to go on."""
-
-
-def check_count(name: str, value: float) -> int:
-    if isinstance(value, bool) or not (value > 0 and value % 1 == 0):
-        raise ValueError(f"{name} must be a whole number above zero, not {value!r}")
-    return int(value)
 
 
 class Budget:

@@ -1,10 +1,10 @@
 """Saves a prompt or answers without running, and marks the run as due for a scheduler."""
 
-from safepoint._runtime.events import Feed
+from safepoint._api.restoring import owning
+from safepoint._driver.events import Feed
+from safepoint._engine.ledger import load
 from safepoint._runtime.journal import Journal
-from safepoint._runtime.ledger import load
 from safepoint._runtime.opening import Opening, record_input, take_over
-from safepoint._runtime.restoring import owning
 from safepoint._runtime.scribe import Scribe
 from safepoint.machines.lifecycle import Status
 from safepoint.stores._protocol import Store

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from safepoint._errors import DamagedData
+from safepoint._journal import codec, data
 from safepoint._messages import Custom, Message, Opaque, Part, Text, ToolCall, ToolResult
-from safepoint._runtime import codec, data
 from safepoint._runtime.conversation import Call, Conversation, ModelRef, Record, Spent, signature
 from safepoint.machines import IllegalEvent, call, lifecycle, plan, turn
 from safepoint.machines.call import Outcome, QuestionKind

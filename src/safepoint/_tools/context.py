@@ -4,11 +4,11 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from safepoint._driver.events import Flow
+from safepoint._journal import data
 from safepoint._messages import Address
-from safepoint._runtime import data
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call
-from safepoint._runtime.events import Flow
 
 if TYPE_CHECKING:
     from safepoint._runtime.runner import Runner

@@ -6,28 +6,27 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
+from safepoint._api.hooks import StopHook
+from safepoint._api.results import Result
+from safepoint._api.run import Run
+from safepoint._checks import check_count, check_seconds, check_text
 from safepoint._errors import Refused
 from safepoint._messages import Model
 from safepoint._runtime import host_data
 from safepoint._runtime.activation import Activation
 from safepoint._runtime.answers import Answers
-from safepoint._runtime.cancelling import check_seconds
 from safepoint._runtime.delegation import SubAgent, WaitForChildren
-from safepoint._runtime.functions import tool
-from safepoint._runtime.hooks import StopHook, check_count
-from safepoint._runtime.letters import check_text
 from safepoint._runtime.opening import Opening
 from safepoint._runtime.planning import EnterPlanMode, PlanMode, SetPlanPhase, SubmitPlan
-from safepoint._runtime.results import Result
-from safepoint._runtime.run import Run
-from safepoint._runtime.tools import Tool
+from safepoint._tools.functions import tool
+from safepoint._tools.tool import Tool
 from safepoint.stores._memory import MemoryStore
 from safepoint.stores._protocol import Store
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from safepoint._runtime.runs import Runs
+    from safepoint._api.runs import Runs
 
 T = TypeVar("T")
 Drain = Literal["all", "one"]
@@ -143,7 +142,7 @@ class Agent:
     @property
     def runs(self) -> "Runs":
         """The runs in this agent's store, whoever owns them."""
-        from safepoint._runtime.runs import Runs
+        from safepoint._api.runs import Runs
 
         return Runs(self._store, message_types=self._message_types.values())
 

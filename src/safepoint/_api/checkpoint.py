@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from safepoint._api.results import Question, loop_snapshot, open_questions, result_of
+from safepoint._api.waiting import WaitingMessage, as_message, waiting_in
+from safepoint._engine.ledger import FORMAT, Ledger, MessageTypes, fold, records_in
 from safepoint._errors import DamagedData, Refused
+from safepoint._journal import codec, portable
 from safepoint._messages import Message, Usage
-from safepoint._runtime import codec, portable
 from safepoint._runtime.conversation import Record, total_usage
 from safepoint._runtime.draft import Draft
-from safepoint._runtime.ledger import FORMAT, Ledger, MessageTypes, fold, records_in
-from safepoint._runtime.results import Question, loop_snapshot, open_questions, result_of
-from safepoint._runtime.waiting import WaitingMessage, as_message, waiting_in
 from safepoint.machines import IllegalEvent, inbox
 from safepoint.stores._protocol import Snapshot
 
@@ -163,7 +163,7 @@ def lives_of(records: Iterable[Record]) -> list[list[Record]]:
 
 
 def _verified(escaped: Any) -> Record:
-    from safepoint._runtime import records  # slow to build, and only an import needs it
+    from safepoint._journal import shapes as records
 
     if not isinstance(escaped, dict) or escaped.get("type") != TYPE:
         raise ValueError(f'it is not a checkpoint, whose "type" is "{TYPE}"')
@@ -182,7 +182,7 @@ def _verified(escaped: Any) -> Record:
 
 def _check_meaning(content: Record) -> None:
     """What neither the records' shapes nor their fold would notice."""
-    from safepoint._runtime.state import state_of
+    from safepoint._api.state import state_of
 
     draft = Draft(content["records"], content["waiting"], {})
     ledger = draft.ledger

@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from safepoint._runtime import codec
-from safepoint._runtime.context import ToolContext
-from safepoint._runtime.docstrings import split_docstring
+from safepoint._journal import codec
+from safepoint._tools.context import ToolContext
+from safepoint._tools.docstrings import split_docstring
 
 _SCALARS: dict[Any, tuple[str, core_schema.CoreSchema]] = {
     str: ("string", core_schema.str_schema()),

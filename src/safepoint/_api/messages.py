@@ -3,9 +3,10 @@
 import uuid
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from safepoint._runtime import codec
+from safepoint._checks import check_text
+from safepoint._journal import codec
+from safepoint._journal.data import copy_json
 from safepoint._runtime.conversation import Record
-from safepoint._runtime.data import copy_json
 from safepoint.stores._protocol import Letter, Store
 
 if TYPE_CHECKING:
@@ -25,14 +26,6 @@ class MessageId(str):
         self = cls(letter_id)
         self.run_active = run_active
         return self
-
-
-def check_text(what: str, text: object) -> str:
-    if not isinstance(text, str):
-        raise TypeError(f"{what} must be a string, not {type(text).__name__}")
-    if not text or text.isspace():
-        raise ValueError(f"{what} is blank")
-    return text
 
 
 def message_body(message: "str | BaseModel") -> Record:

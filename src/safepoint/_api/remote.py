@@ -7,14 +7,14 @@ from typing import Any
 
 import anyio
 
+from safepoint._api.messages import control_letter
+from safepoint._api.restoring import owning
+from safepoint._engine.ledger import Ledger, load, records_in
+from safepoint._engine.requests import Demand
 from safepoint._errors import Refused, RunBusy, UnknownRun
+from safepoint._journal import codec
 from safepoint._messages import Address
-from safepoint._runtime import codec
-from safepoint._runtime.cancelling import Demand
 from safepoint._runtime.conversation import Record
-from safepoint._runtime.ledger import Ledger, load, records_in
-from safepoint._runtime.letters import control_letter
-from safepoint._runtime.restoring import owning
 from safepoint.machines import lifecycle
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
@@ -83,7 +83,7 @@ def _is_own_end(record: Record) -> bool:
 
 
 async def command_loop(store: Store, run_id: str, fields: dict[str, Any]) -> dict[str, Any]:
-    from safepoint._runtime import loop_commands
+    from safepoint._engine import loop_commands
     from safepoint.machines.loop_manager import Verdict
 
     snapshot = await store.read(run_id)

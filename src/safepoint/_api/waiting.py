@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from safepoint._api.messages import MessageQueue, read_body
+from safepoint._engine.ledger import MessageTypes, custom_part
 from safepoint._messages import Custom
 from safepoint._runtime.conversation import Record
-from safepoint._runtime.ledger import MessageTypes, custom_part
-from safepoint._runtime.letters import MessageQueue, read_body
 from safepoint.stores._protocol import Inbox
 
 

@@ -1,0 +1,1 @@
+"""Performs a run's model calls, tool calls and writes, on anyio."""

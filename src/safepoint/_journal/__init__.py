@@ -1,0 +1,1 @@
+"""The stored format: records, their bytes, and the checkpoint document."""

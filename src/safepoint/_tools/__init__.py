@@ -1,0 +1,1 @@
+"""Makes tools of functions."""
