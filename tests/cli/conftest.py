@@ -26,7 +26,7 @@ def inline(tmp_path, monkeypatch, capsys):
         monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setattr("logging.lastResort", None)
-    monkeypatch.setattr("safepoint._cli.session.exit_soon", lambda code: None)
+    monkeypatch.setattr("safepoint._cli.foreground.exit_soon", lambda code: None)
     handler = signal.getsignal(signal.SIGTERM)
 
     def invoke(*arguments):

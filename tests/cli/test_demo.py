@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from safepoint._cli.demo_shop import Shop
+from safepoint._cli.demo.shop import Shop
 
 EXTRAS = ["aiohttp", "anthropic", "genai_prices", "hypothesis", "mcp", "openai", "psycopg", "trio"]
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safepoint._cli.recipe import resume_command
+from safepoint._cli.agent_options import resume_command
 from safepoint._cli.secrets import Keys, StreamFilter, without_passwords
 
 KEY = "sk-sk-0123456789"

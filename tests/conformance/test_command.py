@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
-from safepoint._cli.conforming import conform as command
+from safepoint._cli.commands.conform import conform as command
 from safepoint._conformance.checks import Finding
 from safepoint._conformance.log import Effect
 from safepoint._conformance.protocol import Ready

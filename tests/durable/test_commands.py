@@ -193,7 +193,9 @@ def test_delete_and_prune_take_only_what_they_are_told_to(store, safepoint, monk
     assert safepoint("delete", "c", "../d", "c", "--json") == {"deleted": ["c", "../d"]}
     later = time.time() + 2 * 3600
     with monkeypatch.context() as patch:
-        patch.setattr("safepoint._cli.cleaning.time", type("Clock", (), {"time": lambda: later}))
+        patch.setattr(
+            "safepoint._cli.commands.delete.time", type("Clock", (), {"time": lambda: later})
+        )
         assert "No completed run" in safepoint("prune", "--older-than", "3h")
         assert "No failed run" in safepoint("prune", "--older-than", "1h", "--status", "failed")
         assert "Would delete run a." in safepoint("prune", "--older-than", "90m", "--dry-run")

@@ -9,24 +9,24 @@ import click
 from safepoint._cli.terminal import BAD_INPUT, CANCELLED, FAILED, complain
 from safepoint._errors import MissingExtra, Refused, SafepointError
 
-# Each command, with the module of this package that defines it under that name.
+# Each command, with the module of commands/ that defines it under that name.
 _COMMANDS = {
     "demo": "demo",
-    "run": "running",
-    "resume": "running",
+    "run": "run",
+    "resume": "run",
     "cancel": "control",
     "steer": "control",
-    "loop": "loops",
-    "runs": "inspecting",
-    "show": "inspecting",
-    "checkpoint": "checkpoints",
-    "delete": "cleaning",
-    "prune": "cleaning",
+    "loop": "loop",
+    "runs": "show",
+    "show": "show",
+    "checkpoint": "checkpoint",
+    "delete": "delete",
+    "prune": "delete",
     "worker": "temporal",
     "submit": "temporal",
-    "verify": "verifying",
-    "vectors": "vector_files",
-    "conform": "conforming",
+    "verify": "verify",
+    "vectors": "vectors",
+    "conform": "conform",
 }
 
 
@@ -37,7 +37,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        module = importlib.import_module(f"{__name__}.commands.{_COMMANDS[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)
         return command
 

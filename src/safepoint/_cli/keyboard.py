@@ -9,8 +9,8 @@ import anyio
 
 from safepoint._api.results import Question
 from safepoint._api.run import Run
-from safepoint._cli.screen import Screen
-from safepoint._cli.transcript import label
+from safepoint._cli.render.screen import Screen
+from safepoint._cli.render.transcript import label
 from safepoint._errors import SafepointError
 from safepoint.machines.call import QuestionKind
 

@@ -14,13 +14,14 @@ import anyio
 from safepoint._api.agent import Agent
 from safepoint._api.results import Result, result_of
 from safepoint._api.run import Run
-from safepoint._cli import failures, keyboard, options, reports
-from safepoint._cli.recipe import DEFAULT_STOP_TIMEOUT, Recipe, add_tools, resume_command
-from safepoint._cli.screen import Screen
+from safepoint._cli import keyboard, options
+from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, Recipe, add_tools, resume_command
+from safepoint._cli.render import errors, reports
+from safepoint._cli.render.screen import Screen
+from safepoint._cli.render.transcript import Transcript
 from safepoint._cli.secrets import HIDDEN, Keys, without_passwords
-from safepoint._cli.stopping import Stopper, exit_soon
+from safepoint._cli.signals import Stopper, exit_soon
 from safepoint._cli.terminal import CANCELLED, EXIT_CODES, FAILED
-from safepoint._cli.transcript import Transcript
 from safepoint._errors import Refused
 from safepoint._eventloop import current_loop
 from safepoint._messages import Model
@@ -178,7 +179,7 @@ class Session:
         aside = self._aside
         problem = None
         if error is not None:
-            problem = " ".join(self._keys.hide(failures.explain(error)).split())[:_LONGEST_ERROR]
+            problem = " ".join(self._keys.hide(errors.explain(error)).split())[:_LONGEST_ERROR]
             aside.line((f"safepoint: {problem}", "red"))
         words = [*self._recipe.words(self._keys), *self._store_words, *self._unsent_words()]
         if self._as_json:

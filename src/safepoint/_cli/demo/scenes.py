@@ -12,10 +12,10 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from safepoint._api.results import Result
 from safepoint._api.run import Run
-from safepoint._cli import demo_shop, reports
-from safepoint._cli.demo_shop import INDENT, READY, Shop
-from safepoint._cli.screen import Screen
-from safepoint._cli.transcript import Transcript
+from safepoint._cli.demo.shop import INDENT, READY, Shop
+from safepoint._cli.render import reports
+from safepoint._cli.render.screen import Screen
+from safepoint._cli.render.transcript import Transcript
 from safepoint._driver.events import ToolOutput
 from safepoint._engine.requests import SAFE_POINTS
 from safepoint._errors import SafepointError
@@ -104,7 +104,7 @@ class Stage:
         await self._watch(shop.agent.resume(shop.scene))
 
     async def _kill_during_a_tool(self, shop: Shop) -> None:
-        command = [sys.executable, "-P", "-m", demo_shop.__name__, str(self._folder)]
+        command = [sys.executable, "-P", "-m", Shop.__module__, str(self._folder)]
         stdout = None if self._is_shown and not self._screen.is_closed else subprocess.DEVNULL
         child = await anyio.open_process(command, stdout=stdout, start_new_session=True)
         try:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from safepoint._api.run import Run
-from safepoint._cli.screen import Screen, Span
+from safepoint._cli.render.screen import Screen, Span
 from safepoint._cli.secrets import StreamFilter
 from safepoint._driver.events import (
     Event,

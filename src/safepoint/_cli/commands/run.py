@@ -15,8 +15,8 @@ import click
 from safepoint._api.agent import Agent
 from safepoint._api.run import Run
 from safepoint._checks import check_text
+from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, PROVIDERS, Recipe, resume_command
 from safepoint._cli.options import require_store, store_option
-from safepoint._cli.recipe import DEFAULT_STOP_TIMEOUT, PROVIDERS, Recipe, resume_command
 from safepoint._cli.secrets import Keys
 from safepoint._cli.terminal import json_option
 from safepoint._engine.ledger import records_in
@@ -177,8 +177,8 @@ def resume(
 def _drive(
     recipe: Recipe, store: Store, as_json: bool, prepare: Callable[[Agent, Model | None], Run]
 ) -> None:
-    from safepoint._cli.failures import in_options
-    from safepoint._cli.session import Session, reserved_stdout
+    from safepoint._cli.foreground import Session, reserved_stdout
+    from safepoint._cli.render.errors import in_options
 
     keys = Keys()
     with reserved_stdout(as_json) as stdout:
@@ -267,7 +267,7 @@ class _Past:
 
 def _compare(recipe: Recipe, run_id: str, past: _Past) -> None:
     """Stop a resume that lacks what it needs, and point out whatever else it has dropped."""
-    from safepoint._cli.session import store_words
+    from safepoint._cli.foreground import store_words
 
     before = f"It last ran as: {resume_command(run_id, [*past.words, *store_words()])}"
     if recipe.model is None and recipe.agent is None:

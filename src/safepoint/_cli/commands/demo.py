@@ -20,8 +20,8 @@ def demo(as_json: bool) -> None:
 
     The effects are counted from real files, and a wrong count exits 1.
     """
-    from safepoint._cli.demo_scenes import Stage
-    from safepoint._cli.screen import Screen
+    from safepoint._cli.demo.scenes import Stage
+    from safepoint._cli.render.screen import Screen
 
     signal.signal(signal.SIGTERM, _interrupt)  # so that the folder is removed then too
     screen = Screen(None if as_json else sys.stdout, Keys())

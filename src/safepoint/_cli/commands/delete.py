@@ -9,7 +9,7 @@ import click
 from safepoint._api.remote import glance
 from safepoint._api.restoring import owning
 from safepoint._api.runs import Runs, summary_of
-from safepoint._cli.control import not_blank
+from safepoint._cli.commands.control import not_blank
 from safepoint._cli.options import require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import RunBusy, UnknownRun

@@ -6,8 +6,8 @@ from typing import Any
 from safepoint._api.results import Question, result_of
 from safepoint._api.state import state_of
 from safepoint._api.waiting import as_message, waiting_in
-from safepoint._cli import reports
-from safepoint._cli.screen import Screen
+from safepoint._cli.render import reports
+from safepoint._cli.render.screen import Screen
 from safepoint._engine.ledger import Ledger
 from safepoint._runtime.conversation import Conversation, total_usage
 from safepoint.machines import lifecycle, plan

@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any
 
 from safepoint._api.results import moment
-from safepoint._cli.reports import status_style
-from safepoint._cli.screen import Screen, Span
-from safepoint._cli.transcript import call_line, label, result_line
+from safepoint._cli.render.reports import status_style
+from safepoint._cli.render.screen import Screen, Span
+from safepoint._cli.render.transcript import call_line, label, result_line
 from safepoint._engine.ledger import Ledger, load, records_in
 from safepoint._errors import DamagedData
 from safepoint._runtime.conversation import Conversation, Record

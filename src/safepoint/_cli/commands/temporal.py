@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from safepoint._api.runs import Runs
-from safepoint._cli.failures import in_options
+from safepoint._cli.commands.run import answer_options, read_answers, read_prompt
 from safepoint._cli.loading import load_agent
 from safepoint._cli.options import store_option
-from safepoint._cli.reports import result_json, ways_to_answer
-from safepoint._cli.running import answer_options, read_answers, read_prompt
+from safepoint._cli.render.errors import in_options
+from safepoint._cli.render.reports import result_json, ways_to_answer
 from safepoint._cli.terminal import EXIT_CODES, FAILED, complain, json_option, print_json
 from safepoint._errors import Refused, SafepointError, needs_extra
 from safepoint._text import visible

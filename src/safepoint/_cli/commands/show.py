@@ -16,7 +16,7 @@ from safepoint._errors import DamagedData, UnknownRun
 from safepoint.stores import Store
 
 if TYPE_CHECKING:
-    from safepoint._cli.screen import Screen
+    from safepoint._cli.render.screen import Screen
 
 _POLL_SECONDS = 0.1
 _PROMPTS_SHOWN = 50  # each one takes a read of its run's journal
@@ -24,7 +24,7 @@ _WIDEST_ID = 40
 
 
 def _screen() -> "Screen":
-    from safepoint._cli.screen import Screen
+    from safepoint._cli.render.screen import Screen
 
     return Screen(sys.stdout, Keys())
 
@@ -40,7 +40,7 @@ def runs(store: Store, as_json: bool) -> None:
 
 async def _list(store: Store, as_json: bool) -> None:
     from safepoint._api.runs import Runs
-    from safepoint._cli.reports import status_style
+    from safepoint._cli.render.reports import status_style
 
     found = await Runs(store).list()
     if as_json:
@@ -100,8 +100,8 @@ def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> 
 
 async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
     from safepoint._api.runs import summary_of
-    from safepoint._cli.standing import Standing
-    from safepoint._cli.timeline import Timeline, show_happening
+    from safepoint._cli.render.overview import Standing
+    from safepoint._cli.render.timeline import Timeline, show_happening
     from safepoint.machines.lifecycle import ACTIVE
 
     screen, timeline = _screen(), Timeline(run_id)

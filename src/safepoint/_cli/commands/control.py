@@ -9,7 +9,7 @@ import click
 
 from safepoint._api.runs import Runs
 from safepoint._cli.options import store_option
-from safepoint._cli.reports import waiting_json
+from safepoint._cli.render.reports import waiting_json
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._errors import Refused

@@ -10,7 +10,7 @@ import click
 
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.runs import Runs
-from safepoint._cli.control import not_blank
+from safepoint._cli.commands.control import not_blank
 from safepoint._cli.options import DEFAULT_STORE, named_store, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import DamagedData, Refused

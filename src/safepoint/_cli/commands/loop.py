@@ -8,7 +8,7 @@ import anyio
 import click
 
 from safepoint._api.runs import Runs
-from safepoint._cli.control import run_argument
+from safepoint._cli.commands.control import run_argument
 from safepoint._cli.options import store_option
 from safepoint._cli.terminal import BAD_INPUT, complain, json_option, print_json
 from safepoint._text import visible

@@ -5,8 +5,8 @@ from typing import Any
 
 from safepoint._api.results import Question, Result
 from safepoint._api.waiting import WaitingMessage
-from safepoint._cli.screen import Screen
-from safepoint._cli.transcript import label
+from safepoint._cli.render.screen import Screen
+from safepoint._cli.render.transcript import label
 from safepoint._engine.requests import Mode
 from safepoint._messages import Usage
 from safepoint.machines.call import QuestionKind

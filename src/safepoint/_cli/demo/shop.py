@@ -12,9 +12,9 @@ from typing import Any
 import anyio
 
 from safepoint._api.agent import Agent
-from safepoint._cli.screen import Screen
+from safepoint._cli.render.screen import Screen
+from safepoint._cli.render.transcript import Transcript
 from safepoint._cli.secrets import Keys
-from safepoint._cli.transcript import Transcript
 from safepoint._driver.events import ToolOutput
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool

@@ -1,0 +1,1 @@
+"""The scenes that `safepoint demo` plays, and the agents in them."""

@@ -1,0 +1,1 @@
+"""Turns runs, events and errors into text and JSON for the terminal."""
