@@ -40,6 +40,10 @@ class ModelError(SafepointError):
     """A model's stream broke its protocol, or ended before its reply did."""
 
 
+class RecurringModelError(ModelError):
+    """The same request would fail in the same way, and be billed again."""
+
+
 class StreamCancelled(SafepointError):
     """The interrupt aborted a stream."""
 

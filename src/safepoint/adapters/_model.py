@@ -16,6 +16,7 @@ import anyio.lowlevel
 from safepoint._errors import ModelError, Refused
 from safepoint._messages import ModelItem, Request, ToolSpec
 from safepoint.adapters._history import Dialect, HistoryEncoder, Json, encode
+from safepoint.adapters._keys import ModelKeys
 from safepoint.adapters._reply import Reply
 
 _CLOSE_SECONDS = 2
@@ -89,6 +90,7 @@ class SdkModel(ABC, Generic[Client]):
         self._own_client: tuple[object, Client] | None = None
         if client is None:
             self._endpoint = choose_endpoint(base_url, api_key, self._variables, os.environ)
+        self._keys = ModelKeys(self._endpoint[1] if client is None else None, client)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
