@@ -40,8 +40,16 @@ class ModelError(SafepointError):
     """A model's stream broke its protocol, or ended before its reply did."""
 
 
-class RecurringModelError(ModelError):
-    """The same request would fail in the same way, and be billed again."""
+def recurring_error(message: str) -> ModelError:
+    """A `ModelError` that a retry of the same request would meet, and pay for, again."""
+    error = ModelError(message)
+    vars(error)["will_recur"] = True
+    return error
+
+
+def will_recur(error: BaseException) -> bool:
+    """Whether `recurring_error` made this error."""
+    return "will_recur" in vars(error)
 
 
 class StreamCancelled(SafepointError):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from safepoint._errors import ModelError, RecurringModelError
+from safepoint._errors import ModelError, recurring_error
 from safepoint._messages import Finish, ModelItem, Opaque, TextDelta, ToolCall, Usage
 from safepoint.adapters._history import Json
 
@@ -57,11 +57,11 @@ class Reply(ABC):
         if self.reason == "error":
             raise ModelError(f"The provider did not finish the reply{detail}. Resume the run.")
         if self.reason == "refusal" and not self._has_text:
-            raise RecurringModelError(
+            raise recurring_error(
                 f"The model refused to answer{detail}. Resume the run with another prompt or model."
             )
         if self.reason == "length" and not (self._has_text or self._has_calls):
-            raise RecurringModelError(
+            raise recurring_error(
                 "The model reached its token limit before it said anything. "
                 "Raise the limit in the model's settings, then resume the run."
             )
