@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from safepoint._driver.events import ToolStarted
 from safepoint._runtime import scribe
-from safepoint._runtime.bodies import describe, run_body
+from safepoint._runtime.bodies import run_body
 from safepoint._runtime.conversation import Call, Record, signature
-from safepoint._tools.tool import OwnTool, Tool
+from safepoint._tools.results import describe
+from safepoint._tools.tool import OwnTool, Tool, implementation_of
 from safepoint.machines import call, plan, turn
 from safepoint.machines.call import Outcome, QuestionKind
 
@@ -44,7 +45,7 @@ def _judge(runner: "Runner", one: Call) -> Job | None:
     if problem is None:
         tool = runner.tools[request.name]
         try:
-            arguments = tool._prepare(request.arguments)
+            arguments = implementation_of(tool).prepare(request.arguments)
         except Exception as error:  # a user's validator may raise anything
             reason = str(error) if type(error) is ValueError else describe(error)
             problem = f"its arguments are invalid: {reason}"
@@ -53,7 +54,8 @@ def _judge(runner: "Runner", one: Call) -> Job | None:
         assert isinstance(verdict, call.Settle)
         runner.scribe.settle(one, verdict, f"The call failed without running: {problem}")
         return None
-    policy, first_key = tool._policy, None
+    repeatable = tool.idempotent or tool.read_only
+    policy, first_key = call.Policy(repeatable=repeatable, needs_approval=tool.needs_approval), None
     if ledger.unknown or ledger.plan is not plan.initial or one.state is not call.initial:
         first_key = ledger.unknown.get(signature(request))
         policy = policy._replace(

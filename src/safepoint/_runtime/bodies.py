@@ -10,24 +10,12 @@ from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import Call
 from safepoint._runtime.scribe import UNKNOWN, question_about
 from safepoint._tools.context import Asked, ToolContext
-from safepoint._tools.results import as_text
-from safepoint._tools.tool import Tool
+from safepoint._tools.results import as_text, describe
+from safepoint._tools.tool import Tool, implementation_of
 from safepoint.machines.call import Outcome, QuestionKind
 
 if TYPE_CHECKING:
     from safepoint._runtime.runner import Runner
-
-
-def sole(error: BaseException) -> BaseException:
-    """The error itself, if task groups have wrapped it."""
-    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
-        error = error.exceptions[0]
-    return error
-
-
-def describe(error: BaseException) -> str:
-    error = sole(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _holds(error: BaseException, kinds: Any) -> BaseException | None:
@@ -48,7 +36,7 @@ async def run_body(runner: "Runner", one: Call, tool: Tool, arguments: dict[str,
     try:
         with work.scope:
             try:
-                text = as_text(await tool._call(arguments, ctx))
+                text = as_text(await implementation_of(tool).call(arguments, ctx))
             except BaseException as caught:
                 is_asking = ctx._question is not None and _unwinds_a_question(caught)
                 raise

@@ -9,11 +9,11 @@ from safepoint._errors import ModelError
 from safepoint._journal import codec
 from safepoint._journal.data import copy_json
 from safepoint._messages import Finish, Opaque, Request, TextDelta, ToolCall, Usage
-from safepoint._runtime.bodies import sole
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import History, Record
 from safepoint._runtime.scribe import now
 from safepoint._runtime.streams import CHUNKS_BETWEEN_YIELDS, close_source
+from safepoint._tools.results import sole
 
 if TYPE_CHECKING:
     from safepoint._runtime.runner import Runner

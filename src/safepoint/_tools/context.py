@@ -50,6 +50,8 @@ class ToolContext:
     @property
     def interrupted(self) -> bool:
         """True once the call is abandoned, so that a sync tool can stop itself."""
+        if self._runner.signals.chores.queue:
+            self._runner.signals.chores.drain()  # on the event loop only: takes in cancel requests
         return self._work.aborted
 
     @property

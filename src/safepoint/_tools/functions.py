@@ -2,30 +2,26 @@
 
 import contextvars
 import inspect
+import io
 import threading
-from collections.abc import Callable
-from contextlib import aclosing
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from collections.abc import Callable, Collection, Iterable
+from contextlib import aclosing, closing
+from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 import anyio
 import anyio.lowlevel
 
-from safepoint._runtime.streams import CHUNKS_BETWEEN_YIELDS
+from safepoint._errors import OutcomeUnknown
+from safepoint._eventloop import current_loop
 from safepoint._tools.context import ToolContext
-from safepoint._tools.results import as_text
+from safepoint._tools.results import MAX_RESULT, TOO_LONG, as_text
 from safepoint._tools.signatures import Signature
-from safepoint._tools.tool import Tool
+from safepoint._tools.tool import Options, Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-
-class Options(TypedDict, total=False):
-    idempotent: bool
-    read_only: bool
-    needs_approval: bool
-    approval_timeout: float | None
-    shield: bool
+_PIECES_BETWEEN_YIELDS = 2048  # a generator that is always ready would never let a canceller run
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -60,9 +56,12 @@ class FunctionTool(Tool, Generic[P, R]):
     def _prepare(self, arguments: str) -> dict[str, Any]:
         return self._signature.bind(arguments)
 
+    def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
+        return self._signature.comparable(arguments, identity)
+
     def _call_async(self, arguments: dict[str, Any], ctx: ToolContext) -> Any:
         if self._signature.context is not None:
-            arguments[self._signature.context] = ctx
+            arguments = arguments | {self._signature.context: ctx}
         return self._function(**arguments)
 
     async def _call_generator(self, arguments: dict[str, Any], ctx: ToolContext) -> str:
@@ -71,7 +70,7 @@ class FunctionTool(Tool, Generic[P, R]):
     async def _call_in_thread(self, arguments: dict[str, Any], ctx: ToolContext) -> Any:
         if self._signature.context is not None:
             _ = ctx.data  # copied here, for the loop may change the original at any moment
-        loop = ctx._runner.signals.loop
+        loop = current_loop()
         outcome: list[tuple[Any, BaseException | None]] = []
         done = anyio.Event()
 
@@ -103,29 +102,46 @@ class FunctionTool(Tool, Generic[P, R]):
         return await value if inspect.isawaitable(value) else value
 
 
+class _Output:
+    """Reports a generator's pieces, and joins them."""
+
+    def __init__(self, ctx: ToolContext) -> None:
+        self._ctx = ctx
+        self._text = io.StringIO()
+        self.pieces = 0
+
+    def add(self, piece: Any) -> None:
+        text = piece if type(piece) is str else as_text(piece)
+        if self._text.tell() + len(text) > MAX_RESULT:
+            raise OutcomeUnknown(f"It was stopped half way, because its output {TOO_LONG}.")
+        self._text.write(text)
+        self.pieces += 1
+        self._ctx.report(text)
+
+    def joined(self) -> str:
+        return self._text.getvalue()
+
+
 async def _collect(pieces: Any, ctx: ToolContext) -> str:
-    texts: list[str] = []
-    chores = ctx._runner.signals.chores
+    output = _Output(ctx)
     async with aclosing(pieces):
         async for piece in pieces:
-            texts.append(as_text(piece))
-            ctx.report(texts[-1])
-            chores.drain()
-            if ctx.interrupted or not len(texts) % CHUNKS_BETWEEN_YIELDS:
+            output.add(piece)
+            if ctx.interrupted or not output.pieces % _PIECES_BETWEEN_YIELDS:
                 await anyio.lowlevel.checkpoint()
             if ctx.interrupted:  # the generator holds a shield across its yield
                 raise InterruptedError
-    return "".join(texts)
+    return output.joined()
 
 
 def _drain(pieces: Any, ctx: ToolContext) -> str:
-    texts: list[str] = []
-    for piece in pieces:
-        if ctx.interrupted:
-            raise InterruptedError
-        texts.append(as_text(piece))
-        ctx.report(texts[-1])
-    return "".join(texts)
+    output = _Output(ctx)
+    with closing(pieces):
+        for piece in pieces:
+            if ctx.interrupted:
+                raise InterruptedError
+            output.add(piece)
+    return output.joined()
 
 
 @overload
@@ -152,6 +168,7 @@ def tool(
     needs_approval: bool = False,
     approval_timeout: float | None = None,
     shield: bool = False,
+    identity: Iterable[str] | None = None,
 ) -> Any:
     """Make a tool of a function. Its schema comes from the type hints and the docstring.
 
@@ -163,6 +180,8 @@ def tool(
         needs_approval: The run suspends until a person approves each call.
         approval_timeout: Seconds after which a call that has not started is denied.
         shield: The interrupt waits for the call instead of cancelling it.
+        identity: The arguments that identify an effect. A call that agrees in these with one
+            whose outcome is unknown counts as its repeat. By default all arguments count.
     """
     options = Options(
         idempotent=idempotent,
@@ -170,6 +189,7 @@ def tool(
         needs_approval=needs_approval,
         approval_timeout=approval_timeout,
         shield=shield,
+        identity=identity,
     )
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:

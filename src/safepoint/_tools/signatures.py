@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any, NamedTuple
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
@@ -10,6 +10,8 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 from safepoint._journal import codec
 from safepoint._tools.context import ToolContext
 from safepoint._tools.docstrings import split_docstring
+from safepoint._tools.fingerprints import only
+from safepoint._tools.values import Defaults, Normalizer
 
 _SCALARS: dict[Any, tuple[str, core_schema.CoreSchema]] = {
     str: ("string", core_schema.str_schema()),
@@ -46,7 +48,18 @@ class Signature:
             arguments.append(Argument(key, hint, default, note))
         # Loading pydantic's model machinery would be a third of a first run's time.
         by_core = all(argument.is_scalar() for argument in arguments)
-        self.schema, self._validator = _by_core(arguments) if by_core else by_model(arguments, name)
+        self.schema, checks = _by_core(arguments) if by_core else by_model(arguments, name)
+        self._checks, self._validator = checks, SchemaValidator(checks)
+        self._fields = {f"f{number}": one.name for number, one in enumerate(arguments)}
+
+    def comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
+        defaults = Defaults(self._checks)
+        model = self._checks.get("schema", {})
+        model = model.get("schema", model) if model.get("type") == "definitions" else model
+        varying = defaults.varying(model["cls"].model_construct(), set()) if model else set()
+        left_out = {self._fields[field] for field in varying}
+        values = only(identity, self.bind(arguments))
+        return Normalizer(defaults).normal({k: v for k, v in values.items() if k not in left_out})
 
     def bind(self, arguments: str) -> dict[str, Any]:
         try:
@@ -63,7 +76,7 @@ class Signature:
         return typing.cast("dict[str, Any]", values)
 
 
-def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], SchemaValidator]:
+def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], Any]:
     """What `by_model` gives for scalars, from pydantic's core alone."""
     properties, fields = {}, {}
     for name, hint, default, note in arguments:
@@ -76,10 +89,10 @@ def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], SchemaValidator
     schema = {"type": "object", "properties": properties, "additionalProperties": False}
     if required := [argument.name for argument in arguments if argument.default is ...]:
         schema["required"] = required
-    return schema, SchemaValidator(core_schema.typed_dict_schema(fields, extra_behavior="forbid"))
+    return schema, core_schema.typed_dict_schema(fields, extra_behavior="forbid")
 
 
-def by_model(arguments: list[Argument], tool: str) -> tuple[dict[str, Any], SchemaValidator]:
+def by_model(arguments: list[Argument], tool: str) -> tuple[dict[str, Any], Any]:
     from pydantic import ConfigDict, Field, PydanticUserError, create_model
     from pydantic.json_schema import GenerateJsonSchema
 
@@ -105,7 +118,7 @@ def by_model(arguments: list[Argument], tool: str) -> tuple[dict[str, Any], Sche
         return {name: getattr(checked, field) for field, name in names.items()}
 
     checks = core_schema.no_info_after_validator_function(by_name, model.__pydantic_core_schema__)
-    return schema, SchemaValidator(checks)
+    return schema, checks
 
 
 def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Parameter]:

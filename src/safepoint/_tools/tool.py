@@ -1,13 +1,16 @@
-"""What a tool is to the runner."""
+"""`Tool`: what a model is told of a tool, its options, and how the runtime calls it."""
 
+import copy
 import re
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
 from safepoint._checks import check_seconds
 from safepoint._journal import codec
+from safepoint._tools import schemas
 from safepoint._tools.context import ToolContext
-from safepoint.machines import call
+from safepoint._tools.fingerprints import fingerprints
 
 if TYPE_CHECKING:
     from safepoint._runtime.conversation import Call
@@ -16,12 +19,33 @@ if TYPE_CHECKING:
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
+class Options(TypedDict, total=False):
+    idempotent: bool
+    read_only: bool
+    needs_approval: bool
+    approval_timeout: float | None
+    shield: bool
+    identity: Iterable[str] | None
+
+
+class Implementation(NamedTuple):
+    """All of a tool that runs its author's code."""
+
+    prepare: Callable[[str], dict[str, Any]]
+    """The values for `call`, or an exception that tells the model what is wrong."""
+    call: Callable[[dict[str, Any], ToolContext], Awaitable[Any]]
+    fingerprints: Callable[[str], tuple[str, ...]]
+    """Two calls are the same if these share an item, or if either is empty. Never raises."""
+
+
 class Tool:
     """A tool with a ready JSON Schema. Use `@tool` to make one from a function.
 
     `call(arguments, ctx)` is awaited with the decoded arguments, which it must check itself.
-    The options are those of `tool`.
+    The options are those of `tool`. They are fixed once an agent has the tool.
     """
+
+    _in_use = False
 
     def __init__(
         self,
@@ -35,14 +59,9 @@ class Tool:
         needs_approval: bool = False,
         approval_timeout: float | None = None,
         shield: bool = False,
+        identity: Iterable[str] | None = None,
     ) -> None:
-        if not _NAME.fullmatch(name):
-            raise ValueError(
-                f"providers refuse the tool name {name!r}; use 1 to 64 letters, digits, _ or -"
-            )
-        if approval_timeout is not None:
-            check_seconds("approval_timeout", approval_timeout)
-        self.name = name
+        self.name = _check_name(name)
         self.description = description
         self.parameters = parameters
         self.idempotent = idempotent
@@ -50,19 +69,97 @@ class Tool:
         self.needs_approval = needs_approval
         self.approval_timeout = approval_timeout
         self.shield = shield
+        self.identity = self._check_identity(identity)
         self._call = call
-        self._policy = _policy(idempotent or read_only, needs_approval)
+
+    def with_options(
+        self, *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+    ) -> Self:
+        """A copy of this tool with some options changed. They are those of `tool`."""
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"a tool has no option {min(unknown)!r}")
+        changed = copy.copy(self)
+        vars(changed).pop("_in_use", None)
+        if name is not None:
+            changed.name = _check_name(name)
+        if description is not None:
+            changed.description = description
+        for option, value in options.items():
+            setattr(changed, option, value)
+        return changed
+
+    if not TYPE_CHECKING:  # a type checker would take any attribute for declared
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in Options.__optional_keys__:
+                value = self._check_option(name, value)
+            super().__setattr__(name, value)
+
+    def _check_option(self, option: str, value: Any) -> Any:
+        if option == "identity":
+            value = self._check_identity(value)
+        elif option != "approval_timeout":
+            value = check_flag(option, value)
+        elif value is not None:
+            check_seconds(option, value)
+        if self._in_use and value != getattr(self, option):
+            raise AttributeError(
+                f"an agent has read the options of the tool {self.name} already; "
+                f"give a new agent tool.with_options({option}={value!r})"
+            )
+        return value
+
+    def _check_identity(self, identity: Iterable[str] | None) -> tuple[str, ...] | None:
+        if identity is None:
+            return None
+        if not isinstance(identity, Iterable):
+            raise TypeError(f"identity must be the names of arguments, not {identity!r}")
+        names = (identity,) if isinstance(identity, str) else tuple(identity)
+        known = schemas.argument_names(self.parameters)
+        for name in names:
+            if name not in known:
+                raise ValueError(
+                    f"identity names {name!r}, which is no argument of the tool {self.name}; "
+                    f"it has {', '.join(known) or 'none'}"
+                )
+        return names
+
+    def _implementation(self) -> Implementation:
+        self._in_use = True
+        compare = partial(fingerprints, comparable=self._comparable, identity=self.identity)
+        return Implementation(self._prepare, self._call, compare)
 
     def _prepare(self, arguments: str) -> dict[str, Any]:
-        """The arguments for `_call`, or a ValueError that tells the model what is wrong."""
-        return codec.parse_object(arguments) or {}
+        values = codec.parse_object(arguments)
+        if values is None:
+            raise ValueError("they are not a JSON object")
+        return values
+
+    def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
+        self._prepare(arguments)  # a subclass may refuse more
+        return schemas.comparable(self.parameters, Tool._prepare(self, arguments), identity)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"
 
 
-def _policy(repeatable: bool, needs_approval: bool) -> call.Policy:
-    return call.Policy(repeatable=repeatable, needs_approval=needs_approval)
+def implementation_of(tool: Tool) -> Implementation:
+    """How to run the tool. Its options can no longer change, so take this when you read them."""
+    return tool._implementation()
+
+
+def check_flag(option: str, value: object) -> bool:
+    if callable(value):
+        raise TypeError(f"{option} must be True or False; a function is not called for each call")
+    return bool(value)
+
+
+def _check_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise ValueError(
+            f"providers refuse the tool name {name!r}; use 1 to 64 letters, digits, _ or -"
+        )
+    return name
 
 
 class OwnTool(Tool):

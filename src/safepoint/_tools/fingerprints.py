@@ -1,0 +1,74 @@
+"""Tells whether two calls of a tool are the same call, for the repeat guard (H10).
+
+A call has two fingerprints: a digest of its JSON, and one of the values that the tool would get.
+Two calls are the same if they share one, or if either has none, which means "in doubt". Taking
+different calls for the same costs a question, and the reverse costs a repeated effect, so every
+choice here leans to "the same".
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from typing import Any
+
+from safepoint._journal import codec
+
+_MAX_DEPTH = 100
+_MAX_STEPS = 2_000_000
+
+
+class InDoubt(Exception):
+    """The values cannot be compared."""
+
+
+class Budget:
+    """Bounds a walk over values, which may be cyclic, endless or shared many times over."""
+
+    def __init__(self) -> None:
+        self._steps = 0
+
+    def spend(self, depth: int) -> None:
+        self._steps += 1
+        if depth > _MAX_DEPTH or self._steps > _MAX_STEPS:
+            raise InDoubt
+
+
+def fingerprints(
+    arguments: str,
+    comparable: Callable[[str, Collection[str] | None], Mapping[str, Any]],
+    identity: Collection[str] | None,
+) -> tuple[str, ...]:
+    """`comparable` gives the values of the arguments that count, as JSON in a normal form."""
+    try:
+        values = comparable(arguments, identity)
+        given = codec.parse_object(arguments) or {}
+        return _digest("json", only(identity, given)), _digest("values", values)
+    except Exception:  # a user's validator may raise anything
+        return ()
+
+
+def only(identity: Collection[str] | None, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: v for name, v in values.items() if identity is None or name in identity}
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def number_text(number: int | float | Decimal) -> str:
+    """One spelling for a number, whatever its type: 7, 7.0 and Decimal("7.00") give "7"."""
+    exact = Decimal(float.__repr__(number)) if isinstance(number, float) else Decimal(number)
+    sign, digits, exponent = exact.as_tuple()
+    if not isinstance(exponent, int):  # infinite, or not a number
+        return str(exact)
+    if not exact:
+        return "0"
+    # `Decimal.normalize` would round to the precision of the thread's context.
+    kept = "".join(map(str, digits)).rstrip("0")
+    exact = Decimal(f"{'-' * sign}{kept}e{exponent + len(digits) - len(kept)}")
+    return format(exact, "f" if abs(exact.adjusted()) < 400 else "e")
+
+
+def _digest(kind: str, value: Any) -> str:
+    return hashlib.blake2b(canonical([kind, value]).encode(), digest_size=12).hexdigest()
