@@ -118,8 +118,9 @@ def test_a_variant_that_is_missed_fails(only_latch, monkeypatch):
 
 def test_it_needs_no_development_dependency():
     script = (
-        "import sys, safepoint._cli.commands.verify, safepoint._verify.journal as journal\n"
-        "journal.registry.subjects()\n"
+        "import sys, safepoint._cli.commands.verify, safepoint._cli.commands.audit\n"
+        "from safepoint._verify import registry\n"
+        "registry.subjects()\n"
         "print(*{'crosshair', 'coverage', 'hypothesis', 'pytest', 'trio', 'z3'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"

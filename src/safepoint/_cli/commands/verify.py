@@ -1,4 +1,4 @@
-"""`safepoint verify`: explore the shipped machines, catch their bad variants, or replay a run."""
+"""`safepoint verify`: explore the shipped machines, catch their bad variants, or audit a run."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,19 +18,36 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--deep", is_flag=True, help="Widen the bounds. Takes minutes, and gigabytes.")
 @click.option("--mutants", is_flag=True, help="Show that each known-bad variant is caught.")
-@click.option("--journal", "run_id", metavar="ID", help="Check a stored run against the machines.")
+@click.option("--journal", "run_id", metavar="ID", help="Audit a stored run against the rules.")
+@click.option("--all", "all_runs", is_flag=True, help="Audit every run in the store.")
+@click.option("--strict", is_flag=True, help="Fail an audit on a warning too.")
 @store_option
 @json_option
-def verify(deep: bool, mutants: bool, run_id: str | None, store: Store, as_json: bool) -> None:
+def verify(
+    deep: bool,
+    mutants: bool,
+    run_id: str | None,
+    all_runs: bool,
+    strict: bool,
+    store: Store,
+    as_json: bool,
+) -> None:
     """Check the shipped machines against their rules, and exit 1 if a check fails."""
-    if run_id is not None and (deep or mutants):
-        raise click.UsageError("--journal checks one stored run: leave out --deep and --mutants")
-    if mutants:
+    audits = run_id is not None or all_runs
+    if audits and (deep or mutants):
+        raise click.UsageError("an audit is of stored runs: leave out --deep and --mutants")
+    if run_id is not None and all_runs:
+        raise click.UsageError("give --journal ID for one run or --all for every run, not both")
+    if strict and not audits:
+        raise click.UsageError("--strict is for an audit: add --journal ID or --all")
+    if audits:
+        from safepoint._cli.commands.audit import audit_runs
+
+        holds = audit_runs(store, run_id, strict, as_json)
+    elif mutants:
         holds = _catch_variants(as_json)
-    elif run_id is None:
-        holds = _print_reports(_explore_all(deep), as_json)
     else:
-        holds = _print_reports(iter([_replay(run_id, store)]), as_json)
+        holds = _print_reports(_explore_all(deep), as_json)
     if not holds:
         raise click.exceptions.Exit(FAILED)
 
@@ -51,14 +68,6 @@ def _explore_all(deep: bool) -> Iterator["Report"]:
         with _working_on(subject.name) as on_progress:
             report = explorer.explore(subject.model(deep), on_progress=on_progress)
         yield report
-
-
-def _replay(run_id: str, store: Store) -> "Report":
-    import anyio
-
-    from safepoint._verify import journal
-
-    return journal.check(run_id, anyio.run(store.read, run_id).entries)
 
 
 def _print_reports(reports: Iterator["Report"], as_json: bool) -> bool:
