@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import safepoint as sp
+from safepoint._verify import auditor
 from safepoint.testing import ScriptedModel, call, check_history
 
 LEASE = 1.0
@@ -204,6 +205,8 @@ def audit(site, snapshots):
     counts, outcomes = Counter(), {}
     for snapshot in snapshots:
         run_id = snapshot.info.run_id
+        findings = auditor.audit(snapshot.entries, run_id)
+        assert not findings, f"{run_id}: {findings[0]}"
         ledger = load(snapshot.entries, run_id)
         assert (ledger.status, list(snapshot.inbox.letters)) == ("completed", []), run_id
         said = [message.text for message in ledger.root.messages if message.role == "user"]
