@@ -5,8 +5,9 @@ from functools import cache
 import pytest
 
 from safepoint._verify import registry
-from safepoint._verify.explorer import walk
+from safepoint._verify.explorer import name_of, walk
 from safepoint._verify.variants import applied
+from safepoint.machines._chart import Observation
 from scripts.spec_sources import MODELS, claims
 from tests.support.spin import Verifier, edge_text, printed_edges, require_spin, source_of
 
@@ -98,7 +99,12 @@ def test_known_bad_variants_have_other_edges(search, name):
                 seen.add(edge)
         return seen == of_spin
 
-    variants = [variant for variant in subject.variants if variant.name not in UNOBSERVABLE]
+    of_observers = {name_of(p) for p in subject.machine.properties if isinstance(p, Observation)}
+    variants = [
+        variant
+        for variant in subject.variants
+        if variant.name not in UNOBSERVABLE and variant.breaks not in of_observers
+    ]
     assert variants
     assert [variant.name for variant in variants if agrees(variant)] == []
 

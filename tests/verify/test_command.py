@@ -87,7 +87,7 @@ def test_the_report_gives_bounds_and_counts(only_latch):
         "states",
         "42",
         "transitions",
-        "4",
+        "6",
         "invariants",
     ]
     assert bounds.strip() == "bounds: 3 model calls"

@@ -7,12 +7,13 @@ the chart refuses every unsafe one, whether it comes from the runner or from a s
 """
 
 from enum import StrEnum
+from itertools import product
 from typing import Any, NamedTuple
 
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = [
     "Abort",
@@ -250,20 +251,93 @@ def doubt_blocks_reruns(before: State, event: Any, after: State, effects: Any) -
 
 
 def only_people_allow(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Only an answer clears a call, and a plain answer to a tool's question approves nothing."""
+    """An answer clears a call until its attempt or its end. A tool's question approves nothing."""
     answered = isinstance(event, Answer)
     approves = answered and event.kind is not QuestionKind.ASK
-    kept = before.cleared and not isinstance(event, Abort)
-    return after.approved == (before.approved or approves) and (
-        answered or kept or not after.cleared
-    )
+    kept = before.cleared and isinstance(event, Mark | Withdraw | Ask)
+    return after.approved == (before.approved or approves) and after.cleared == (answered or kept)
 
 
 def results_tell_the_truth(before: State, event: Any, after: State, effects: Any) -> bool:
-    """A call that may have acted is never reported as denied or not run."""
-    if after.phase is not Phase.DONE or not (before.doubt or before.phase is Phase.RUNNING):
-        return True
-    return after.outcome is not Outcome.DENIED and after.outcome is not Outcome.NOT_RUN
+    """A result is the one given. A call in doubt is unknown unless it ran or a person says more."""
+    if not isinstance(event, Finish | Settle):
+        return after.outcome is before.outcome
+    if after.outcome is not event.outcome:
+        return False
+    if before.phase is Phase.RUNNING:
+        return after.outcome in (Outcome.OK, Outcome.FAILED, Outcome.UNKNOWN)
+    vouched = isinstance(event, Settle) and event.by_person and after.outcome is Outcome.OK
+    return vouched or (after.outcome is Outcome.UNKNOWN) == before.doubt
+
+
+def phase_follows_the_event(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A call waits again after a withdrawal, a cut or an answer. No step has an effect."""
+    return (
+        (after.phase is Phase.WAITING) == isinstance(event, Withdraw | Abort | Answer)
+        and (after.phase is Phase.MARKED) == isinstance(event, Mark)
+        and (after.phase is Phase.RUNNING) == isinstance(event, Begin)
+        and (after.phase is Phase.ASKING) == isinstance(event, Ask)
+        and not effects
+    )
+
+
+def takes_what_is_safe(state: State, event: Any) -> bool:
+    """A call takes each event that fits its phase, repeats nothing unasked and hides nothing."""
+    if state.phase is Phase.MARKED:
+        return isinstance(event, Begin | Withdraw | Abort)
+    if state.phase is Phase.RUNNING:
+        if isinstance(event, Finish):
+            return event.outcome in (Outcome.OK, Outcome.FAILED, Outcome.UNKNOWN)
+        return event.kind is QuestionKind.ASK if isinstance(event, Ask) else type(event) is Abort
+    if state.phase is Phase.DONE:
+        return False
+    if isinstance(event, Settle):
+        vouched = event.by_person and event.outcome is Outcome.OK
+        return vouched or (event.outcome is Outcome.UNKNOWN) == state.doubt
+    if state.phase is Phase.ASKING:
+        return isinstance(event, Answer)
+    if isinstance(event, Mark):
+        return not _is_blocked(state, event.repeatable)
+    return isinstance(event, Ask) and event.kind is not QuestionKind.ASK
+
+
+def _is_blocked(state: State, repeatable: bool) -> bool:
+    return state.doubt and not repeatable and not state.cleared
+
+
+def runs_unless_there_is_a_reason(state: State) -> bool:
+    """A waiting call is marked unless something stands in its way. The first obstacle decides."""
+    policies = (Policy(*flags) for flags in product((False, True), repeat=len(Policy._fields)))
+    return state.phase is not Phase.WAITING or all(
+        judge(state, policy) == _due(state, policy) for policy in policies
+    )
+
+
+def _due(state: State, policy: Policy) -> Mark | Ask | Settle:
+    unknown, unapproved = Settle(Outcome.UNKNOWN), not state.approved
+    blocked = _is_blocked(state, policy.repeatable)
+    obstacles = (
+        (not policy.valid, unknown if state.doubt else Settle(Outcome.FAILED)),
+        (policy.gated, unknown if state.doubt else Settle(Outcome.DENIED)),
+        (policy.expired and not state.doubt, Settle(Outcome.DENIED)),
+        (blocked, Ask(QuestionKind.UNKNOWN) if policy.ask_on_unknown else unknown),
+        (unapproved and policy.repeats_unknown and not policy.repeatable, Ask(QuestionKind.REPEAT)),
+        (unapproved and policy.needs_approval, Ask(QuestionKind.APPROVAL)),
+    )
+    return next((event for stands, event in obstacles if stands), Mark(policy.repeatable))
+
+
+def closes_truthfully(state: State) -> bool:
+    """A call that is closed has not run, and one that is refused is denied, unless in doubt."""
+    if state.doubt:
+        return close(state) == refuse(state) == Settle(Outcome.UNKNOWN)
+    return close(state) == Settle(Outcome.NOT_RUN) and refuse(state) == Settle(Outcome.DENIED)
+
+
+def reports_its_state(state: State) -> bool:
+    """The report has each field as it is, but no outcome until the call is done."""
+    hidden = {} if state.phase is Phase.DONE else {"outcome": None}
+    return observe(state) == state._asdict() | hidden
 
 
 MACHINE = Machine(
@@ -279,6 +353,11 @@ MACHINE = Machine(
         StepInvariant("H3", doubt_blocks_reruns),
         StepInvariant("A3", only_people_allow),
         StepInvariant("H4", results_tell_the_truth),
+        StepInvariant("H2", phase_follows_the_event),
+        Legality("H3", takes_what_is_safe),
+        Observation("H3", runs_unless_there_is_a_reason),
+        Observation("H4", closes_truthfully),
+        Observation("H4", reports_its_state),
     ),
 )
 initial = MACHINE.initial

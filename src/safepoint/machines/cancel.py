@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = [
     "Effect",
@@ -235,11 +235,27 @@ def flags_agree(state: State) -> bool:
     )
 
 
+def _asks(before: State, event: Any) -> bool:
+    return isinstance(event, Request | Inherit) and before.phase in (
+        Phase.RUNNING,
+        Phase.CANCELLING,
+    )
+
+
+def _asks_for_the_interrupt(before: State, event: Any) -> bool:
+    if not _asks(before, event):
+        return False
+    if isinstance(event, Inherit):
+        return event.interrupted
+    return not event.after_model and not event.after_tools
+
+
 def ends_are_final(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Nothing changes after the end, so every handle reports one outcome. The end comes once."""
+    """The end comes once, when the run stops or finishes, and nothing changes after it."""
     if is_final(before):
         return after == before and not effects
-    return is_final(after) == (Effect.END in effects)
+    ends = isinstance(event, Stopped | Finished)
+    return is_final(after) == ends and (Effect.END in effects) == ends
 
 
 def handled_means_stopped_on_request(before: State, event: Any, after: State, effects: Any) -> bool:
@@ -265,14 +281,13 @@ def recursion_never_ends(before: State, event: Any, after: State, effects: Any) 
 
 
 def earliest_deadline_holds(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Until it fires, the deadline is no later than the old one or the one just asked for."""
+    """Until it fires, the deadline is the earliest asked for before the mode was immediate."""
     if is_final(after) or after.timed_out:
         return True
-    if before.armed and not (after.armed and after.deadline <= before.deadline):
-        return False
-    if isinstance(event, Request) and event.timeout > 0 and not after.immediate:
-        return after.armed and after.deadline <= event.now + event.timeout
-    return after.armed == before.armed
+    asked = [before.deadline] if before.armed else []
+    if isinstance(event, Request) and not after.immediate and event.timeout > 0:
+        asked.append(event.now + event.timeout)
+    return after.armed and after.deadline == min(asked) if asked else not after.armed
 
 
 def times_out_on_time(before: State, event: Any, after: State, effects: Any) -> bool:
@@ -284,10 +299,76 @@ def times_out_on_time(before: State, event: Any, after: State, effects: Any) -> 
 
 
 def interrupts_when_due(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Turning immediate or timing out sends the interrupt, and nothing else does."""
-    if Effect.INTERRUPT in effects:
-        return after.immediate or after.timed_out
-    return after.immediate == before.immediate and after.timed_out == before.timed_out
+    """Asking for the interrupt or timing out sends it, and nothing else does."""
+    due = _asks_for_the_interrupt(before, event) or after.timed_out != before.timed_out
+    return len(effects) <= 1 and (Effect.INTERRUPT in effects) == due
+
+
+def first_request_starts_cancelling(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A run that goes on is cancelling exactly if it has been asked to stop."""
+    was_asked = before.phase is Phase.CANCELLING or _asks(before, event)
+    return is_final(after) or (after.phase is Phase.CANCELLING) == was_asked
+
+
+def mode_grows_only_on_request(before: State, event: Any, after: State, effects: Any) -> bool:
+    """The mode is immediate exactly when that was asked for, and gains no safe point unasked."""
+    if _asks_for_the_interrupt(before, event):
+        return after.immediate
+    asked = _asks(before, event)
+    return (
+        after.immediate == before.immediate
+        and (not after.after_model or before.after_model or (asked and event.after_model))
+        and (not after.after_tools or before.after_tools or (asked and event.after_tools))
+    )
+
+
+def escalates_for_cause(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A stop escalates by a timeout, an inherited interrupt, or an interrupt after a safe point."""
+    awaited_a_safe_point = before.phase is Phase.CANCELLING and not before.immediate
+    overtaken = _asks_for_the_interrupt(before, event) and (
+        isinstance(event, Inherit) or awaited_a_safe_point
+    )
+    return after.escalated == (before.escalated or after.timed_out or overtaken)
+
+
+def each_deadline_sets_its_timer(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A timer is set exactly when there is a new deadline."""
+    is_new = after.armed and not (before.armed and before.deadline == after.deadline)
+    return (Effect.SET_TIMER in effects) == is_new
+
+
+def takes_every_event(state: State, event: Any) -> bool:
+    """No request, tick or end is refused, however late it comes."""
+    return True
+
+
+def outcome_names_the_end(state: State) -> bool:
+    """Done is already ended. Handled is timed out if a deadline fired, and else cancelled."""
+    reported, handled = outcome(state), state.phase is Phase.HANDLED
+    return (
+        (reported is CancelOutcome.ALREADY_ENDED) == (state.phase is Phase.DONE)
+        and (reported is CancelOutcome.TIMED_OUT) == (handled and state.timed_out)
+        and (reported is CancelOutcome.CANCELLED) == (handled and not state.timed_out)
+        and is_final(state) == (reported is not None)
+    )
+
+
+def reports_its_state(state: State) -> bool:
+    """The state can be read back from the report, in which immediate stands for the whole mode."""
+    seen = observe(state)
+    mode, deadline = seen["mode"], seen["deadline"]
+    read_back = State(
+        seen["phase"],
+        "after_model" in mode or "immediate" in mode,
+        "after_tools" in mode or "immediate" in mode,
+        mode == ["immediate"],
+        seen["recursive"],
+        seen["escalated"],
+        seen["timed_out"],
+        deadline is not None,
+        deadline or 0,
+    )
+    return read_back == state and mode == sorted(set(mode)) and seen["outcome"] is outcome(state)
 
 
 MACHINE = Machine(
@@ -305,6 +386,13 @@ MACHINE = Machine(
         StepInvariant("C4", earliest_deadline_holds),
         StepInvariant("C4", times_out_on_time),
         StepInvariant("C5", interrupts_when_due),
+        StepInvariant("C1", first_request_starts_cancelling),
+        StepInvariant("C2", mode_grows_only_on_request),
+        StepInvariant("C5", escalates_for_cause),
+        StepInvariant("C4", each_deadline_sets_its_timer),
+        Legality("C3", takes_every_event),
+        Observation("C8", outcome_names_the_end),
+        Observation("C2", reports_its_state),
     ),
 )
 initial = MACHINE.initial

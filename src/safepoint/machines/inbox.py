@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = [
     "Complete",
@@ -200,8 +200,10 @@ def leaves_only_for_cause(before: State, event: Any, after: State, effects: Any)
     """A message waits until it is taken or withdrawn; a control letter also goes with its owner."""
     cause = isinstance(event, Take | Withdraw) or (before.control and isinstance(event, Disown))
     leaves = before.phase is Phase.WAITING and cause
-    left = before.phase is Phase.WAITING and after.phase is not Phase.WAITING
-    return left == leaves and (Effect.REMOVE in effects) == leaves
+    if leaves:
+        has_left = after.phase is Phase.DELIVERED or after.phase is Phase.WITHDRAWN
+        return has_left and Effect.REMOVE in effects
+    return Effect.REMOVE not in effects and (isinstance(event, Post | Put) or after == before)
 
 
 def admitted_within_limits(before: State, event: Any, after: State, effects: Any) -> bool:
@@ -224,6 +226,28 @@ def message_holds_completion(before: State, event: Any, after: State, effects: A
     return after == before and (Effect.DECLINE_WRITE in effects) == holds
 
 
+def refusal_names_its_cause(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A new letter is refused for its size, or else for a full queue that it would have joined."""
+    is_new = isinstance(event, Post) and before.phase is Phase.ABSENT
+    too_large = is_new and event.size > MAX_BYTES
+    would_join = is_new and not too_large and (event.reaches or not event.control)
+    return (
+        (Effect.REFUSE_SIZE in effects) == too_large
+        and (Effect.REFUSE_COUNT in effects) == (would_join and event.waiting >= MAX_WAITING)
+        and len(effects) <= 1
+    )
+
+
+def takes_every_event(state: State, event: Any) -> bool:
+    """Senders and owners race, so any event may meet a letter in any phase."""
+    return True
+
+
+def reports_its_state(state: State) -> bool:
+    """The report has each field as it is."""
+    return observe(state) == state._asdict()
+
+
 MACHINE = Machine(
     "inbox",
     Chart,
@@ -236,6 +260,9 @@ MACHINE = Machine(
         StepInvariant("Q4", leaves_only_for_cause),
         StepInvariant("Q4", admitted_within_limits),
         StepInvariant("Q4", message_holds_completion),
+        StepInvariant("Q4", refusal_names_its_cause),
+        Legality("Q4", takes_every_event),
+        Observation("Q4", reports_its_state),
     ),
 )
 initial = MACHINE.initial

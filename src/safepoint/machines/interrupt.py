@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = ["Fire", "Register", "Send", "initial", "observe", "step"]
 
@@ -76,16 +76,29 @@ def all_or_none_have_run(state: State) -> bool:
 
 def each_runs_once(before: State, event: Any, after: State, effects: Any) -> bool:
     """A step runs exactly the callbacks that it adds to those that have run."""
-    if effects:
-        return len(effects) == 1 and effects[0] == (before.fired, after.fired)
-    return after.fired == before.fired
+    if after.phase is Phase.UNSENT or after == before:
+        return not effects
+    return bool(effects == (Fire(before.fired, after.fired),))
 
 
 def sent_once(before: State, event: Any, after: State, effects: Any) -> bool:
-    """The first send counts, and a later one changes nothing."""
+    """Only the first send counts, and only a registration adds a callback."""
     if not isinstance(event, Send):
         return after.phase is before.phase and after.registered == before.registered + 1
-    return after.phase is Phase.SENT and (before.phase is Phase.UNSENT or not effects)
+    kept = after.phase is Phase.SENT and after.registered == before.registered
+    return kept and (before.phase is Phase.UNSENT or not effects)
+
+
+def takes_every_event(state: State, event: Any) -> bool:
+    """A callback may be added, and the interrupt be due, at any time."""
+    return True
+
+
+def reports_its_state(state: State) -> bool:
+    """The state can be read back from the report."""
+    seen = observe(state)
+    phase = Phase.SENT if seen["sent"] else Phase.UNSENT
+    return State(phase, seen["registered"], seen["fired"]) == state
 
 
 MACHINE = Machine(
@@ -97,6 +110,8 @@ MACHINE = Machine(
         Invariant("C6", all_or_none_have_run),
         StepInvariant("C6", each_runs_once),
         StepInvariant("C6", sent_once),
+        Legality("C6", takes_every_event),
+        Observation("C6", reports_its_state),
     ),
 )
 initial = MACHINE.initial

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = ["Count", "Effect", "Reserve", "Vote", "initial", "observe", "step"]
 
@@ -101,8 +101,28 @@ def no_call_after_the_latch(before: State, event: Any, after: State, effects: An
 
 
 def every_call_is_tallied(before: State, event: Any, after: State, effects: Any) -> bool:
-    """A call that ends is tallied, after the latch too."""
-    return (Effect.TALLY in effects) == isinstance(event, Count)
+    """A call counts from its start, and is tallied once when it ends, after the latch too."""
+    starts, ends = isinstance(event, Reserve), isinstance(event, Count)
+    return (
+        after.calls == before.calls + starts
+        and after.in_flight == before.in_flight + starts - ends
+        and (Effect.TALLY in effects) == ends
+        and len(effects) <= 1
+    )
+
+
+def only_the_latch_holds_a_call_back(state: State, event: Any) -> bool:
+    """A call may start until the latch closes, and end if in flight. A hook may always vote."""
+    if isinstance(event, Reserve):
+        return state.phase is Phase.OPEN
+    return isinstance(event, Vote) or state.in_flight >= 1
+
+
+def reports_its_state(state: State) -> bool:
+    """The state can be read back from the report."""
+    seen = observe(state)
+    phase = Phase.LATCHED if seen["latched"] else Phase.OPEN
+    return State(phase, seen["calls"], seen["in_flight"]) == state
 
 
 MACHINE = Machine(
@@ -115,6 +135,8 @@ MACHINE = Machine(
         StepInvariant("S1", first_vote_holds),
         StepInvariant("S1", no_call_after_the_latch),
         StepInvariant("S2", every_call_is_tallied),
+        Legality("S1", only_the_latch_holds_a_call_back),
+        Observation("S4", reports_its_state),
     ),
 )
 initial = MACHINE.initial

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = [
     "Cancel",
@@ -134,6 +134,58 @@ def resumes_by_initializing(before: State, event: Any, after: State, effects: An
     return before.phase in ACTIVE or after.phase is Status.INITIALIZING
 
 
+def status_names_the_event(before: State, event: Any, after: State, effects: Any) -> bool:
+    """The status says what happened last, and only an opening counts an activation."""
+    return (
+        (after.phase is Status.INITIALIZING) == isinstance(event, Open)
+        and (after.phase is Status.RUNNING) == isinstance(event, Run)
+        and (after.phase is Status.FINALIZING) == isinstance(event, Finalize)
+        and (after.phase is Status.COMPLETED) == isinstance(event, Complete)
+        and (after.phase is Status.SUSPENDED) == isinstance(event, Suspend)
+        and (after.phase is Status.CANCELLED) == isinstance(event, Cancel)
+        and (after.phase is Status.FAILED) == isinstance(event, Fail)
+        and after.opened == before.opened + (1 if isinstance(event, Open) else 0)
+        and not effects
+    )
+
+
+def works_in_order_and_stops_anywhere(state: State, event: Any) -> bool:
+    """Any run at rest can be opened. An active one goes on in order, or ends early at any point."""
+    if state.phase not in ACTIVE:
+        return isinstance(event, Open)
+    if isinstance(event, Suspend | Cancel | Fail):
+        return True
+    if state.phase is Status.RUNNING:
+        return isinstance(event, Finalize)
+    return isinstance(event, Run) or (
+        isinstance(event, Complete) and state.phase is Status.FINALIZING
+    )
+
+
+def lost_run_is_seen_as_failed(state: State) -> bool:
+    """A reader sees the status itself, unless an activation has not ended and has no owner."""
+    unowned = Status.FAILED if state.opened > state.ended else state.phase
+    return as_seen(state.phase, True) is state.phase and as_seen(state.phase, False) is unowned
+
+
+def only_a_chosen_end_rests(state: State) -> bool:
+    """A run is due if it is idle, unfinished or failed, and if it was paused to be handed over."""
+    status = state.phase
+    due = status is Status.IDLE or status is Status.FAILED or state.opened > state.ended
+    others = ((False, False), (False, True), (True, False))
+    return (
+        is_due(status) == due
+        and as_listed(status, paused=True, hands_over=True) is Status.IDLE
+        and all(as_listed(status, *flags) is status for flags in others)
+    )
+
+
+def reports_its_state(state: State) -> bool:
+    """The state can be read back from the report."""
+    seen = observe(state)
+    return State(seen["status"], seen["opened"], seen["ended"]) == state
+
+
 MACHINE = Machine(
     "lifecycle",
     Chart,
@@ -143,6 +195,11 @@ MACHINE = Machine(
         Invariant("C12", one_activation_at_a_time),
         StepInvariant("R1", completes_by_finalizing),
         StepInvariant("R1", resumes_by_initializing),
+        StepInvariant("R1", status_names_the_event),
+        Legality("R1", works_in_order_and_stops_anywhere),
+        Observation("O4", lost_run_is_seen_as_failed),
+        Observation("R1", only_a_chosen_end_rests),
+        Observation("R1", reports_its_state),
     ),
 )
 initial = MACHINE.initial

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = [
     "Acquire",
@@ -233,18 +233,15 @@ def one_owner(before: State, event: Any, after: State, effects: Any) -> bool:
     """A run is granted exactly when it is free, and is new to a start or known to a resume."""
     was_free = before.phase is Phase.FREE
     due = isinstance(event, Acquire) and was_free and event.create != event.exists
-    if isinstance(event, Acquire) and not due:
-        busy = Effect.REFUSE_BUSY in effects
-        refused = busy or Effect.REFUSE_EXISTS in effects or Effect.REFUSE_UNKNOWN in effects
-        if after != before or not refused or busy == was_free:
-            return False
-    return (Effect.GRANT in effects) == due and (was_free and after.phase is not Phase.FREE) == due
+    taken = after.phase is not before.phase and after.phase is not Phase.FREE
+    return (Effect.GRANT in effects) == due and taken == due
 
 
 def tokens_only_rise(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Each grant has a higher token than any before it, and nothing else changes the token."""
+    """A grant takes the first token above the last and the floor. Nothing else changes it."""
     if Effect.GRANT in effects:
-        return bool(after.token > before.token and after.token > event.floor)
+        last = after.token - 1
+        return last >= before.token and last >= event.floor and last in (before.token, event.floor)
     return after.token == before.token
 
 
@@ -286,6 +283,32 @@ def reaches_one_activation(before: State, event: Any, after: State, effects: Any
     return (Effect.REACH in effects) == named
 
 
+def refusal_names_its_cause(before: State, event: Any, after: State, effects: Any) -> bool:
+    """An owned run is refused as busy, a start as existing, and a resume as unknown."""
+    refused = isinstance(event, Acquire) and Effect.GRANT not in effects
+    is_free = before.phase is Phase.FREE
+    return (
+        (Effect.REFUSE_BUSY in effects) == (refused and not is_free)
+        and (Effect.REFUSE_EXISTS in effects) == (refused and is_free and event.create)
+        and (Effect.REFUSE_UNKNOWN in effects) == (refused and is_free and not event.create)
+        and len(effects) <= 1
+    )
+
+
+def takes_every_event(state: State, event: Any) -> bool:
+    """Former and would-be owners race, so any event may meet a run in any phase."""
+    return True
+
+
+def reports_its_state(state: State) -> bool:
+    """A free run is reported without an owner, and only a lease with an expiry."""
+    shown = {
+        "owner": state.token if state.phase in (Phase.LOCKED, Phase.LEASED) else None,
+        **({} if state.phase is Phase.LEASED else {"expires": None}),
+    }
+    return observe(state) == state._asdict() | shown
+
+
 MACHINE = Machine(
     "ownership",
     Chart,
@@ -299,6 +322,9 @@ MACHINE = Machine(
         StepInvariant("O3", lost_only_for_cause),
         StepInvariant("O3", lease_lasts_as_asked),
         StepInvariant("O4", reaches_one_activation),
+        StepInvariant("O1", refusal_names_its_cause),
+        Legality("O2", takes_every_event),
+        Observation("O4", reports_its_state),
     ),
 )
 initial = MACHINE.initial

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Machine, StepInvariant, stay
+from safepoint.machines._chart import Legality, Machine, Observation, StepInvariant, stay
 
 __all__ = [
     "Approve",
@@ -135,10 +135,9 @@ def observe(state: State) -> dict[str, Any]:
 
 
 def only_approval_opens_the_gate(before: State, event: Any, after: State, effects: Any) -> bool:
-    """Plan mode ends only when a submitted plan is approved."""
-    if gates(after, False) or not gates(before, False):
-        return True
-    return isinstance(event, Approve) and before.phase is Phase.AWAITING_APPROVAL
+    """Plan mode ends when a submitted plan is approved, and only then."""
+    ended = before.phase is not Phase.OFF and after.phase is Phase.OFF
+    return ended == (isinstance(event, Approve) and before.phase is Phase.AWAITING_APPROVAL)
 
 
 def a_real_plan_asks(before: State, event: Any, after: State, effects: Any) -> bool:
@@ -149,8 +148,41 @@ def a_real_plan_asks(before: State, event: Any, after: State, effects: Any) -> b
 
 
 def refusals_change_nothing(before: State, event: Any, after: State, effects: Any) -> bool:
-    """A refused event leaves the phase as it was."""
-    return Effect.REFUSE not in effects or after == before
+    """An event is refused exactly if it does not fit the phase, which then stays as it was."""
+    if isinstance(event, Move):
+        fits = before.phase in WORKING and event.to in WORKING
+    elif isinstance(event, Submit):
+        fits = before.phase in WORKING and not event.blank
+    else:
+        fits = not isinstance(event, Enter) or before.phase is Phase.OFF
+    return len(effects) <= 1 and (Effect.REFUSE in effects) != fits and (fits or after == before)
+
+
+def goes_where_it_is_sent(before: State, event: Any, after: State, effects: Any) -> bool:
+    """Planning begins with exploring, moves to the phase named, and designs again after a no."""
+    if Effect.REFUSE in effects:
+        return True
+    return (
+        (not isinstance(event, Enter) or after.phase is Phase.EXPLORING)
+        and (not isinstance(event, Move) or after.phase is event.to)
+        and (not isinstance(event, Reject) or after.phase is Phase.DESIGNING)
+    )
+
+
+def only_a_waiting_plan_is_answered(state: State, event: Any) -> bool:
+    """The model's events are always legal, and a person's answer only while a plan awaits one."""
+    return not isinstance(event, Approve | Reject) or state.phase is Phase.AWAITING_APPROVAL
+
+
+def gate_is_shut_while_planning(state: State) -> bool:
+    """A harmless call always passes, and any other only when plan mode is off."""
+    planning = state.phase in WORKING or state.phase is Phase.AWAITING_APPROVAL
+    return not gates(state, harmless=True) and gates(state, harmless=False) == planning
+
+
+def reports_its_state(state: State) -> bool:
+    """The report has the phase as it is."""
+    return observe(state) == state._asdict()
 
 
 MACHINE = Machine(
@@ -162,6 +194,10 @@ MACHINE = Machine(
         StepInvariant("R4", only_approval_opens_the_gate),
         StepInvariant("R3", a_real_plan_asks),
         StepInvariant("R3", refusals_change_nothing),
+        StepInvariant("R3", goes_where_it_is_sent),
+        Legality("R3", only_a_waiting_plan_is_answered),
+        Observation("R4", gate_is_shut_while_planning),
+        Observation("R3", reports_its_state),
     ),
 )
 initial = MACHINE.initial

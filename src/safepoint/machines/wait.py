@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Machine, StepInvariant
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
 
 __all__ = ["ChildEnded", "Effect", "Register", "Tick", "Until", "initial", "observe", "step"]
 
@@ -144,6 +144,30 @@ def wakes_only_with_cause(before: State, event: Any, after: State, effects: Any)
     )
 
 
+def children_are_counted(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A wait keeps its policy and lease, counts each child's end once, and forgets no error."""
+    if after.phase is Phase.IDLE:
+        return False
+    if isinstance(event, Register):
+        return after[1:] == tuple(event)
+    ends = isinstance(event, ChildEnded) and before.phase is Phase.WAITING
+    return (
+        (after.until, after.lease) == (before.until, before.lease)
+        and before.running - after.running == after.ended - before.ended == (1 if ends else 0)
+        and after.error == (before.error or (ends and event.error))
+    )
+
+
+def registers_first_and_once(state: State, event: Any) -> bool:
+    """A wait begins with its one registration, and after that takes every end and tick."""
+    return isinstance(event, Register) == (state.phase is Phase.IDLE)
+
+
+def reports_its_state(state: State) -> bool:
+    """The report has each field as it is."""
+    return observe(state) == state._asdict()
+
+
 MACHINE = Machine(
     "wait",
     Chart,
@@ -153,6 +177,9 @@ MACHINE = Machine(
         Invariant("T7", waits_only_with_cause),
         StepInvariant("T7", wakes_once),
         StepInvariant("T7", wakes_only_with_cause),
+        StepInvariant("T7", children_are_counted),
+        Legality("T7", registers_first_and_once),
+        Observation("T7", reports_its_state),
     ),
 )
 initial = MACHINE.initial

@@ -66,4 +66,35 @@ def doubt_is_closed_as_not_run(real: Any, state: State, event: Any) -> Any:
     return real(state, event) or event.outcome is Outcome.NOT_RUN
 
 
+@variants.add(call.is_truthful, breaks=call.results_tell_the_truth)
+def runner_settles_a_doubt_as_ok(real: Any, state: State, event: call.Settle) -> Any:
+    return real(state, event._replace(by_person=True))
+
+
+@variants.add(call.step, breaks=call.phase_follows_the_event)
+def withdrawn_mark_stays(real: Any, state: State, event: Any) -> Any:
+    stepped = real(state, event)
+    return (state, ()) if isinstance(event, call.Withdraw) else stepped
+
+
+@variants.add(call.may_attempt, breaks=call.takes_what_is_safe)
+def cleared_call_stays_blocked(real: Any, state: State, event: Any) -> Any:
+    return real(state._replace(cleared=False), event)
+
+
+@variants.add(call.judge, breaks=call.runs_unless_there_is_a_reason)
+def approval_lifts_plan_mode(real: Any, state: State, policy: call.Policy) -> Any:
+    return real(state, policy._replace(gated=policy.gated and not state.approved))
+
+
+@variants.add(call.close, breaks=call.closes_truthfully)
+def closed_call_counts_as_denied(real: Any, state: State) -> Any:
+    return call.refuse(state)
+
+
+@variants.add(call.observe, breaks=call.reports_its_state)
+def open_call_is_reported_as_not_run(real: Any, state: State) -> Any:
+    return real(state) | {"outcome": state.outcome.value}
+
+
 SUBJECT = MachineSubject(call.MACHINE, call.observe, bounds, variants, Contracts(open_call))

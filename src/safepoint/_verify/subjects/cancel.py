@@ -4,7 +4,7 @@ from typing import Any
 
 from safepoint._verify.subject import FLAG, Bounds, MachineSubject, every
 from safepoint._verify.variants import Variants
-from safepoint.machines import cancel
+from safepoint.machines import IllegalEvent, cancel
 from safepoint.machines.cancel import Phase, Request, State
 
 
@@ -75,6 +75,45 @@ def deadline_is_one_tick_late(real: Any, state: State, event: cancel.Tick) -> An
 @variants.add(cancel.time_out, breaks=cancel.interrupts_when_due)
 def timeout_sends_no_interrupt(real: Any, state: State, event: Any) -> Any:
     return real(state, event)[0], ()
+
+
+@variants.add(cancel.step, breaks=cancel.first_request_starts_cancelling)
+def tick_starts_cancelling(real: Any, state: State, event: Any) -> Any:
+    starts = state.phase is Phase.RUNNING and isinstance(event, cancel.Tick)
+    return real(State(Phase.CANCELLING) if starts else state, event)
+
+
+@variants.add(cancel.join, breaks=cancel.mode_grows_only_on_request)
+def one_safe_point_brings_the_other(real: Any, state: State, event: Request) -> Any:
+    return real(state, event._replace(after_tools=True))
+
+
+@variants.add(cancel.go_immediate, breaks=cancel.escalates_for_cause)
+def late_immediate_is_no_escalation(real: Any, state: State, event: Request) -> Any:
+    after, effects = real(state, event)
+    return after._replace(escalated=state.escalated), effects
+
+
+@variants.add(cancel.join_with_deadline, breaks=cancel.each_deadline_sets_its_timer)
+def deadline_sets_no_timer(real: Any, state: State, event: Request) -> Any:
+    return real(state, event)[0], ()
+
+
+@variants.add(cancel.step, breaks=cancel.takes_every_event)
+def late_request_is_an_error(real: Any, state: State, event: Any) -> Any:
+    if cancel.is_final(state) and isinstance(event, Request):
+        raise IllegalEvent("the run has ended")
+    return real(state, event)
+
+
+@variants.add(cancel.outcome, breaks=cancel.outcome_names_the_end)
+def outcomes_are_swapped(real: Any, state: State) -> Any:
+    return real(state._replace(timed_out=not state.timed_out))
+
+
+@variants.add(cancel.mode_names, breaks=cancel.reports_its_state)
+def timeout_is_reported_as_immediate(real: Any, state: State) -> Any:
+    return real(state._replace(immediate=state.immediate or state.timed_out))
 
 
 SUBJECT = MachineSubject(cancel.MACHINE, cancel.observe, bounds, variants)

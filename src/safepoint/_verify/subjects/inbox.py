@@ -4,7 +4,7 @@ from typing import Any
 
 from safepoint._verify.subject import FLAG, Bounds, MachineSubject, every
 from safepoint._verify.variants import Variants
-from safepoint.machines import inbox
+from safepoint.machines import IllegalEvent, inbox
 from safepoint.machines.inbox import MAX_BYTES, MAX_WAITING, Phase, Post, State
 
 
@@ -56,6 +56,21 @@ def full_queue_drops_in_silence(real: Any, state: State, event: Any) -> Any:
 @variants.add(inbox.step, breaks=inbox.message_holds_completion)
 def completes_over_a_message(real: Any, state: State, event: Any) -> Any:
     return (state, ()) if isinstance(event, inbox.Complete) else real(state, event)
+
+
+@variants.add(inbox.refuse_size, breaks=inbox.refusal_names_its_cause)
+def large_letter_is_told_of_a_full_queue(real: Any, state: State, event: Any) -> Any:
+    return inbox.refuse_count(state, event)
+
+
+@variants.add(inbox.decline, breaks=inbox.takes_every_event)
+def lost_race_is_an_error(real: Any, state: State, event: Any) -> Any:
+    raise IllegalEvent("the letter is not as the owner thought")
+
+
+@variants.add(inbox.observe, breaks=inbox.reports_its_state)
+def control_letter_is_reported_as_a_message(real: Any, state: State) -> Any:
+    return real(state._replace(control=False))
 
 
 SUBJECT = MachineSubject(inbox.MACHINE, inbox.observe, bounds, variants)

@@ -46,4 +46,14 @@ def reserves_when_latched(real: Any, state: State, event: Any) -> Any:
     return real(state, event)
 
 
+@variants.add(latch.has_call_in_flight, breaks=latch.only_the_latch_holds_a_call_back)
+def late_end_is_an_error(real: Any, state: State, event: Any) -> Any:
+    return real(state, event) and not latch.is_latched(state)
+
+
+@variants.add(latch.observe, breaks=latch.reports_its_state)
+def report_leaves_out_calls_in_flight(real: Any, state: State) -> Any:
+    return real(state._replace(calls=state.calls - state.in_flight))
+
+
 SUBJECT = MachineSubject(latch.MACHINE, latch.observe, bounds, variants)

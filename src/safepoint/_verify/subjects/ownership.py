@@ -4,7 +4,7 @@ from typing import Any
 
 from safepoint._verify.subject import FLAG, Bounds, MachineSubject, every
 from safepoint._verify.variants import Variants
-from safepoint.machines import ownership
+from safepoint.machines import IllegalEvent, ownership
 from safepoint.machines.ownership import Acquire, Phase, State
 
 
@@ -61,6 +61,21 @@ def late_renewal_shortens_the_lease(real: Any, state: State, event: Any) -> Any:
 @variants.add(ownership.names_the_activation, breaks=ownership.reaches_one_activation)
 def cancel_hits_a_later_activation(real: Any, state: State, event: Any) -> Any:
     return event.active and 0 < event.token <= state.token
+
+
+@variants.add(ownership.refuse_unknown, breaks=ownership.refusal_names_its_cause)
+def unknown_run_is_called_busy(real: Any, state: State, event: Any) -> Any:
+    return ownership.refuse_busy(state, event)
+
+
+@variants.add(ownership.fence, breaks=ownership.takes_every_event)
+def stale_write_is_an_error(real: Any, state: State, event: Any) -> Any:
+    raise IllegalEvent("this token is not the owner's")
+
+
+@variants.add(ownership.owner, breaks=ownership.reports_its_state)
+def last_owner_seems_alive(real: Any, state: State) -> Any:
+    return state.token or None
 
 
 SUBJECT = MachineSubject(ownership.MACHINE, ownership.observe, bounds, variants)

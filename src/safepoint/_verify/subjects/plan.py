@@ -39,4 +39,25 @@ def entering_again_starts_over(real: Any, state: State, event: Any) -> Any:
     return State(Phase.EXPLORING) if isinstance(event, plan.Enter) else after, effects
 
 
+@variants.add(plan.step, breaks=plan.goes_where_it_is_sent)
+def rejected_plan_starts_over(real: Any, state: State, event: Any) -> Any:
+    after, effects = real(state, event)
+    return State(Phase.EXPLORING) if isinstance(event, plan.Reject) else after, effects
+
+
+@variants.add(plan.step, breaks=plan.only_a_waiting_plan_is_answered)
+def approval_needs_no_plan(real: Any, state: State, event: Any) -> Any:
+    return real(State(Phase.AWAITING_APPROVAL) if isinstance(event, plan.Approve) else state, event)
+
+
+@variants.add(plan.gates, breaks=plan.gate_is_shut_while_planning)
+def submitting_opens_the_gate(real: Any, state: State, harmless: bool) -> Any:
+    return real(state, harmless) and state.phase is not Phase.AWAITING_APPROVAL
+
+
+@variants.add(plan.observe, breaks=plan.reports_its_state)
+def waiting_plan_is_reported_as_off(real: Any, state: State) -> Any:
+    return real(State() if state.phase is Phase.AWAITING_APPROVAL else state)
+
+
 SUBJECT = MachineSubject(plan.MACHINE, plan.observe, bounds, variants)

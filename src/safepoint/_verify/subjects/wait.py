@@ -41,4 +41,19 @@ def any_error_wakes(real: Any, state: State, event: Any) -> Any:
     return real(state, event) or event.error
 
 
+@variants.add(wait.count, breaks=wait.children_are_counted)
+def first_error_ignores_errors(real: Any, state: State, event: Any) -> Any:
+    return real(state, event._replace(error=False))
+
+
+@variants.add(wait.step, breaks=wait.registers_first_and_once)
+def registering_again_restarts_the_lease(real: Any, state: State, event: Any) -> Any:
+    return real(State() if isinstance(event, wait.Register) else state, event)
+
+
+@variants.add(wait.observe, breaks=wait.reports_its_state)
+def error_is_not_reported(real: Any, state: State) -> Any:
+    return real(state._replace(error=False))
+
+
 SUBJECT = MachineSubject(wait.MACHINE, wait.observe, bounds, variants)
