@@ -49,7 +49,7 @@ COMPOSITIONS = {
     "call": ["questions", "runner"],
     "cancel": ["tree"],
     "tree": ["tree", "hooks", "runner"],
-    "turn": RUNNERS,
+    "_old_turn": RUNNERS,
     "loop": ["loop_race"],
     "loop_manager": ["loop_race"],
 }

@@ -88,7 +88,7 @@ def _of_the_explorer() -> Iterator[Check]:
             if claim[1] not in seen:
                 seen.add(claim[1])
                 place = claim[1].__module__.split(".")
-                name = "turn" if "runner" in place else subject.name
+                name = "next-act" if "runner" in place else subject.name
                 yield Check(claim.rule, INVARIANT, name, name_of(claim))
         for variant in subject.variants:
             for rule in sorted({variant.fix, rules.get(variant.breaks, "")} - {""}):

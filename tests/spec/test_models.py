@@ -31,6 +31,9 @@ BREAKS = {
     "a_dead_owner_loses_its_lock": ("WHEN(phase == LOCKED, disown())", "skip"),
     "a_lease_runs_out": ("time >= expires", "time > expires"),
     "a_running_loop_ends": (":: IS_OPEN -> rounds++;", ":: IS_OPEN ->"),
+    "every_batch_closes": ("false; unsettled--;", "false;"),
+    "a_recorded_end_is_reached": ("has_end -> phase = ENDED", "has_end -> skip"),
+    "a_wanted_write_is_offered": ("awaited -> offer()", "awaited -> phase = DUE"),
     "a_deadline_ends_the_root": ("grace_over[n] = true; pass_down(TEAR_DOWN)", "skip"),
     "recursion_reaches_every_child": ("life[n] == ENDED -> pass_down(m)", "life[n] == ENDED"),
 }

@@ -15,7 +15,8 @@ from safepoint._cli import cli
 from safepoint._verify import registry
 from safepoint._verify.explorer import walk
 from safepoint._verify.variants import applied
-from safepoint.machines import tree, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import tree
 
 
 def verify(*arguments):

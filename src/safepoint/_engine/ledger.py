@@ -11,7 +11,8 @@ from safepoint._errors import DamagedData
 from safepoint._journal import codec, data
 from safepoint._messages import Custom, Message, Opaque, Part, Text, ToolCall, ToolResult
 from safepoint._runtime.conversation import Call, Conversation, ModelRef, Record, Spent, signature
-from safepoint.machines import IllegalEvent, call, lifecycle, plan, turn
+from safepoint.machines import IllegalEvent, call, lifecycle, plan
+from safepoint.machines import _old_turn as turn
 from safepoint.machines.call import Outcome, QuestionKind
 from safepoint.machines.lifecycle import Status
 

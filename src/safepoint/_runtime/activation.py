@@ -22,9 +22,10 @@ from safepoint._runtime.journal import Journal
 from safepoint._runtime.mailbox import Mailbox
 from safepoint._runtime.runner import Runner
 from safepoint._runtime.scribe import Scribe, now
-from safepoint.machines import cancel, lifecycle, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import cancel, lifecycle
+from safepoint.machines._old_turn import Cause
 from safepoint.machines.lifecycle import Status
-from safepoint.machines.turn import Cause
 from safepoint.stores._protocol import Inbox
 
 if TYPE_CHECKING:

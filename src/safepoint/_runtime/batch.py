@@ -14,7 +14,8 @@ from safepoint._runtime.bodies import run_body
 from safepoint._runtime.conversation import Call, Record, signature
 from safepoint._tools.results import describe
 from safepoint._tools.tool import OwnTool, Tool, implementation_of
-from safepoint.machines import call, plan, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, plan
 from safepoint.machines.call import Outcome, QuestionKind
 
 if TYPE_CHECKING:

@@ -7,9 +7,10 @@ from safepoint._engine.requests import SAFE_POINTS, demand
 from safepoint._runtime.control import Control
 from safepoint._runtime.conversation import Call, Conversation
 from safepoint._runtime.scribe import Scribe
-from safepoint.machines import tree, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import tree
+from safepoint.machines._old_turn import Cause
 from safepoint.machines.call import Outcome
-from safepoint.machines.turn import Cause
 
 if TYPE_CHECKING:
     from safepoint._api.agent import Agent

@@ -7,7 +7,8 @@ from operator import add
 from typing import Any, NamedTuple, overload
 
 from safepoint._messages import Address, Message, ToolCall, ToolResult, Usage
-from safepoint.machines import call, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call
 
 Record = dict[str, Any]
 

@@ -10,8 +10,9 @@ from safepoint._errors import Refused
 from safepoint._runtime.batch import settle_at_once
 from safepoint._runtime.conversation import Call, Record
 from safepoint._tools.tool import OwnTool
+from safepoint.machines import _old_turn as turn
 from safepoint.machines import loop_events as events
-from safepoint.machines import loop_manager, loop_state, plan, turn
+from safepoint.machines import loop_manager, loop_state, plan
 from safepoint.machines.loop_manager import Verdict
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from safepoint._api.messages import MessageQueue, read_body
 from safepoint._engine.requests import Mode, demand
 from safepoint._errors import DamagedData, Refused
 from safepoint._runtime.conversation import Record
-from safepoint.machines import turn
+from safepoint.machines import _old_turn as turn
 from safepoint.stores._protocol import Inbox
 
 if TYPE_CHECKING:

@@ -16,8 +16,9 @@ from safepoint._runtime.conversation import Conversation
 from safepoint._runtime.replies import read_reply
 from safepoint._runtime.scribe import NUDGE, Scribe
 from safepoint._runtime.watch import Watch
-from safepoint.machines import call, latch, turn
-from safepoint.machines.turn import Act, Cause
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, latch
+from safepoint.machines._old_turn import Act, Cause
 
 if TYPE_CHECKING:
     from safepoint._api.agent import Agent

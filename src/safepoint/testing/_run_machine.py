@@ -1,4 +1,4 @@
-"""Drives a real run at random, and compares it with `machines.turn`."""
+"""Drives a real run at random, and compares it with `machines._old_turn`."""
 
 import asyncio
 import json
@@ -11,8 +11,9 @@ from safepoint._api.agent import Agent
 from safepoint._engine.requests import Mode
 from safepoint._messages import ModelItem, Request, TextDelta, ToolCall
 from safepoint._tools.functions import tool
-from safepoint.machines import call, cancel, tree, turn
-from safepoint.machines.turn import Act
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, cancel, tree
+from safepoint.machines._old_turn import Act
 from safepoint.testing._history import check_history
 from safepoint.testing._stateful import (
     TICKS_PER_SECOND,

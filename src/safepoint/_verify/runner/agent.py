@@ -18,8 +18,9 @@ from safepoint._verify.runner.state import (
     waiting,
     world_of,
 )
-from safepoint.machines import call, inbox, turn
-from safepoint.machines.turn import Act
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, inbox
+from safepoint.machines._old_turn import Act
 
 Outcome = tuple[Run, tuple[Any, ...]]
 

@@ -9,8 +9,8 @@ from safepoint._verify.runner import state as s
 from safepoint._verify.runner.state import Activation, Child, Kind, Place, Run, Said
 from safepoint.machines import call, tree
 from safepoint.machines._chart import Invariant, StepInvariant
+from safepoint.machines._old_turn import Act, Cause
 from safepoint.machines.call import Outcome, Phase
-from safepoint.machines.turn import Act, Cause
 
 WAITS = (Act.JOIN_CHILDREN, Act.STOP_CHILDREN, Act.HURRY_CHILDREN)
 ALL: list[Property] = []

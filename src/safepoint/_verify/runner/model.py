@@ -9,8 +9,9 @@ from safepoint._verify.runner import agent, claims
 from safepoint._verify.runner import state as s
 from safepoint._verify.runner.agent import Outcome, note
 from safepoint._verify.runner.state import Activation, Child, Reply, Run
-from safepoint.machines import call, cancel, inbox, tree, turn
-from safepoint.machines.turn import Act
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, cancel, inbox, tree
+from safepoint.machines._old_turn import Act
 
 IMMEDIATE = s.Cancel(cancel.Request())
 AFTER_MODEL = s.Cancel(cancel.Request(after_model=True))

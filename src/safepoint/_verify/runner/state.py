@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from safepoint.machines import call, cancel, inbox, tree, turn
-from safepoint.machines.turn import State as TurnState
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, cancel, inbox, tree
+from safepoint.machines._old_turn import State as TurnState
 
 
 @dataclass(slots=True)

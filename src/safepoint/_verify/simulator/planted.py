@@ -11,7 +11,8 @@ from safepoint._runtime.runner import Runner
 from safepoint._verify.simulator import search
 from safepoint._verify.simulator.machinery import swap
 from safepoint._verify.simulator.simulation import Report, simulate
-from safepoint.machines import call, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call
 
 Function = Callable[..., Any]
 

@@ -12,9 +12,10 @@ from safepoint._verify.runner.state import World, put
 from safepoint._verify.subject import Composition
 from safepoint._verify.transcript import show
 from safepoint._verify.variants import Variants
-from safepoint.machines import call, cancel, latch, tree, turn
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, cancel, latch, tree
 from safepoint.machines._chart import Invariant, StepInvariant
-from safepoint.machines.turn import Act, Cause
+from safepoint.machines._old_turn import Act, Cause
 
 _ROOT = 0
 _CAPPED_CHILD = 1  # has a cap of one call

@@ -7,8 +7,9 @@ from safepoint._verify.runner import claims, model
 from safepoint._verify.runner import state as s
 from safepoint._verify.subject import Composition
 from safepoint._verify.variants import Variants
-from safepoint.machines import call, turn
-from safepoint.machines.turn import Act
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call
+from safepoint.machines._old_turn import Act
 
 
 def build(deep: bool) -> Model:

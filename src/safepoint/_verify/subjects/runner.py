@@ -8,8 +8,9 @@ from safepoint._verify.runner import claims, model
 from safepoint._verify.runner import state as s
 from safepoint._verify.subject import Composition
 from safepoint._verify.variants import Variants
-from safepoint.machines import call, tree, turn
-from safepoint.machines.turn import Act, Cause
+from safepoint.machines import _old_turn as turn
+from safepoint.machines import call, tree
+from safepoint.machines._old_turn import Act, Cause
 
 
 def build(deep: bool) -> Model:

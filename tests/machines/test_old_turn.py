@@ -3,9 +3,10 @@
 import pytest
 
 from safepoint._verify.runner.state import World
-from safepoint.machines import IllegalEvent, call, lifecycle, tree, turn
+from safepoint.machines import IllegalEvent, call, lifecycle, tree
+from safepoint.machines import _old_turn as turn
+from safepoint.machines._old_turn import Act, Cause, Point, State, Tail
 from safepoint.machines.cancel import Request
-from safepoint.machines.turn import Act, Cause, Point, State, Tail
 
 INTERRUPTED = tree.step(tree.initial, Request())[0]
 AFTER_MODEL = tree.step(tree.initial, Request(after_model=True))[0]
