@@ -51,15 +51,32 @@ def transaction_id(url):
         return connection.execute("SELECT txid_current()").fetchone()[0]
 
 
-async def resume(contender, count):
-    """Open a file that holds a suspended run of `count` rounds, and take the run to its answer."""
+async def suspended_run(contender, count):
+    """A file that holds a suspended run of `count` rounds. It is made once."""
     if count not in _suspended_runs:
         _suspended_runs[count] = _files.enter_context(sqlite_file())
         async with contender(Script(rounds=count), _suspended_runs[count], max_rounds=count) as one:
             expect("the status", (await one.agent.run(PROMPT, run_id="run")).status, "suspended")
+    return _suspended_runs[count]
+
+
+async def audit(contender, count):
+    """Open a file that holds a run of `count` rounds, read its journal, and audit it."""
+    from safepoint._verify.auditor import examine
+
+    with closing(open_store(await suspended_run(contender, count))) as store, timed() as figures:
+        records, findings = examine((await store.read("run")).entries)
+    expect(
+        "the findings, and that each round was read", (findings, records > 3 * count), ([], True)
+    )
+    return figures | {"wall_each": figures["wall"] / count}
+
+
+async def resume(contender, count):
+    """Open a file that holds a suspended run of `count` rounds, and take the run to its answer."""
     script = Script(rounds=count)
     with sqlite_file() as path:
-        shutil.copy(_suspended_runs[count], path)
+        shutil.copy(await suspended_run(contender, count), path)
         async with contender(script, path) as one:
             with timed() as figures:
                 async with one.agent.resume("run") as run:

@@ -160,6 +160,15 @@ def resume(sizes):
     ]
 
 
+def audit(sizes):
+    long = Trial("safepoint", "audit", sizes.long)
+    short = Trial("safepoint", "audit", sizes.long // 10, f"of {sizes.long // 10:,}")
+    return [
+        Row(f"Auditing {sizes.long:,} rounds from SQLite", "wall", long, [], Target("under", 2)),
+        Row("The same, for each round", "wall_each", long, [short], LINEAR),
+    ]
+
+
 def remote(sizes):
     return [
         Row(
@@ -201,6 +210,7 @@ GROUPS = {
     "import": first_run,
     "crowd": crowd,
     "resume": resume,
+    "audit": audit,
     "remote": remote,
     "tree": tree,
 }

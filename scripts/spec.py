@@ -16,7 +16,7 @@ from scripts.spec_sources import ROOT, SPEC
 REGION = re.compile(
     r"^(<!-- generated: (\w+) (\w+) -->\n).*?^(<!-- end generated -->)$", re.DOTALL | re.MULTILINE
 )
-KINDS = spec_regions.KINDS | {"checks": spec_checks.table}
+KINDS = spec_regions.KINDS | {"audit": spec_checks.audit_table, "checks": spec_checks.table}
 
 
 def filled(page: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from safepoint._conformance.checks import CHOICES, SAFETY
-from safepoint._verify import registry
+from safepoint._verify import auditor, registry
 from safepoint._verify.explorer import name_of
 from scripts import spec_sources as sources
 from scripts.spec_sources import MODELS, ROOT, SPEC, link, markdown_table
@@ -122,6 +122,20 @@ def table(_: str) -> str:
         its = [check for check in found if check.rule == rule]
         rows.append([label, *(_cell([c for c in its if c.kind == kind]) for kind in KINDS)])
     return markdown_table(("Rule", *KINDS), rows)
+
+
+def audit_table(kind: str) -> str:
+    """The auditor's checks that give "failures", or those that give "warnings"."""
+    rows = [
+        (
+            link(check.rule) if check.rule in sources.rules() else check.rule,
+            f"`{check.name}`",
+            check.demand,
+        )
+        for check in auditor.Check
+        if check.warns == (kind == "warnings")
+    ]
+    return markdown_table(("Rule", "Check", "Demands"), rows)
 
 
 def _cell(found: list[Check]) -> str:

@@ -47,7 +47,7 @@ PAY = [OPEN, [reply("pay"), start()]]
 KEY = "s-0-0-0"
 CRASH = [end("failed", "owner_lost"), begin(2)]
 UNKNOWN = [OPEN, [reply(("pay", {"a": 1, "b": 2})), start()], result("unknown")]
-REPEAT = reply(("pay", {"b": 2, "a": 1}))
+REPEAT = reply(("pay", {"b": 2.0, "a": 1}))
 RESPELLED = reply(("pay", {"a": "1", "b": 2}))
 APPROVED = [ask("repeat"), ANSWER]
 ASKED = [OPEN, [reply("pay"), ask("approval", expires=50)]]
@@ -146,6 +146,12 @@ CASES = [
         reply(),
         [settle("failed", 1), reply()],
     ),
+    case(
+        "each_call_has_its_result",
+        [*LOOPING, ITERATION[:2], reply("pay")],
+        ROUND,
+        [settle("failed"), ROUND],
+    ),
     case("request_ends_on_input", ANSWERED, reply(), [user(), reply()]),
     case("request_ends_on_input", [OPEN, reply(cut=True)], reply(), [user("nudge"), reply()]),
     case("cut_reply_has_no_calls", [OPEN], reply("pay", cut=True), reply(cut=True)),
@@ -158,6 +164,7 @@ CASES = [
         user("steer", id="m"),
         user("steer", id="n"),
     ),
+    case("delivered_once", [OPEN, VERDICT], VERDICT, VERDICT | {"id": "other"}),
     case("delivered_once", [OPEN], user("steer"), user("steer", id="m")),
     case(
         "delivered_once",
@@ -531,6 +538,7 @@ CASES = [
         REFUSED,
     ),
     case("rounds_are_charged", LOOPING, REFUSED, ROUND),
+    case("rounds_are_charged", [*LOOPING, ITERATION[:2]], ROUND, [*WORK, ROUND]),
     case(
         "receipts_are_bounded", FULL, command("update", 64, max_iterations=1), command("stop", 64)
     ),
@@ -545,7 +553,7 @@ CASES = [
     case(
         "supervisor_needs_a_grant",
         [*LOOPING, GRANT, supervised()],
-        [command("stop", 2, "supervisor", grant_id="G"), VERDICT],
+        [command("stop", 2, "supervisor", grant_id="G"), VERDICT | {"id": "other"}],
         command("stop", 2),
     ),
     case("supervisor_needs_a_grant", [*LOOPING, GRANT], supervised(max_iterations=1), supervised()),
@@ -614,6 +622,14 @@ def test_a_result_that_is_ok_lifts_the_guard_of_its_key():
         assert audit(entries(*journal)) == []
     journal = [*CHILD_CUT, [reply("pay"), *APPROVED, start(key=SCOUT_KEY)], result()]
     assert audit(entries(*journal, [reply("pay"), start()])) == []
+
+
+def test_a_restore_lists_equal_calls_once_and_its_spent_calls_count_in_a_key():
+    paid_twice = [OPEN, [reply("pay", "pay"), start(), start(1)]]
+    rewind = [RESTORE, *OPEN, restored(spent=SPENT, unknown=LISTED)]
+    doubted = [begin(2), [reply("mail"), start()], result("unknown"), reply("mail")]
+    repeat = start(repeatable=True, key="s2-0-1-0")
+    assert audit(entries(*paid_twice, rewind, *doubted, repeat)) == []
 
 
 def test_a_finding_names_the_rule_and_the_records():

@@ -23,12 +23,12 @@ class Check(Enum):
 
     # History
     subject_exists = "K1", "A record names a conversation and a call that exist."
-    each_call_has_its_result = "H1", "Nothing joins a history while one of its calls is open."
+    each_call_has_its_result = "H1", "No message or round comes while a call is open."
     request_ends_on_input = "H5", "A reply follows a user's message or a batch of results."
     cut_reply_has_no_calls = "H5", "A reply that was cut off keeps none of its calls."
     call_ids_are_distinct = "H7", "The calls of a reply have ids, and no two are the same."
     model_is_saved = "K6", "A conversation names its model before its first reply."
-    delivered_once = "Q1", "A queued message has an id, and joins the history once."
+    delivered_once = "Q1", "A letter has an id, and is delivered or answered once."
     follow_ups_come_last = "Q3", "A follow-up is delivered only after a final answer."
 
     # Calls
@@ -77,7 +77,7 @@ class Check(Enum):
     bounds_only_tighten = "L4", "Bounds start within the ceilings, and never rise or undercut."
     stop_is_final = "L5", "A loop that was stopped or has ended accepts no update."
     objective_opens_an_iteration = "L5", "Each iteration opens with the objective then in force."
-    rounds_are_charged = "L6", "A loop admits each model call, and none past a bound or a stop."
+    rounds_are_charged = "L6", "A loop admits each round once, and none past a bound or a stop."
     receipts_are_bounded = "L7", "A generation accepts 64 commands, and then only a first stop."
     receipt_is_in_the_same_write = "L8", "A command and the answer to its sender are one write."
     supervisor_needs_a_grant = "L9", "A supervisor's command keeps within the present grant."

@@ -18,21 +18,24 @@ def has_its_subject(run: Run, record: Record) -> bool:
 
 
 def check(run: Run, record: Record) -> None:
-    if record.kind not in ("user", "custom", "reply"):
+    if record.kind == "verdict" and (first := run.delivered.get(record["id"])):
+        run.report(Check.delivered_once, record, first)
+    is_round = record.kind == "loop" and record["event"]["op"] == "round"
+    if not is_round and record.kind not in ("user", "custom", "reply"):
         return
     conversation = run.conversation(record)
     if conversation.tail == "calls":
         run.report(Check.each_call_has_its_result, record, conversation.last)
     elif record.kind == "reply":
         _check_reply(run, conversation, record)
-    else:
+    elif not is_round:
         _check_message(run, conversation, record)
 
 
 def _check_reply(run: Run, conversation: Conversation, reply: Record) -> None:
     if conversation.tail != "input":
         run.report(Check.request_ends_on_input, reply, conversation.last)
-    if not conversation.has_model and not conversation.replies:
+    if not conversation.has_model and not conversation.model_calls:
         run.report(Check.model_is_saved, reply)
     ids = [part[1] for part in reply["parts"] if isinstance(part, list) and part[0] == "call"]
     if ids and reply.get("cut"):

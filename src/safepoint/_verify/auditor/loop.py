@@ -110,6 +110,8 @@ class LoopChecks:
     def _take_round(self, record: Record, event: dict[str, Any]) -> None:
         loop = self._loop
         if loop and loop.is_running:
+            if self._is_admitted and record.get("admitted"):
+                self._report(Check.rounds_are_charged, record)
             self._charge(loop, record, is_paid_for=bool(event.get("again")) and not self._spent)
         if event.get("prompted"):
             self._ended_by = None

@@ -3,7 +3,7 @@
 from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.findings import Findings
 from safepoint._verify.auditor.reading import Record
-from safepoint._verify.auditor.state import Run
+from safepoint._verify.auditor.state import Call, Run, Signature, signature
 
 
 class RestoreChecks:
@@ -13,8 +13,8 @@ class RestoreChecks:
         self._copied_begin: Record | None = None
         self._salts: dict[str, Record] = {}
         self._closing: Record | None = None  # the `restored` of the restore under way
-        self._effects: dict[str, Record] = {}  # by key, the attempts before the last restore
-        self._listed: set[str] = set()  # keys that a `restored` has as unknown
+        self._effects: dict[str, Call] = {}  # those from before the last restore
+        self._listed: set[Signature] = set()  # what a `restored` has as unknown
         self._usage = self._usage_before = (0, 0)  # model calls, and tokens
 
     def check(self, run: Run, record: Record) -> None:
@@ -62,13 +62,23 @@ class RestoreChecks:
         if (first := self._salts.setdefault(restored["salt"], restored)) is not restored:
             self._report(Check.salt_is_fresh, restored, first)
         self._copied_begin = None
-        self._listed.update(key for _, _, key in restored.get("unknown", ()))
+        self._listed.update(signature(*call[:2]) for call in restored.get("unknown", ()))
         for _, _, usage, *_ in restored.get("spent", ()):
             self._count(usage)
         if restored is not self._closing:  # the checkpoint had been restored before
             return
-        kept = self._listed.union(run.effects, (call.key for call in run.marked))
-        for key in [key for key in self._effects if key not in kept]:
-            self._report(Check.restore_keeps_effects, restored, self._effects.pop(key))
+        self._check_effects(run, restored)
         if any(now < before for now, before in zip(self._usage, self._usage_before, strict=True)):
             self._report(Check.restore_keeps_usage, restored, restored.write[0])
+
+    def _check_effects(self, run: Run, restored: Record) -> None:
+        started = {*run.effects, *(call.key for call in run.marked)}
+        listed: dict[Signature, tuple[str, Call]] = {}  # equal calls are listed once
+        for key, call in self._effects.items():
+            if key in started:
+                continue
+            if call.signature in self._listed:
+                listed[call.signature] = key, call
+            else:
+                self._report(Check.restore_keeps_effects, restored, call.attempt)
+        self._effects = dict(listed.values())

@@ -12,11 +12,16 @@ Signature = tuple[str, str]
 
 
 def signature(name: str, arguments: str) -> Signature:
-    """The same for two calls of one tool whose JSON differs only in spacing and order of keys."""
+    """The same for two calls of one tool whose JSON is equal, however it is written."""
     try:
-        return name, json.dumps(json.loads(arguments), sort_keys=True)
+        return name, json.dumps(json.loads(arguments, parse_float=_number), sort_keys=True)
     except (ValueError, RecursionError):  # past Python's limits on depth or digits
         return name, arguments
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 @dataclass(eq=False)
@@ -52,7 +57,7 @@ class Conversation:
     tail: Literal["answer", "input", "calls", "partial"] = "answer"
     last: Record | None = None  # what made the tail so
     has_model: bool = False
-    replies: int = 0
+    model_calls: int = 0
     calls: list[Call] = field(default_factory=list)  # those of the last reply
     open_calls: int = 0
     end: Record | None = None
@@ -78,7 +83,7 @@ class Run:
         # Dicts serve as sets that keep their order, so that an audit always reads the same.
         self.marked: dict[Call, None] = {}
         self.asking: dict[Call, None] = {}
-        self.effects: dict[str, Record] = {}  # by key, the attempts that are not read-only
+        self.effects: dict[str, Call] = {}  # by key, the calls that began and are not read-only
         self.unreviewed: list[Call] = []  # calls that have begun, for the repeat guard to take
 
     def conversation(self, record: Record) -> Conversation:
@@ -105,6 +110,7 @@ class Run:
                 self.begin, self.rounds = record, 0
             case "end" | "restored":
                 self.salt = record.get("salt", self.salt)
+                self.root.model_calls += len(record.get("spent", ()))
                 self.begin, self.end = None, record
                 self.abort_all(record)
             case "model":
@@ -114,6 +120,8 @@ class Run:
                     conversation.tail, conversation.last = "input", record
                 if "id" in record.fields:
                     self.delivered.setdefault(record["id"], record)
+            case "verdict":
+                self.delivered.setdefault(record["id"], record)
             case "reply":
                 self._apply_reply(conversation, record)
             case "child_end":
@@ -131,10 +139,10 @@ class Run:
         calls: list[Call] = []
         for part in record["parts"]:
             if isinstance(part, list) and part[0] == "call":
-                key = f"{self.salt}-{conversation.number}-{conversation.replies}-{len(calls)}"
+                key = f"{self.salt}-{conversation.number}-{conversation.model_calls}-{len(calls)}"
                 calls.append(Call(conversation, record, part[2], part[3], len(part) > 4, key, key))
         conversation.calls, conversation.open_calls = calls, len(calls)
-        conversation.replies += 1
+        conversation.model_calls += 1
         conversation.last = record
         self.rounds += conversation is self.root
         if calls:
@@ -178,7 +186,7 @@ class Run:
         self.marked.pop(call, None)
         call.mark, call.is_cleared = None, False
         if not mark.get("read_only"):
-            self.effects.setdefault(call.key, mark)
+            self.effects.setdefault(call.key, call)
             self.unreviewed.append(call)
         call.attempt = call.attempt or mark
 
