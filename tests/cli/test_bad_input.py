@@ -103,6 +103,32 @@ def test_a_prompt_that_is_not_text(inline, monkeypatch):
     check(inline("run", "-", *PARROT), 2, "not UTF-8")
 
 
+STDIN_READERS = [
+    ("run", "-", *PARROT),
+    ("submit", "-", "--temporal", "127.0.0.1:1"),
+    ("checkpoint", "import", "-"),
+    ("vectors", "check", "-"),
+]
+
+
+@pytest.mark.parametrize("command", STDIN_READERS, ids=lambda command: command[0])
+def test_standard_input_that_is_closed_or_endless(inline, monkeypatch, tmp_path, command):
+    monkeypatch.setattr("sys.stdin", None)  # as Python leaves it after <&-
+    check(inline(*command), 2, "cannot read standard input: it is closed")
+    with open(os.devnull, "w") as write_only, open(write_only.fileno(), closefd=False) as stream:
+        monkeypatch.setattr("sys.stdin", stream)
+        check(inline(*command), 2, "cannot read standard input")
+    with open("/dev/zero") as endless:
+        monkeypatch.setattr("sys.stdin", endless)
+        check(inline(*command), 2, "standard input is larger than")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", [("checkpoint", "import"), ("vectors", "check")])
+def test_a_file_that_is_endless(inline, command):
+    check(inline(*command, "/dev/zero"), 2, "/dev/zero is larger than")
+
+
 def test_ids_that_are_unknown_or_taken(inline):
     assert inline("run", "Hi.", *PARROT, "--run-id", "r").code == 0
     check(inline("run", "Hi.", *PARROT, "--run-id", "r"), 2, "exists already")

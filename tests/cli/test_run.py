@@ -134,9 +134,8 @@ def test_a_resume_without_options_shows_the_last_ones_and_runs_nothing(cli, inli
 def test_a_local_run_is_not_sent_to_the_provider_for_lack_of_its_base_url(inline, monkeypatch):
     with ProviderServer("Hello.") as server:
         inline("run", "Hi.", *served_by(server), "--run-id", "r")
-    monkeypatch.setattr(
-        "safepoint._cli.commands.run._drive", pytest.fail
-    )  # so no client is ever made
+    # So that no client is ever made.
+    monkeypatch.setattr("safepoint._cli.commands.run._drive", pytest.fail)
     refused = inline("resume", "r", "More.", "--model", "openai:scripted")
     assert refused.code == 2
     assert "needs --base-url" in refused.err

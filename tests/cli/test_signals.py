@@ -30,6 +30,20 @@ def test_the_first_signal_lets_the_tool_finish(cli, inline, number):
     assert cli.effects() == ["slow", "add 1 2"]
 
 
+def test_under_nohup_a_hangup_changes_nothing(cli):
+    handler = signal.signal(signal.SIGHUP, signal.SIG_IGN)  # which the child inherits
+    try:
+        process = working(cli, "slow")
+    finally:
+        signal.signal(signal.SIGHUP, handler)
+    process.signal(signal.SIGHUP)
+    process.signal(signal.SIGINT)
+    process.expect(ASKED)
+    cli.release()
+    done = process.finish()
+    assert "Cancelled at a safe point" in done.err and AT_ONCE not in done.err
+
+
 def test_the_wait_for_a_safe_point_has_a_timeout(cli):
     process = working(cli, "blocking", "--stop-timeout", 0, "--json")
     process.signal(signal.SIGTERM)

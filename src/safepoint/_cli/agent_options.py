@@ -1,33 +1,31 @@
-"""The options that make an agent, and the same options as the words of a `resume` command."""
+"""The options of `run` and `resume` that describe an agent, and the agent that they make."""
 
 import json
-import os
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-from safepoint._api.agent import Agent, _toolbox
+from safepoint._api.agent import Agent
 from safepoint._api.hooks import Budget, MaxCalls, StopHook
-from safepoint._cli import loading
-from safepoint._cli.secrets import HIDDEN, KeylessStore, Keys, without_passwords
+from safepoint._cli import internals, loading
+from safepoint._cli.keys import MASK, Keys
+from safepoint._cli.passwords import without_passwords
 from safepoint._errors import Refused
 from safepoint._messages import Model
 from safepoint._prices import Price
 from safepoint._runtime.delegation import SubAgent
-from safepoint._runtime.opening import _descendants
 from safepoint._tools.tool import Tool
 from safepoint.stores import Store
 
 PROVIDERS = {"openai": "OPENAI", "openai-responses": "OPENAI", "anthropic": "ANTHROPIC"}
-"""Each with the prefix of its SDK's environment variables."""
+"""Each provider, with the prefix of its SDK's environment variables."""
 
 DEFAULT_STOP_TIMEOUT = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What the user asked for. Each field is the option of that name."""
+class AgentOptions:
+    """Each field is the option of that name."""
 
     model: str | None
     base_url: str | None
@@ -54,37 +52,27 @@ class Recipe:
             elif value is not None and value is not False:
                 yield flag, f"{value:g}" if isinstance(value, float) else str(value)
 
-    def words(self, keys: Keys) -> list[str]:
-        """The options, less their secrets."""
-        words = []
+    def arguments(self, keys: Keys) -> list[str]:
+        """The options as a command's arguments, with their secrets masked."""
+        arguments = []
         for flag, value in self.given():
-            words += [flag] if value is None else [flag, keys.hide(_public(flag, value))]
-        return words
+            arguments += [flag] if value is None else [flag, keys.mask(_public(flag, value))]
+        return arguments
 
-    def build(self, store: Store, keys: Keys) -> tuple[Agent, Model | None]:
-        """The agent without its MCP tools, and the model if one was chosen."""
+    def build(self, store: Store) -> tuple[Agent, Model | None]:
+        """The agent without its MCP tools, and the model if --model chose one."""
         model = self._model()
-        tools = [one for file in dict.fromkeys(self.tools) for one in _tools_in(file)]
+        tools = [tool for file in dict.fromkeys(self.tools) for tool in _tools_in(file)]
         if self.agent is None:
             assert model is not None
             agent = Agent(model, tools=dict.fromkeys(tools), store=store)
         else:
             agent = loading.load_agent(self.agent, store)
-            if any(isinstance(one, SubAgent) for one in tools):
+            if any(isinstance(tool, SubAgent) for tool in tools):
                 raise Refused("--tools cannot add a sub-agent to --agent; add it in the code")
-            add_tools(agent, tools)
-            if model is not None:
-                agent._models = (model, *agent._models)
-        agent._hooks = (*agent._hooks, *self._hooks(agent._models[0].name))
-        agent._has_hooks |= bool(agent._hooks)
-        agent._max_rounds = self.max_rounds or agent._max_rounds
-        for member in (agent, *_descendants(agent)):
-            for known in member._models:
-                keys.add(getattr(known, "_endpoint", (None, None))[1])
-                keys.add(getattr(getattr(known, "_given_client", None), "api_key", None))
-        if keys.known:
-            agent._store = cast(Store, KeylessStore(agent._store, keys))
-        return agent, model
+            agent = internals.copy_with(agent, model=model, tools=tools)
+        hooks = self._hooks(internals.models_of(agent)[0].name)
+        return internals.copy_with(agent, stop_hooks=hooks, max_rounds=self.max_rounds), model
 
     def _model(self) -> Model | None:
         if self.model is None:
@@ -121,21 +109,14 @@ class Recipe:
             yield MaxCalls(self.max_calls)
 
 
-def add_tools(agent: Agent, tools: Iterable[Tool]) -> None:
-    """For an agent that is the command's own copy."""
-    new = [one for one in dict.fromkeys(tools) if one not in agent._toolbox(False).offered]
-    as_child, as_root = (_toolbox([*box.offered, *new]) for box in agent._toolboxes)
-    agent._toolboxes = (as_child, as_root)
-
-
 def _tools_in(file: str) -> list[Tool]:
     from safepoint._tools.functions import tool
 
     names = vars(loading.load_file(file))
     if isinstance(listed := names.get("tools"), list | tuple):
         with loading.loading(file):
-            return [one if isinstance(one, Tool) else tool(one) for one in listed]
-    found = [one for name, one in names.items() if isinstance(one, Tool) and name[0] != "_"]
+            return [item if isinstance(item, Tool) else tool(item) for item in listed]
+    found = [item for name, item in names.items() if isinstance(item, Tool) and name[0] != "_"]
     if not found:
         raise Refused(f"{file} has no tools. Put @safepoint.tool above each function to offer")
     return found
@@ -169,22 +150,5 @@ def _price(text: str, default_model: str) -> tuple[str, Price]:
 
 def _public(flag: str, value: str) -> str:
     if flag == "--setting" and value.strip().startswith(("extra_headers", "extra_query")):
-        return f"{value.partition('=')[0]}={HIDDEN}"
+        return f"{value.partition('=')[0]}={MASK}"
     return without_passwords(value) if flag in ("--base-url", "--mcp", "--setting") else value
-
-
-def resume_command(run_id: str, words: Sequence[str], encoding: str = "utf-8") -> str:
-    """One line that a shell reads back as these very words."""
-    arguments = [*words, "--", run_id] if run_id.startswith("-") else [run_id, *words]
-    return " ".join(["safepoint resume", *(_quote(word, encoding) for word in arguments)])
-
-
-def _quote(word: str, encoding: str) -> str:
-    if word.isprintable() and word.encode(encoding, "replace").decode(encoding) == word:
-        return shlex.quote(word)
-    try:
-        data = os.fsencode(word)
-    except UnicodeError:
-        data = word.encode("utf-8", "surrogatepass")
-    plain = set(range(32, 127)) - set(b"'\\")
-    return "$'" + "".join(chr(b) if b in plain else f"\\x{b:02x}" for b in data) + "'"

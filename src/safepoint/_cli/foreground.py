@@ -4,89 +4,100 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import TextIO
+from typing import TextIO, cast
 
 import anyio
 
 from safepoint._api.agent import Agent
-from safepoint._api.results import Result, result_of
+from safepoint._api.results import Result
 from safepoint._api.run import Run
-from safepoint._cli import keyboard, options
-from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, Recipe, add_tools, resume_command
+from safepoint._cli import internals, keyboard
+from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, AgentOptions
+from safepoint._cli.inputs import as_bad_input
+from safepoint._cli.keys import MASK, Keys, MaskingStore
+from safepoint._cli.options import named_store
+from safepoint._cli.passwords import without_passwords
 from safepoint._cli.render import errors, reports
 from safepoint._cli.render.screen import Screen
 from safepoint._cli.render.transcript import Transcript
-from safepoint._cli.secrets import HIDDEN, Keys, without_passwords
-from safepoint._cli.signals import Stopper, exit_soon
+from safepoint._cli.resume_command import resume_command, store_arguments
+from safepoint._cli.signals import SignalHandler, exit_soon
 from safepoint._cli.terminal import CANCELLED, EXIT_CODES, FAILED
 from safepoint._errors import Refused
 from safepoint._eventloop import current_loop
 from safepoint._messages import Model
 from safepoint.machines.lifecycle import Status
+from safepoint.stores import Store
 
 _LONGEST_ERROR = 600
 
 
 @contextmanager
 def reserved_stdout(as_json: bool) -> Iterator[TextIO]:
-    """For JSON, standard output to ourselves: what a tool prints goes to standard error."""
+    """Standard output. With --json, whatever a tool prints goes to standard error instead."""
     if not (as_json and sys.stdout and sys.stderr) or sys.stdout is not sys.__stdout__:
         yield sys.stdout
         return
-    with open(os.dup(1), "w", encoding="ascii") as ours:
+    with open(os.dup(1), "w", encoding="ascii") as reserved:
         os.dup2(2, 1)
-        yield ours
-
-
-def store_words() -> list[str]:
-    location = options.named_store()
-    if location is None:
-        return []
-    public = without_passwords(location) if "://" in location else location
-    if public != location and location == os.environ.get("SAFEPOINT_STORE"):
-        return []
-    return ["--store", public]
+        yield reserved
 
 
 class _LogLines(logging.Handler):
-    """A library's warning as one safe line, where Python would print a traceback."""
+    """Shows a library's warning as one safe line, where Python would print a traceback."""
 
     def __init__(self, screen: Screen) -> None:
         super().__init__(logging.WARNING)
         self._screen = screen
 
     def emit(self, record: logging.LogRecord) -> None:
-        words = without_passwords(f"{record.name}: {record.getMessage()}")
-        self._screen.line((self._screen.brief(words), "dim"))
+        text = without_passwords(f"{record.name}: {record.getMessage()}")
+        self._screen.line((self._screen.brief(text), "dim"))
 
 
-class Session:
-    def __init__(self, recipe: Recipe, keys: Keys, stdout: TextIO, as_json: bool) -> None:
-        self._recipe = recipe
-        self._keys = keys
+class Foreground:
+    """Runs an agent in this process, through as many activations as the person answers for."""
+
+    def __init__(
+        self,
+        options: AgentOptions,
+        agent: Agent,
+        model: Model | None,
+        stdout: TextIO,
+        as_json: bool,
+    ) -> None:
+        self._options = options
+        self._keys = keys = Keys.of_this_process()
+        if keys.known:
+            store = MaskingStore(internals.store_of(agent), keys)
+            agent = internals.copy_with(agent, store=cast(Store, store))
+        self._agent = agent
+        self._model = model
         self._as_json = as_json
-        self._out, self._aside = Screen(stdout, keys), Screen(sys.stderr, keys)
-        self._aside.follow(self._out)
+        self._out, self._err = Screen(stdout, keys), Screen(sys.stderr, keys)
+        self._err.share_cursor(self._out)
         is_interactive = keyboard.is_terminal() and not as_json
-        self._keyboard = keyboard.Keyboard(self._aside) if is_interactive else None
-        timeout = DEFAULT_STOP_TIMEOUT if recipe.stop_timeout is None else recipe.stop_timeout
-        self._stopper = Stopper(timeout, self._say_stopping, self._last_words)
-        self._out.on_closed = self._stopper.output_closed
-        self._store_words = store_words()
-        self._store_is_masked = self._store_words[1:] not in ([], [options.named_store()])
+        self._keyboard = keyboard.Keyboard(self._err) if is_interactive else None
+        timeout = DEFAULT_STOP_TIMEOUT if options.stop_timeout is None else options.stop_timeout
+        self._signals = SignalHandler(timeout, self._show_notice, self._report_forced_exit)
+        self._out.on_closed = self._signals.output_closed
+        self._store_arguments = store_arguments()
+        self._store_is_masked = self._store_arguments[1:] not in ([], [named_store()])
         self._run: Run | None = None  # the last one that opened
         self._has_reported = False
         self._unsent: dict[str, str | bool] = {}
 
-    async def drive(self, agent: Agent, model: Model | None, first: Run) -> int:
+    async def drive(self, make_run: Callable[[Agent, Model | None], Awaitable[Run]]) -> int:
         """Run to the end, and return the exit code."""
-        logging.lastResort = _LogLines(self._aside)
+        logging.lastResort = _LogLines(self._err)
         async with AsyncExitStack() as stack:
-            await self._connect(agent, stack)
-            stack.enter_context(self._stopper.listening())
+            agent, model = await self._connect(stack), self._model
+            with as_bad_input():
+                first = await make_run(agent, model)
+            stack.enter_context(self._signals.listening())
             result, error = await self._activate(first)
             while error is None and (answers := await self._ask(result)) is not None:
                 try:
@@ -101,28 +112,31 @@ class Session:
         self._out.check()
         return code
 
-    async def _connect(self, agent: Agent, stack: AsyncExitStack) -> None:
-        for model in agent._models:
+    async def _connect(self, stack: AsyncExitStack) -> Agent:
+        """The agent with its MCP tools. The stack closes their servers, and the models."""
+        agent = self._agent
+        for model in internals.models_of(agent):
             if hasattr(model, "aclose"):
                 stack.push_async_callback(model.aclose)
-        for server in self._recipe.mcp:
+        for server in self._options.mcp:
             from safepoint.adapters.mcp import mcp_tools
 
             tools = await stack.enter_async_context(mcp_tools(server))
             try:
-                add_tools(agent, tools)
+                agent = internals.copy_with(agent, tools=tools)
             except ValueError as error:
                 raise Refused(f"with the MCP server's, {error}") from None
+        return agent
 
     async def _activate(self, run: Run) -> tuple[Result, BaseException | None]:
-        """Raises only if the run could not be opened, and is then as it was."""
-        run._activation.asked.note = {"options": self._recipe.words(self._keys)}
-        with self._stopper.guarding(run):
+        """One activation's result and error. It raises only if the run could not be opened."""
+        internals.save_options(run, self._options.arguments(self._keys))
+        with self._signals.controlling(run):
             async with run:
                 if self._run is None:
-                    self._greet(run)
+                    self._show_header(run)
                 self._run = run
-                if self._recipe.supervised:
+                if self._options.supervised:
                     with suppress(Exception):  # the run is over, or fails with the same error
                         await run.grant()
                 await self._watch(run)
@@ -137,78 +151,87 @@ class Session:
         async with anyio.create_task_group() as group:
             if self._keyboard is not None:
                 group.start_soon(self._keyboard.steer, run)
-            async for _ in Transcript(self._out, self._aside).events(run):
+            async for _ in Transcript(self._out, self._err).events(run):
                 pass
             group.cancel_scope.cancel()
 
     async def _ask(self, result: Result) -> dict[str, str | bool] | None:
         """The person's answers, or None if the run is to stay as it is."""
-        waits = result.suspension is not None and result.suspension.reason == "question"
-        if self._keyboard is None or not waits:
+        has_questions = result.suspension is not None and result.suspension.reason == "question"
+        if self._keyboard is None or not has_questions:
             return None
         answers: dict[str, str | bool] = {}
         loop = current_loop()
         with anyio.CancelScope() as scope:
-            self._stopper.on_request = lambda: loop.call_soon(scope.cancel)
-            if not self._stopper.requests and await self._keyboard.ask(result.questions, answers):
+            self._signals.on_request = lambda: loop.call_soon(scope.cancel)
+            if not self._signals.requests and await self._keyboard.ask(result.questions, answers):
                 return answers
-        # Those who leave halfway keep what they have answered: it goes into the printed command.
-        self._unsent = answers
+        # The answers so far go into the printed command. One that holds a key would be masked
+        # there and reach its tool changed, so its question is shown as still open.
+        self._unsent = {
+            question_id: answer
+            for question_id, answer in answers.items()
+            if self._keys.mask_json(answer) == answer
+        }
         return None
 
-    def _greet(self, run: Run) -> None:
+    def _show_header(self, run: Run) -> None:
         if not self._as_json:
-            parts = [f"Run {run.run_id}", str(run._activation.ledger.root.model)]
+            parts = [f"Run {run.run_id}", internals.model_name(run)]
             if self._keyboard is not None:
                 parts.append("type a line to steer, Ctrl-C to stop")
-            self._aside.line((f" {self._aside.mark('dot')} ".join(parts), "dim"))
+            self._err.line((f" {self._err.mark('dot')} ".join(parts), "dim"))
 
-    def _say_stopping(self, notice: str) -> None:
-        if self._aside.is_terminal and self._aside.cursor.speaker is None:
-            self._aside.write("\n")  # past the echoed ^C
-        self._aside.line((notice, "yellow"))
+    def _show_notice(self, notice: str) -> None:
+        if self._err.is_terminal and self._err.cursor.source is None:
+            self._err.write("\n")  # past the echoed ^C
+        self._err.line((notice, "yellow"))
 
-    def _last_words(self) -> None:
+    def _report_forced_exit(self) -> None:
         if self._run is not None and not self._has_reported:
-            self._say_stopping("Exiting.")
+            self._show_notice("Exiting.")
             cause = "exited before the run had stopped; a call in flight has an unknown outcome"
             self._report(_failed(self._run), Refused(cause))
 
     def _report(self, result: Result, error: BaseException | None) -> None:
         self._has_reported = True
-        aside = self._aside
+        err = self._err
         problem = None
         if error is not None:
-            problem = " ".join(self._keys.hide(errors.explain(error)).split())[:_LONGEST_ERROR]
-            aside.line((f"safepoint: {problem}", "red"))
-        words = [*self._recipe.words(self._keys), *self._store_words, *self._unsent_words()]
+            problem = " ".join(self._keys.mask(errors.explain(error)).split())[:_LONGEST_ERROR]
+            err.line((f"safepoint: {problem}", "red"))
+        arguments = [
+            *self._options.arguments(self._keys),
+            *self._store_arguments,
+            *self._unsent_arguments(),
+        ]
         if self._as_json:
-            command = resume_command(result.run_id, words)
+            command = resume_command(result.run_id, arguments)
             document = reports.result_json(result) | {"error": problem, "resume": command}
-            self._out.write(json.dumps(self._keys.hide_in(document)) + "\n")
+            self._out.write(json.dumps(self._keys.mask_json(document)) + "\n")
             return
         if error is None:
             status = result.status.value
-            aside.line(
+            err.line(
                 (f"{status.capitalize()}{reports.ending(result)}", reports.status_style(status)),
                 (f" ({reports.tokens(result.usage)})", "dim"),
             )
         if result.loop is not None:
-            aside.line((reports.loop_progress(result.loop), "magenta"))
+            err.line((reports.loop_progress(result.loop), "magenta"))
         for question in result.questions:
             if question.id not in self._unsent:
-                reports.show_question(aside, question)
-        aside.line((self._invitation(result, words), "dim"))
-        aside.line("  ", (resume_command(result.run_id, words, aside.encoding), "bold"))
+                reports.show_question(err, question)
+        err.line((self._resume_hint(result, arguments), "dim"))
+        err.line("  ", (resume_command(result.run_id, arguments, err.encoding), "bold"))
 
-    def _unsent_words(self) -> Iterator[str]:
+    def _unsent_arguments(self) -> Iterator[str]:
         for question_id, answer in self._unsent.items():
             if isinstance(answer, str):
                 yield from ("--answer", f"{question_id}={answer}")
             else:
                 yield from ("--approve" if answer else "--deny", question_id)
 
-    def _invitation(self, result: Result, words: list[str]) -> str:
+    def _resume_hint(self, result: Result, arguments: list[str]) -> str:
         needs = []
         if result.status is Status.COMPLETED:
             needs.append("add a prompt")
@@ -216,13 +239,13 @@ class Session:
             needs.append("add the answers")
         elif result.suspension is not None and result.suspension.hook in ("Budget", "MaxCalls"):
             needs.append("raise the cap")
-        if any(HIDDEN in word for word in words):
-            needs.append(f"put the secrets back for {HIDDEN}")
+        if any(MASK in argument for argument in arguments):
+            needs.append(f"put the secrets back for {MASK}")
         elif self._store_is_masked:
             needs.append("set PGPASSWORD")
         return f"To go on, {', '.join(needs)} and run:" if needs else "To go on, run:"
 
 
 def _failed(run: Run) -> Result:
-    result = result_of(run._activation.ledger, run.run_id)
+    result = internals.result_so_far(run)
     return replace(result, status=Status.FAILED, cancel=None, suspension=None)

@@ -9,8 +9,8 @@ import anyio
 
 from safepoint._api.results import Question
 from safepoint._api.run import Run
+from safepoint._cli.render.lines import label
 from safepoint._cli.render.screen import Screen
-from safepoint._cli.render.transcript import label
 from safepoint._errors import SafepointError
 from safepoint.machines.call import QuestionKind
 
@@ -23,7 +23,7 @@ def is_terminal() -> bool:
 
 
 def _in_foreground() -> bool:
-    """A background job that reads its terminal is stopped by the system."""
+    """False in a background job, which the system would stop if it read its terminal."""
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
@@ -49,7 +49,7 @@ class Keyboard:
                 self._screen.line((f"Queued. The model reads it {when}.", "dim"))
 
     async def ask(self, questions: list[Question], answers: dict[str, str | bool]) -> bool:
-        """Fill in `answers`, and say whether the person stayed to the end."""
+        """Fill in `answers`, and return whether the person answered all the questions."""
         import termios
 
         if not _in_foreground():
@@ -80,7 +80,7 @@ class Keyboard:
 
     async def _prompt(self, prompt: str) -> str | None:
         while True:
-            self._screen.flow(self, f"  {prompt}")
+            self._screen.stream(self, f"  {prompt}")
             line = await self._line()
             if line is None or line.strip():
                 return line and line.strip()
@@ -100,5 +100,5 @@ class Keyboard:
                 if not piece:
                     return None
                 typed += piece
-        self._screen.cursor.speaker = self._screen.cursor.screen = None  # the echo ended the line
+        self._screen.cursor.source = self._screen.cursor.screen = None  # the echo ended the line
         return typed.decode(sys.stdin.encoding, "replace").rstrip("\r\n")

@@ -1,6 +1,5 @@
 """Imports the user's code: an agent, or a file of tools."""
 
-import copy
 import importlib
 import importlib.machinery
 import importlib.util
@@ -15,7 +14,9 @@ from types import ModuleType
 import click
 
 from safepoint._api.agent import Agent
+from safepoint._cli import internals
 from safepoint._cli.options import named_store
+from safepoint._cli.render.errors import describe
 from safepoint._errors import Refused, SafepointError
 from safepoint.stores import MemoryStore, Store
 
@@ -23,7 +24,7 @@ from safepoint.stores import MemoryStore, Store
 def load_agent(target: str, store: Store) -> Agent:
     """The agent that MODULE:NAME or FILE.py:NAME names.
 
-    It is a copy that uses `store`, unless it has a durable store of its own and neither --store
+    It uses `store`, unless it has a durable store of its own and neither --store
     nor $SAFEPOINT_STORE names another.
     """
     source, _, name = target.rpartition(":")
@@ -37,16 +38,15 @@ def load_agent(target: str, store: Store) -> Agent:
         found = [key for key, value in vars(module).items() if isinstance(value, Agent)]
         hint = f"Its agents are: {', '.join(found)}" if found else "It must make a safepoint.Agent"
         raise Refused(f"{source} has no agent named {name!r}. {hint}")
-    agent = copy.copy(agent)
-    if named_store() is None and not isinstance(agent._store, MemoryStore):
-        click.get_current_context().call_on_close(agent._store.close)
-    else:
-        agent._store, agent._store_is_implicit = store, False
-    return agent
+    own_store = internals.store_of(agent)
+    if named_store() is None and not isinstance(own_store, MemoryStore):
+        click.get_current_context().call_on_close(own_store.close)
+        return agent
+    return internals.copy_with(agent, store=store)
 
 
 def load_file(file: str) -> ModuleType:
-    """Import a Python file. It can import its neighbours, and modules in the current folder."""
+    """Import a Python file. It can import its neighbpackage, and modules in the current folder."""
     path = Path(file).absolute()
     if not path.is_file():
         raise Refused(f"cannot load {file}: there is no such file. Name a Python file")
@@ -85,20 +85,13 @@ def loading(source: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, SafepointError) else describe(error)
-        raise Refused(f"cannot load {source}: {cause}{_place(error)}") from None
+        raise Refused(f"cannot load {source}: {cause}{_location(error)}") from None
 
 
-def describe(error: BaseException) -> str:
-    """An exception's kind and message."""
-    if isinstance(error, SystemExit):
-        return f"it called sys.exit({error.code!r})"
-    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-
-
-def _place(error: BaseException) -> str:
+def _location(error: BaseException) -> str:
     """The innermost line of the user's own code. A SyntaxError names its own."""
-    ours = str(Path(__file__).parent.parent)
+    package = str(Path(__file__).parent.parent)
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not frame.filename.startswith(("<", ours, sys.prefix, sys.base_prefix)):
+        if not frame.filename.startswith(("<", package, sys.prefix, sys.base_prefix)):
             return f" ({os.path.basename(frame.filename)}, line {frame.lineno})"
     return ""

@@ -1,6 +1,9 @@
-"""The option that most commands share: the store."""
+"""The options and arguments that several commands share."""
 
+import math
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
@@ -9,8 +12,39 @@ from safepoint._errors import Refused
 from safepoint.stores import Store
 from safepoint.stores._open import open_store
 
+Command = TypeVar("Command", bound=Callable[..., Any])
+
 DEFAULT_STORE = ".safepoint/runs.db"
 _LOCATION = "safepoint.store"
+
+
+def not_blank(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
+    """A callback for an option or argument that takes text."""
+    for text in value if isinstance(value, tuple) else (value,):
+        if text is not None and not text.strip():
+            raise click.BadParameter("it is blank")
+    return value
+
+
+def not_nan(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    """A callback for an option that takes seconds. Click's ranges let "nan" through."""
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("give a number of seconds")
+    return value
+
+
+run_argument = click.argument("run_id", metavar="ID", callback=not_blank)
+
+
+def answer_options(command: Command) -> Command:
+    for flag, metavar, meaning in (
+        ("--deny", "ID", "Say no to one."),
+        ("--approve", "ID", "Say yes to one."),
+        ("--answer", "ID=TEXT", "Answer a question."),
+    ):
+        option = click.option(flag, metavar=metavar, multiple=True, help=f"{meaning} Repeatable.")
+        command = option(command)
+    return command
 
 
 def _open(ctx: click.Context, param: click.Parameter, location: str) -> Store:
@@ -40,7 +74,7 @@ def named_store() -> str | None:
 
 
 def require_store(store: Store) -> None:
-    """For a command that only reads: a mistyped path is an error, not an empty store."""
+    """Refuse a SQLite file that does not exist, so that a typo does not read as an empty store."""
     path = getattr(store, "_path", None)
     if path is not None and not os.path.lexists(path):
         raise Refused(

@@ -19,37 +19,40 @@ from safepoint._engine.requests import SAFE_POINTS
 _WRITE_SECONDS = 1.0
 
 
-class Stopper:
+class SignalHandler:
+    """The first signal stops at a safe point, the second at once, and the third exits."""
+
     def __init__(
-        self, timeout: float, say: Callable[[str], None], last_words: Callable[[], None]
+        self, timeout: float, show_notice: Callable[[str], None], before_exit: Callable[[], None]
     ) -> None:
         self.requests = 0
         self.on_request: Callable[[], object] = lambda: None
         self._timeout = timeout
-        self._say = say
-        self._last_words = last_words
+        self._show_notice = show_notice
+        self._before_exit = before_exit
         self._run: Run | None = None
         self._lock = threading.Lock()
 
     @contextmanager
     def listening(self) -> Iterator[None]:
+        """Take the signals during the block. Under `nohup`, SIGHUP stays ignored."""
         numbers = [signal.SIGINT, signal.SIGTERM]
         if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             numbers.append(signal.SIGHUP)
-        ear, mouth = socket.socketpair()
-        mouth.setblocking(False)
-        wakeup = signal.set_wakeup_fd(mouth.fileno())
+        receiver, sender = socket.socketpair()
+        sender.setblocking(False)
+        previous_fd = signal.set_wakeup_fd(sender.fileno())
         handlers = {number: signal.signal(number, lambda *_: None) for number in numbers}
 
         def restore() -> None:
-            signal.set_wakeup_fd(wakeup)
+            signal.set_wakeup_fd(previous_fd)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
         def listen() -> None:
-            with ear:
-                while heard := ear.recv(1):
-                    if heard[0] in numbers:
+            with receiver:
+                while received := receiver.recv(1):
+                    if received[0] in numbers:
                         self._escalate()
 
         if hasattr(os, "register_at_fork"):  # else a tool's workers would each report our Ctrl-C
@@ -61,10 +64,11 @@ class Stopper:
             if self.requests:  # one more Ctrl-C must not land in the interpreter's own shutdown
                 handlers |= dict.fromkeys(numbers, lambda *_: os._exit(CANCELLED))
             restore()
-            mouth.close()
+            sender.close()
 
     @contextmanager
-    def guarding(self, run: Run) -> Iterator[None]:
+    def controlling(self, run: Run) -> Iterator[None]:
+        """Aim the signals at this run during the block."""
         with self._lock:
             self._run = run
             if self.requests:
@@ -76,7 +80,7 @@ class Stopper:
                 self._run = None
 
     def output_closed(self) -> None:
-        """Nobody reads any more, so spend no more."""
+        """Stop the run at its next safe point, since nobody reads its output."""
         if (run := self._run) is not None:
             run.cancel(SAFE_POINTS, timeout=self._timeout, recursive=True)
 
@@ -85,7 +89,7 @@ class Stopper:
             self.requests += 1
             self.on_request()
             if self.requests >= 3:
-                _briefly(self._last_words)
+                _write_with_timeout(self._before_exit)
                 os._exit(CANCELLED)
             if self._run is None:
                 return
@@ -98,18 +102,18 @@ class Stopper:
             else:
                 self._run.cancel(recursive=True)
                 notice = "Stopping at once. If a tool holds on, Ctrl-C again exits without it."
-            _briefly(partial(self._say, notice))
+            _write_with_timeout(partial(self._show_notice, notice))
 
 
-def _briefly(write: Callable[[], None]) -> None:
-    """A full pipe must not keep the next signal waiting."""
+def _write_with_timeout(write: Callable[[], None]) -> None:
+    """Write from a thread, so that a full pipe does not keep the next signal waiting."""
     writer = threading.Thread(target=write, daemon=True)
     writer.start()
     writer.join(_WRITE_SECONDS)
 
 
 def exit_soon(code: int) -> None:
-    """Python waits at exit for pool threads, and a cancelled tool may have left one busy."""
+    """Force the exit in two seconds: Python would wait for a cancelled tool's pool thread."""
     timer = threading.Timer(2, os._exit, (code,))
     timer.daemon = True
     timer.start()

@@ -1,4 +1,4 @@
-"""What every command shares: exit codes, `--json`, and output that a terminal cannot obey."""
+"""What every command shares: exit codes, `--json`, and the printing of errors and JSON."""
 
 import json
 from typing import Any

@@ -10,8 +10,14 @@ import click
 
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.runs import Runs
-from safepoint._cli.commands.control import not_blank
-from safepoint._cli.options import DEFAULT_STORE, named_store, require_store, store_option
+from safepoint._cli.inputs import file_name, read_file
+from safepoint._cli.options import (
+    DEFAULT_STORE,
+    named_store,
+    not_blank,
+    require_store,
+    store_option,
+)
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import DamagedData, Refused
 from safepoint._journal.portable import MAX_BYTES
@@ -67,7 +73,7 @@ def export(
     if output == "-" or (output is None and save_as is None):
         click.echo(taken.to_json(), nl=False)
     else:
-        _report_kept(taken, output, save_as, as_json)
+        _report_saved(taken, output, save_as, as_json)
 
 
 @checkpoint.command("import")
@@ -96,7 +102,7 @@ def import_(
     given = _load(runs, str(saved)) if file is None else _read(file)
     if save_as is not None:
         anyio.run(runs.save_checkpoint, save_as, given)
-        _report_kept(given, None, save_as, as_json)
+        _report_saved(given, None, save_as, as_json)
         return
     if fork is None:
         result = anyio.run(partial(runs.restore, given, rewind=rewind))
@@ -150,27 +156,25 @@ def _unknown(name: str) -> Refused:
     return Refused(f"this store has no checkpoint {name!r}; `safepoint checkpoint list` names them")
 
 
-def _report_kept(kept: Checkpoint, file: str | None, name: str | None, as_json: bool) -> None:
-    count = len(kept.messages)
+def _report_saved(saved: Checkpoint, file: str | None, name: str | None, as_json: bool) -> None:
+    count = len(saved.messages)
     if as_json:
-        print_json({"run_id": kept.run_id, "messages": count, "file": file, "name": name})
+        print_json({"run_id": saved.run_id, "messages": count, "file": file, "name": name})
     else:
         places = " and ".join(filter(None, (file and f"in {file}", name and f"as {name}")))
-        click.echo(visible(f"Saved run {kept.run_id} ({count} messages) {places}."))
+        click.echo(visible(f"Saved run {saved.run_id} ({count} messages) {places}."))
 
 
 def _read(file: str) -> Checkpoint:
+    document = read_file(file, limit=MAX_BYTES, advice="Name an exported file")
     try:
-        with click.open_file(file, "rb") as source:
-            return Checkpoint.from_json(source.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise Refused(f"cannot read {file}: {error.strerror}; name an exported file") from None
+        return Checkpoint.from_json(document)
     except DamagedData as error:  # the input is at fault here, and not the store
-        raise Refused(f"{'standard input' if file == '-' else file}: {error}") from None
+        raise Refused(f"{file_name(file)}: {error}") from None
 
 
 def _destination(output: str, force: bool) -> Path:
-    """Checked before the run is paused."""
+    """The file to write. It is checked first, so that a bad name does not pause the run."""
     path = Path(os.path.realpath(output))
     if not os.path.isdir(path.parent):
         raise Refused(f"cannot write {output}: its folder does not exist")
@@ -189,7 +193,7 @@ def _is_the_store(path: Path) -> bool:
 
 
 def _write(path: Path, document: str) -> None:
-    """All or nothing, so that a full disk cannot spoil an earlier export."""
+    """Replace the file atomically, so that a full disk cannot spoil an earlier export."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".safepoint-") as folder:
             draft = Path(folder, "checkpoint")

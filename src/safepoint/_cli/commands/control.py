@@ -1,36 +1,18 @@
 """`safepoint cancel` and `safepoint steer`: reach a run that another process owns."""
 
-import math
 from functools import partial
-from typing import Any
 
 import anyio
 import click
 
 from safepoint._api.runs import Runs
-from safepoint._cli.options import store_option
+from safepoint._cli.options import not_blank, not_nan, run_argument, store_option
 from safepoint._cli.render.reports import waiting_json
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._errors import Refused
 from safepoint._text import visible
 from safepoint.stores import Store
-
-
-def not_blank(ctx: click.Context, param: click.Parameter, value: Any) -> Any:
-    for text in value if isinstance(value, tuple) else (value,):
-        if text is not None and not text.strip():
-            raise click.BadParameter("it is blank")
-    return value
-
-
-def _seconds(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
-    if value is not None and math.isnan(value):
-        raise click.BadParameter("give a number of seconds")
-    return value
-
-
-run_argument = click.argument("run_id", metavar="ID", callback=not_blank)
 
 
 @click.command()
@@ -45,7 +27,7 @@ run_argument = click.argument("run_id", metavar="ID", callback=not_blank)
     "--timeout",
     type=float,
     metavar="SECONDS",
-    callback=_seconds,
+    callback=not_nan,
     help="Stop at once if no safe point has come by then.",
 )
 @click.option(
@@ -135,12 +117,14 @@ def steer(
 def _list(runs: Runs, run_id: str, as_json: bool) -> None:
     waiting = anyio.run(runs.waiting, run_id)
     if as_json:
-        print_json([waiting_json(one) for one in waiting])
+        print_json([waiting_json(message) for message in waiting])
         return
-    for one in waiting:
-        kind = f"[{one.custom.type}] " if one.custom else ""
-        queue = "interrupt" if one.interrupt else one.queue
-        click.echo(visible(f"{one.id}  {queue:9}  {kind}{' '.join((one.text or '').split())}"))
+    for message in waiting:
+        kind = f"[{message.custom.type}] " if message.custom else ""
+        queue = "interrupt" if message.interrupt else message.queue
+        click.echo(
+            visible(f"{message.id}  {queue:9}  {kind}{' '.join((message.text or '').split())}")
+        )
     if not waiting:
         click.echo("No message is waiting.", err=True)
 

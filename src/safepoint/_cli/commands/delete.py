@@ -9,8 +9,7 @@ import click
 from safepoint._api.remote import glance
 from safepoint._api.restoring import owning
 from safepoint._api.runs import Runs, summary_of
-from safepoint._cli.commands.control import not_blank
-from safepoint._cli.options import require_store, store_option
+from safepoint._cli.options import not_blank, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._errors import RunBusy, UnknownRun
 from safepoint._text import visible
@@ -25,12 +24,12 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 @json_option
 def delete(run_ids: tuple[str, ...], store: Store, as_json: bool) -> None:
     """Delete runs and their waiting messages. Saved checkpoints stay."""
-    chosen = list(dict.fromkeys(run_ids))
-    anyio.run(_delete, store, chosen)
+    unique_ids = list(dict.fromkeys(run_ids))
+    anyio.run(_delete, store, unique_ids)
     if as_json:
-        print_json({"deleted": chosen})
+        print_json({"deleted": unique_ids})
     else:
-        click.echo(visible("\n".join(f"Deleted run {run_id}." for run_id in chosen)))
+        click.echo(visible("\n".join(f"Deleted run {run_id}." for run_id in unique_ids)))
 
 
 async def _delete(store: Store, run_ids: list[str]) -> None:
@@ -93,12 +92,12 @@ async def _prune(
     for info in await store.runs():
         if info.updated_at <= before and summary_of(info).status in statuses:
             try:
-                goes = await _remove(store, info, dry_run)
+                is_removed = await _remove(store, info, dry_run)
             except RunBusy:
-                goes = False
+                is_removed = False
             except UnknownRun:  # another prune was faster
                 continue
-            (pruned if goes else kept).append(info.run_id)
+            (pruned if is_removed else kept).append(info.run_id)
     return pruned, kept
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import click
 
-from safepoint._cli.secrets import Keys
+from safepoint._cli.keys import Keys
 from safepoint._cli.terminal import FAILED, json_option, print_json
 
 
@@ -20,17 +20,17 @@ def demo(as_json: bool) -> None:
 
     The effects are counted from real files, and a wrong count exits 1.
     """
-    from safepoint._cli.demo.scenes import Stage
+    from safepoint._cli.demo.scenes import Demo
     from safepoint._cli.render.screen import Screen
 
     signal.signal(signal.SIGTERM, _interrupt)  # so that the folder is removed then too
-    screen = Screen(None if as_json else sys.stdout, Keys())
+    screen = Screen(None if as_json else sys.stdout, Keys.of_this_process())
     with tempfile.TemporaryDirectory(prefix="safepoint-demo-") as folder:
-        stage = Stage(screen, Path(folder), is_shown=not as_json)
-        anyio.run(stage.play)
-    ok = all(tally.ok for tally in stage.tallies)
+        player = Demo(screen, Path(folder), is_shown=not as_json)
+        anyio.run(player.play)
+    ok = all(outcome.ok for outcome in player.outcomes)
     if as_json:
-        scenes = [asdict(tally) | {"ok": tally.ok} for tally in stage.tallies]
+        scenes = [asdict(outcome) | {"ok": outcome.ok} for outcome in player.outcomes]
         print_json({"ok": ok, "model": "scripted", "scenes": scenes})
     if not ok:
         raise click.exceptions.Exit(FAILED)

@@ -1,4 +1,4 @@
-"""`safepoint loop`: watch a run's managed loop, and manage it as a supervisor (L9)."""
+"""`safepoint loop`: watch a run's managed loop, and manage it as a supervisor."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,8 +8,7 @@ import anyio
 import click
 
 from safepoint._api.runs import Runs
-from safepoint._cli.commands.control import run_argument
-from safepoint._cli.options import store_option
+from safepoint._cli.options import run_argument, store_option
 from safepoint._cli.terminal import BAD_INPUT, complain, json_option, print_json
 from safepoint._text import visible
 from safepoint.stores import Store
@@ -50,7 +49,7 @@ def _rows(snapshot: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _aimed(command: Callable[..., None]) -> Callable[..., None]:
+def _command_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         json_option,
         store_option,
@@ -67,7 +66,7 @@ def _aimed(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--objective", metavar="TEXT", help="Takes effect when the next iteration opens.")
 @click.option("--max-iterations", type=int, help="Lower the most iterations to this.")
 @click.option("--max-total-rounds", type=int, help="Lower the most rounds to this.")
-@_aimed
+@_command_options
 def update(run_id: str, store: Store, as_json: bool, **fields: Any) -> None:
     """Change the objective, or tighten the bounds. Needs the host's grant."""
     if all(fields[name] is None for name in ("objective", "max_iterations", "max_total_rounds")):
@@ -77,7 +76,7 @@ def update(run_id: str, store: Store, as_json: bool, **fields: Any) -> None:
 
 @loop.command()
 @run_argument
-@_aimed
+@_command_options
 def stop(run_id: str, store: Store, as_json: bool, **fields: Any) -> None:
     """End the loop for good after the current round. Needs the host's grant."""
     _send(store, run_id, "stop", fields, as_json)
@@ -94,8 +93,8 @@ def _send(
     if as_json:
         print_json(reply)
     if "error" in reply:
-        way_out = reply.get("detail", "`safepoint loop status` shows where the loop stands")
-        complain(f"the {action} was refused ({reply['error']}) and changed nothing: {way_out}")
+        advice = reply.get("detail", "`safepoint loop status` shows where the loop stands")
+        complain(f"the {action} was refused ({reply['error']}) and changed nothing: {advice}")
         raise click.exceptions.Exit(BAD_INPUT)
     if not as_json:
         later = action == "update" and not reply["applied"]

@@ -1,30 +1,28 @@
 """`safepoint run` and `safepoint resume`."""
 
-import codecs
 import math
 import os
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import anyio
 import click
 
 from safepoint._api.agent import Agent
 from safepoint._api.run import Run
-from safepoint._checks import check_text
-from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, PROVIDERS, Recipe, resume_command
-from safepoint._cli.options import require_store, store_option
-from safepoint._cli.secrets import Keys
+from safepoint._cli import internals
+from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, PROVIDERS, AgentOptions
+from safepoint._cli.inputs import as_bad_input, read_answers, read_prompt
+from safepoint._cli.keys import Keys
+from safepoint._cli.options import Command, answer_options, require_store, store_option
+from safepoint._cli.resume_command import resume_command, store_arguments
 from safepoint._cli.terminal import json_option
 from safepoint._engine.ledger import records_in
 from safepoint._errors import Refused, RunExists
 from safepoint._messages import Model
 from safepoint.stores import Store
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _COUNT = {"type": click.IntRange(min=1), "metavar": "N"}
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -74,17 +72,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def answer_options(command: Command) -> Command:
-    for flag, metavar, words in (
-        ("--deny", "ID", "Say no to one."),
-        ("--approve", "ID", "Say yes to one."),
-        ("--answer", "ID=TEXT", "Answer a question."),
-    ):
-        option = click.option(flag, metavar=metavar, multiple=True, help=f"{words} Repeatable.")
-        command = option(command)
-    return command
-
-
 def _shared_options(command: Command) -> Command:
     command = store_option(json_option(command))
     for flag, details in reversed(_OPTIONS.items()):
@@ -110,19 +97,18 @@ def run(
     The first Ctrl-C stops at the next safe point, the second at once, and the third exits. On a
     terminal, a typed line steers the run, and questions are asked in place.
     """
-    recipe = _recipe(given)
-    if recipe.model is None and recipe.agent is None:
+    options = _agent_options(given)
+    if options.model is None and options.agent is None:
         raise Refused("give --model, such as openai:gpt-5-mini, or --agent MODULE:NAME")
     prompt = read_prompt(prompt)
 
-    def prepare(agent: Agent, model: Model | None) -> Run:
-        _check_loop(recipe, iterations is not None or agent._loop is not None)
-        if instructions is not None:
-            agent._instructions = instructions or None
+    async def start(agent: Agent, model: Model | None) -> Run:
+        _check_loop(options, iterations is not None or internals.has_loop(agent))
+        agent = internals.copy_with(agent, instructions=instructions)
         return agent.start(prompt, run_id=run_id, iterations=iterations)
 
     try:
-        _drive(recipe, store, as_json, prepare)
+        _drive(options, store, as_json, start)
     except RunExists:
         raise RunExists(
             f"run {run_id!r} exists already; give another --run-id, or use `safepoint resume`"
@@ -151,17 +137,20 @@ def resume(
     Give the options again, for a store never chooses what code runs or where a key goes. Without
     them, this shows the last ones. A PROMPT closes the open calls instead of running them.
     """
-    recipe = _recipe(given)
+    options = _agent_options(given)
     answers = read_answers(answer, approve, deny)
     prompt = None if prompt is None else read_prompt(prompt)
-    if recipe.agent is None:  # an agent may bring its own store
-        _compare(recipe, run_id, _Past(store, run_id))
+    if options.agent is None:  # an agent may bring its own store
+        _check_resume(options, run_id, anyio.run(_read_last_command, store, run_id))
 
-    def prepare(agent: Agent, model: Model | None) -> Run:
-        if recipe.agent is not None:
-            _compare(recipe, run_id, _Past(agent._store, run_id))
-        if recipe.supervised and iterations is None and agent._loop is None:
-            _check_loop(recipe, _Past(agent._store, run_id).has_loop)
+    async def go_on(agent: Agent, model: Model | None) -> Run:
+        needs_a_loop = options.supervised and iterations is None and not internals.has_loop(agent)
+        if options.agent is not None or needs_a_loop:
+            last = await _read_last_command(internals.store_of(agent), run_id)
+            if options.agent is not None:
+                _check_resume(options, run_id, last)
+            if needs_a_loop:
+                _check_loop(options, last.has_loop)
         return agent.resume(
             run_id,
             prompt,
@@ -171,114 +160,77 @@ def resume(
             iterations=iterations,
         )
 
-    _drive(recipe, store, as_json, prepare)
+    _drive(options, store, as_json, go_on)
 
 
 def _drive(
-    recipe: Recipe, store: Store, as_json: bool, prepare: Callable[[Agent, Model | None], Run]
+    options: AgentOptions,
+    store: Store,
+    as_json: bool,
+    make_run: Callable[[Agent, Model | None], Awaitable[Run]],
 ) -> None:
-    from safepoint._cli.foreground import Session, reserved_stdout
-    from safepoint._cli.render.errors import in_options
+    from safepoint._cli.foreground import Foreground, reserved_stdout
+    from safepoint._cli.render.errors import for_command_line
 
-    keys = Keys()
     with reserved_stdout(as_json) as stdout:
         try:
-            with _as_bad_input():
-                agent, model = recipe.build(store, keys)
-                first = prepare(agent, model)
-            session = Session(recipe, keys, stdout, as_json)
-            code = anyio.run(partial(session.drive, agent, model, first))
+            with as_bad_input():
+                agent, model = options.build(store)
+            foreground = Foreground(options, agent, model, stdout, as_json)
+            code = anyio.run(foreground.drive, make_run)
         except Refused as error:
-            error.args = (keys.hide(in_options(str(error))),)
+            error.args = (Keys.of_this_process().mask(for_command_line(str(error))),)
             raise
     raise click.exceptions.Exit(code)
 
 
-@contextmanager
-def _as_bad_input() -> Iterator[None]:
-    """The library reports a bad argument as a ValueError."""
-    try:
-        yield
-    except ValueError as error:
-        raise Refused(str(error)) from None
-
-
-def _recipe(given: dict[str, Any]) -> Recipe:
-    recipe = Recipe(**{name: given[name] for name in Recipe.__annotations__})
-    if recipe.stop_timeout is not None and not math.isfinite(recipe.stop_timeout):
+def _agent_options(given: dict[str, Any]) -> AgentOptions:
+    options = AgentOptions(**{name: given[name] for name in AgentOptions.__annotations__})
+    if options.stop_timeout is not None and not math.isfinite(options.stop_timeout):
         raise Refused("--stop-timeout takes a finite number of seconds")
-    return recipe
+    return options
 
 
-def read_prompt(argument: str) -> str:
-    if argument == "-":
-        data = sys.stdin.buffer.read() if sys.stdin else b""
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            argument = data.decode("utf-16" if is_wide else "utf-8-sig")
-            if "\0" in argument:
-                raise UnicodeError
-        except UnicodeError:
-            raise Refused("standard input is not UTF-8 text; convert it, with iconv say") from None
-        argument = argument.replace("\r\n", "\n").replace("\r", "\n").strip("\n")
-    with _as_bad_input():
-        return check_text("the prompt", argument)
-
-
-def read_answers(
-    texts: Sequence[str], approved: Sequence[str], denied: Sequence[str]
-) -> dict[str, str | bool]:
-    pairs: list[tuple[str, str | bool]] = [(one, True) for one in approved]
-    pairs += [(one, False) for one in denied]
-    for given in texts:
-        question_id, equals, text = given.partition("=")
-        if not equals:
-            raise Refused(f"--answer takes ID=TEXT, with the question's id first, not {given!r}")
-        pairs.append((question_id, text))
-    answers: dict[str, str | bool] = {}
-    for question_id, answer in pairs:
-        if answers.setdefault(question_id, answer) != answer:
-            raise Refused(f"question {question_id!r} is given two different answers; give one")
-    return answers
-
-
-def _check_loop(recipe: Recipe, has_loop: bool) -> None:
-    if recipe.supervised and not has_loop:
+def _check_loop(options: AgentOptions, has_loop: bool) -> None:
+    if options.supervised and not has_loop:
         raise Refused("--supervised needs a loop; give --iterations too")
 
 
-class _Past:
-    """What the journal says of earlier commands. It is only ever shown, never obeyed."""
+@dataclass
+class _LastCommand:
+    """The options with which a run last ran. They are only shown and compared, never used."""
 
-    def __init__(self, store: Store, run_id: str) -> None:
-        require_store(store)
-        self.words: list[str] = []
-        self.has_loop = False
-        for record in records_in(anyio.run(store.read, run_id).entries, run_id):
-            match record:
-                case {"k": "begin", "note": {"options": [*words]}}:
-                    self.words = list(map(str, words))
-                case {"k": "loop"}:
-                    self.has_loop = True
+    arguments: list[str] = field(default_factory=list)
+    has_loop: bool = False
 
     def value(self, flag: str) -> str | None:
-        return dict(zip(self.words, self.words[1:], strict=False)).get(flag)
+        return dict(pairwise(self.arguments)).get(flag)
 
 
-def _compare(recipe: Recipe, run_id: str, past: _Past) -> None:
-    """Stop a resume that lacks what it needs, and point out whatever else it has dropped."""
-    from safepoint._cli.foreground import store_words
+async def _read_last_command(store: Store, run_id: str) -> _LastCommand:
+    require_store(store)
+    last = _LastCommand()
+    for record in records_in((await store.read(run_id)).entries, run_id):
+        match record:
+            case {"k": "begin", "note": {"options": [*arguments]}}:
+                last.arguments = list(map(str, arguments))
+            case {"k": "loop"}:
+                last.has_loop = True
+    return last
 
-    before = f"It last ran as: {resume_command(run_id, [*past.words, *store_words()])}"
-    if recipe.model is None and recipe.agent is None:
-        hint = before if past.words else "It was started from Python, so name its agent"
+
+def _check_resume(options: AgentOptions, run_id: str, last: _LastCommand) -> None:
+    """Refuse a resume that lacks a model, and warn of other options that it has dropped."""
+    last_ran = f"It last ran as: {resume_command(run_id, [*last.arguments, *store_arguments()])}"
+    if options.model is None and options.agent is None:
+        hint = last_ran if last.arguments else "It was started from Python, so name its agent"
         raise Refused(f"resuming run {run_id!r} needs --model or --agent. {hint}")
-    if recipe.model is not None and recipe.model == past.value("--model"):
-        variable = f"{PROVIDERS.get(recipe.model.partition(':')[0])}_BASE_URL"
-        if past.value("--base-url") and not (recipe.base_url or os.environ.get(variable)):
+    if options.model is not None and options.model == last.value("--model"):
+        variable = f"{PROVIDERS.get(options.model.partition(':')[0])}_BASE_URL"
+        if last.value("--base-url") and not (options.base_url or os.environ.get(variable)):
             # Without it, a conversation with a local server would go to the provider's own.
-            raise Refused(f"resuming run {run_id!r} on this model needs --base-url. {before}")
-    flags = {flag for flag, _ in recipe.given()}
+            raise Refused(f"resuming run {run_id!r} on this model needs --base-url. {last_ran}")
+    flags = {flag for flag, _ in options.given()}
     watched = ("--agent", "--tools", "--mcp", "--max-cost", "--max-tokens", "--max-calls")
-    if dropped := [flag for flag in watched if flag in past.words and flag not in flags]:
+    if dropped := [flag for flag in watched if flag in last.arguments and flag not in flags]:
         click.echo(f"Resuming without {' and '.join(dropped)}, which this run had.", err=True)

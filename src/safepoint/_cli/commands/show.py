@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import click
 
+from safepoint._cli.keys import Keys
 from safepoint._cli.options import require_store, store_option
-from safepoint._cli.secrets import Keys
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._engine.ledger import records_in
 from safepoint._errors import DamagedData, UnknownRun
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from safepoint._cli.render.screen import Screen
 
 _POLL_SECONDS = 0.1
-_PROMPTS_SHOWN = 50  # each one takes a read of its run's journal
+_PROMPTS_SHOWN = 50  # each takes a read of its run's journal
 _WIDEST_ID = 40
 
 
 def _screen() -> "Screen":
     from safepoint._cli.render.screen import Screen
 
-    return Screen(sys.stdout, Keys())
+    return Screen(sys.stdout, Keys.of_this_process())
 
 
 @click.command()
@@ -46,12 +46,12 @@ async def _list(store: Store, as_json: bool) -> None:
     if as_json:
         rows = [
             {
-                "run_id": one.run_id,
-                "status": one.status.value,
-                "owner_lost": one.owner_lost,
-                "updated_at": one.updated_at.isoformat(),
+                "run_id": run.run_id,
+                "status": run.status.value,
+                "owner_lost": run.owner_lost,
+                "updated_at": run.updated_at.isoformat(),
             }
-            for one in found
+            for run in found
         ]
         print_json({"runs": rows})
         return
@@ -59,15 +59,15 @@ async def _list(store: Store, as_json: bool) -> None:
     if not found:
         screen.line("The store holds no runs.")
         return
-    width = min(max(len(one.run_id) for one in found), _WIDEST_ID) + 2
+    width = min(max(len(run.run_id) for run in found), _WIDEST_ID) + 2
     screen.line((f"{'ID':<{width}} {'STATUS':<11}{'UPDATED':<21}PROMPT", "bold"))
-    for place, one in enumerate(found):
-        prompt = await _first_prompt(store, one.run_id) if place < _PROMPTS_SHOWN else ""
+    for position, run in enumerate(found):
+        prompt = await _first_prompt(store, run.run_id) if position < _PROMPTS_SHOWN else ""
         screen.line(
-            f"{one.run_id:<{width - 1}}  ".replace("\n", "\\n"),
-            (f"{one.status.value:<11}", status_style(one.status)),
-            (f"{one.updated_at.astimezone():%Y-%m-%d %H:%M:%S}  ", "dim"),
-            screen.brief(prompt, less=width + 33),
+            f"{run.run_id:<{width - 1}}  ".replace("\n", "\\n"),
+            (f"{run.status.value:<11}", status_style(run.status)),
+            (f"{run.updated_at.astimezone():%Y-%m-%d %H:%M:%S}  ", "dim"),
+            screen.brief(prompt, reserved=width + 33),
         )
     screen.check()
 
@@ -100,30 +100,30 @@ def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> 
 
 async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
     from safepoint._api.runs import summary_of
-    from safepoint._cli.render.overview import Standing
-    from safepoint._cli.render.timeline import Timeline, show_happening
+    from safepoint._cli.render.overview import Overview
+    from safepoint._cli.render.timeline import Timeline, show_item
     from safepoint.machines.lifecycle import ACTIVE
 
     screen, timeline = _screen(), Timeline(run_id)
 
     def write_json(document: Any) -> None:
-        screen.write(json.dumps(screen.keys.hide_in(document)) + "\n")
+        screen.write(json.dumps(screen.keys.mask_json(document)) + "\n")
 
     while True:
         snapshot = await store.read(run_id, after=len(timeline.entries))
-        happenings = timeline.extend(snapshot.entries)
-        for one in happenings:
+        items = timeline.extend(snapshot.entries)
+        for item in items:
             if not as_json:
-                show_happening(screen, one, full=full)
+                show_item(screen, item, full=full)
             elif follow:
-                write_json(one)
+                write_json(item)
         if not follow or screen.is_closed or summary_of(snapshot.info).status not in ACTIVE:
             break
         await anyio.sleep(_POLL_SECONDS)
-    standing = Standing(timeline.ledger, snapshot)
+    overview = Overview(timeline.ledger, snapshot)
     if as_json:
-        write_json(standing.as_json() | ({} if follow else {"timeline": happenings}))
+        write_json(overview.as_json() | ({} if follow else {"timeline": items}))
     else:
         screen.line()
-        standing.show(screen)
+        overview.show(screen)
     screen.check()

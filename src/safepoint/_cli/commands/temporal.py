@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from safepoint._api.runs import Runs
-from safepoint._cli.commands.run import answer_options, read_answers, read_prompt
+from safepoint._cli import internals
+from safepoint._cli.inputs import read_answers, read_prompt
 from safepoint._cli.loading import load_agent
-from safepoint._cli.options import store_option
-from safepoint._cli.render.errors import in_options
+from safepoint._cli.options import answer_options, store_option
+from safepoint._cli.render.errors import for_command_line
 from safepoint._cli.render.reports import result_json, ways_to_answer
 from safepoint._cli.terminal import EXIT_CODES, FAILED, complain, json_option, print_json
 from safepoint._errors import Refused, SafepointError, needs_extra
@@ -80,7 +81,9 @@ def worker(
             click.echo(f"The worker for task queue {options['task_queue']!r} is {state}.")
 
     async def serve() -> None:
-        await agent._store.load_checkpoint("")  # a bad store is an error now, not in each run
+        await internals.store_of(agent).load_checkpoint(
+            ""
+        )  # a bad store is an error now, not in each run
         serving = temporal.worker(await _connect(address, namespace), agent, **options)
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -136,7 +139,7 @@ def submit(
                 client, store, text, run_id=run_id, answers=answers, task_queue=task_queue
             )
         except Refused as error:
-            raise Refused(in_options(str(error))) from None
+            raise Refused(for_command_line(str(error))) from None
         except RPCError as error:
             raise SafepointError(
                 f"the run is saved, but Temporal did not take it ({error}); find it with "
@@ -162,7 +165,7 @@ async def _report(store: Store, run_id: str, cause: BaseException | None, as_jso
         print_json(result_json(result))
     else:
         lines = [result.text, f"Run {run_id}: {result.status}."]
-        lines += [f"? {one.question}\n  {ways_to_answer(one)}" for one in result.questions]
+        lines += [f"? {q.question}\n  {ways_to_answer(q)}" for q in result.questions]
         click.echo(visible("\n".join(filter(None, lines))))
     if code == FAILED:
         complain(f"the workflow ended before the run did: {cause}")

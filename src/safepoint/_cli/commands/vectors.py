@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
+from safepoint._cli.inputs import read_file
 from safepoint._cli.terminal import FAILED, json_option, print_json
 from safepoint._errors import Refused
 from safepoint._text import visible
 
 if TYPE_CHECKING:
     from safepoint._verify.vectors.checking import Difference
+
+_MAX_FILE_BYTES = 256 << 20
 
 
 @click.group()
@@ -75,12 +78,7 @@ def generate(folder: Path, as_json: bool) -> None:
 
 
 def _read(file: str) -> bytes:
-    try:
-        with click.open_file(file, "rb") as stream:
-            data: bytes = stream.read()
-    except OSError as error:
-        raise Refused(f"cannot read {file}: {error.strerror}. Name a vector file") from None
-    return data
+    return read_file(file, limit=_MAX_FILE_BYTES, advice="Name a vector file")
 
 
 def _describe(difference: "Difference") -> str:

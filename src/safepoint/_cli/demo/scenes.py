@@ -24,8 +24,8 @@ _TIMEOUT = 0.5
 
 
 @dataclass
-class Tally:
-    """What a scene came to, beside what it should have."""
+class SceneOutcome:
+    """The statuses and effects of a scene, beside those that it should have."""
 
     scene: str
     expected_statuses: list[str]
@@ -38,12 +38,12 @@ class Tally:
         return (self.statuses, self.effects) == (self.expected_statuses, self.expected_effects)
 
 
-class Stage:
+class Demo:
     def __init__(self, screen: Screen, folder: Path, *, is_shown: bool) -> None:
         self._screen = screen
         self._folder = folder
         self._is_shown = is_shown
-        self.tallies: list[Tally] = []
+        self.outcomes: list[SceneOutcome] = []
 
     async def play(self) -> None:
         screen = self._screen
@@ -55,52 +55,52 @@ class Stage:
             (
                 "Stop at a safe point",
                 self._stop_at_a_safe_point,
-                Tally("safe-point", ["cancelled", "completed"], once),
+                SceneOutcome("safe-point", ["cancelled", "completed"], once),
             ),
             (
                 "A timeout that escalates",
                 self._let_a_timeout_escalate,
-                Tally("timeout", ["cancelled", "completed"], {"attempts": 2, "bookings": 1}),
+                SceneOutcome("timeout", ["cancelled", "completed"], {"attempts": 2, "bookings": 1}),
             ),
             (
                 "kill -9 during a tool",
                 self._kill_during_a_tool,
-                Tally("kill", ["failed", "suspended", "completed"], once),
+                SceneOutcome("kill", ["failed", "suspended", "completed"], once),
             ),
         ]
-        for number, (title, act, tally) in enumerate(scenes, 1):
+        for number, (title, play_scene, outcome) in enumerate(scenes, 1):
             screen.line()
             screen.line((f"{number}. {title}", "bold"))
             screen.indent = INDENT
-            self.tallies.append(tally)
-            with closing(Shop(self._folder, tally.scene)) as shop:
-                await act(shop)
-                tally.effects = {name: len(shop.lines(name)) for name in tally.expected_effects}
-            self._show_count(tally)
+            self.outcomes.append(outcome)
+            with closing(Shop(self._folder, outcome.scene)) as shop:
+                await play_scene(shop)
+                outcome.effects = {name: len(shop.lines(name)) for name in outcome.expected_effects}
+            self._show_count(outcome)
             screen.indent = ""
         screen.line()
-        if all(tally.ok for tally in self.tallies):
+        if all(outcome.ok for outcome in self.outcomes):
             screen.line(("Three stops, and no work was lost or done twice.", "bold green"))
         else:
             screen.line(("A scene went wrong. That is a fault in safepoint.", "bold red"))
 
     async def _stop_at_a_safe_point(self, shop: Shop) -> None:
         def stop(run: Run) -> None:
-            self._act("Cancel at the next safe point. The charge in flight may finish.")
+            self._narrate("Cancel at the next safe point. The charge in flight may finish.")
             run.cancel(SAFE_POINTS)
             shop.bank_answers.set()
 
         await self._watch(shop.agent.start("Fill order 1.", run_id=shop.scene), stop)
-        self._act("Resume.")
+        self._narrate("Resume.")
         await self._watch(shop.agent.resume(shop.scene))
 
     async def _let_a_timeout_escalate(self, shop: Shop) -> None:
         def stop(run: Run) -> None:
-            self._act(f"Cancel at the next safe point, or else in {_TIMEOUT} s.")
+            self._narrate(f"Cancel at the next safe point, or else in {_TIMEOUT} s.")
             run.cancel(SAFE_POINTS, timeout=_TIMEOUT)
 
         await self._watch(shop.agent.start("Ship order 2.", run_id=shop.scene), stop)
-        self._act("Resume. The tool is idempotent, so it runs again with the same key.")
+        self._narrate("Resume. The tool is idempotent, so it runs again with the same key.")
         await self._watch(shop.agent.resume(shop.scene))
 
     async def _kill_during_a_tool(self, shop: Shop) -> None:
@@ -109,23 +109,23 @@ class Stage:
         child = await anyio.open_process(command, stdout=stdout, start_new_session=True)
         try:
             assert child.stderr is not None
-            said = BufferedByteReceiveStream(child.stderr)
-            await said.receive_until(READY, 1 << 20)
+            stderr = BufferedByteReceiveStream(child.stderr)
+            await stderr.receive_until(READY, 1 << 20)
         except anyio.IncompleteRead:
-            last_words = said.buffer.decode(errors="replace")[-300:]
-            raise SafepointError(f"the demo's second process ended early: {last_words}") from None
+            output = stderr.buffer.decode(errors="replace")[-300:]
+            raise SafepointError(f"the demo's second process ended early: {output}") from None
         finally:
             with suppress(ProcessLookupError):
                 child.kill()
             with anyio.CancelScope(shield=True):
                 await child.aclose()
-        self._act("kill -9 the process that runs it, before the result is saved.")
+        self._narrate("kill -9 the process that runs it, before the result is saved.")
         self._show_status(await shop.agent.runs.result(shop.scene))
-        self._act("Resume in another process.")
+        self._narrate("Resume in another process.")
         shop.bank_answers.set()
         result = await self._watch(shop.agent.resume(shop.scene))
         if result.questions:
-            self._act("Deny it: the file shows that the money went.")
+            self._narrate("Deny it: the file shows that the money went.")
             answers = {question.id: False for question in result.questions}
             await self._watch(shop.agent.resume(shop.scene, answers=answers))
 
@@ -138,23 +138,27 @@ class Stage:
         self._show_status(result)
         return result
 
-    def _act(self, words: str) -> None:
+    def _narrate(self, words: str) -> None:
         self._screen.line((f"{self._screen.mark('act')} {words}", "bold blue"))
 
     def _show_status(self, result: Result) -> None:
         status = result.status.value
-        self.tallies[-1].statuses.append(status)
+        self.outcomes[-1].statuses.append(status)
         ending = ": its process is gone" if status == "failed" else reports.ending(result)
         self._screen.line((status.capitalize() + ending, reports.status_style(status)))
         for question in result.questions:
             self._screen.line((f"? {question.question}", "yellow"))
 
-    def _show_count(self, tally: Tally) -> None:
+    def _show_count(self, outcome: SceneOutcome) -> None:
         counts = [
             reports.count(found, name.removesuffix("s"))
-            + ("" if found == (due := tally.expected_effects[name]) else f" (should be {due})")
-            for name, found in tally.effects.items()
+            + (
+                ""
+                if found == (expected := outcome.expected_effects[name])
+                else f" (should be {expected})"
+            )
+            for name, found in outcome.effects.items()
         ]
-        mark, style = ("ok", "bold green") if tally.ok else ("bad", "bold red")
+        mark, style = ("ok", "bold green") if outcome.ok else ("bad", "bold red")
         line = f"{self._screen.mark(mark)} Counted in the files: {', '.join(counts)}"
         self._screen.line((line, style))

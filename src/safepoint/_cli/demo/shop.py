@@ -12,9 +12,9 @@ from typing import Any
 import anyio
 
 from safepoint._api.agent import Agent
+from safepoint._cli.keys import Keys
 from safepoint._cli.render.screen import Screen
 from safepoint._cli.render.transcript import Transcript
-from safepoint._cli.secrets import Keys
 from safepoint._driver.events import ToolOutput
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool
@@ -98,7 +98,7 @@ class Shop:
 
 
 async def _charge_until_killed(folder: Path) -> None:
-    screen = Screen(sys.stdout, Keys(), indent=INDENT)
+    screen = Screen(sys.stdout, Keys.of_this_process(), indent=INDENT)
     with closing(Shop(folder, "kill")) as shop:
         async with shop.agent.start("Fill order 3.", run_id=shop.scene) as run:
             async for event in Transcript(screen, screen).events(run):

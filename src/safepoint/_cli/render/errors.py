@@ -1,18 +1,17 @@
-"""Words an error for the terminal: its cause, and the way out."""
+"""Turns an error into a line for the terminal: its cause, and what to do about it."""
 
 import re
 
-from safepoint._cli.loading import describe
-from safepoint._cli.secrets import without_passwords
+from safepoint._cli.passwords import without_passwords
 from safepoint._errors import SafepointError
 
-_WAYS_OUT = {
+_ADVICE = {
     401: "Check the API key",
     403: "Check the API key and what it may do",
     404: "Check the model's name and the base URL",
     429: "Wait, or raise the limit",
 }
-# The library's messages give the way out in Python.
+# The library's messages give their advice as Python, which these turn into options.
 _AS_OPTIONS = {
     r"Budget\(prices=\{(.*): Price\(.*?\)\}\)": r"--price \1=INPUT/OUTPUT (for a million tokens)",
     r"resume\(model=\.\.\.\)": "--model",
@@ -21,7 +20,15 @@ _AS_OPTIONS = {
 }
 
 
-def in_options(message: str) -> str:
+def describe(error: BaseException) -> str:
+    """An exception's kind and message."""
+    if isinstance(error, SystemExit):
+        return f"it called sys.exit({error.code!r})"
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def for_command_line(message: str) -> str:
+    """The library's message, with options in place of the Python that it suggests."""
     for pattern, replacement in _AS_OPTIONS.items():
         message = re.sub(pattern, replacement, message)
     return message
@@ -39,14 +46,14 @@ def explain(error: BaseException) -> str:
     except (AttributeError, RuntimeError):
         return describe(error)
     if isinstance(status := getattr(error, "status_code", None), int):
-        way_out = f". {_WAYS_OUT[status]}" if status in _WAYS_OUT else ""
-        return f"{server} answered {status}{way_out}. It said: {_words_of(error)}"
+        advice = f". {_ADVICE[status]}" if status in _ADVICE else ""
+        return f"{server} answered {status}{advice}. It said: {_server_message(error)}"
     if hasattr(error, "body") and error.body is not None:
-        return f"{server} reported an error: {_words_of(error)}"
-    return f"the connection to {server} failed ({_innermost(error)}). Check that it runs"
+        return f"{server} reported an error: {_server_message(error)}"
+    return f"the connection to {server} failed ({_root_cause(error)}). Check that it runs"
 
 
-def _words_of(error: BaseException) -> str:
+def _server_message(error: BaseException) -> str:
     body = getattr(error, "body", None)
     while isinstance(body, dict):
         body = body.get("message") or body.get("error")
@@ -54,10 +61,10 @@ def _words_of(error: BaseException) -> str:
     return body if isinstance(body, str) and body and body in str(error) else str(error)
 
 
-def _innermost(error: BaseException) -> str:
-    words = type(error).__name__
+def _root_cause(error: BaseException) -> str:
+    message = type(error).__name__
     cause: BaseException | None = error
     for _ in range(8):
         if cause is not None:
-            words, cause = str(cause) or words, cause.__cause__
-    return words.rstrip(".")
+            message, cause = str(cause) or message, cause.__cause__
+    return message.rstrip(".")

@@ -1,9 +1,10 @@
-"""Where a stored run stands: its tree of agents, its questions, its inbox and its loop."""
+"""The present state of a stored run: its tree of agents, its questions, its inbox and its loop."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
 from safepoint._api.results import Question, result_of
+from safepoint._api.runs import summary_of
 from safepoint._api.state import state_of
 from safepoint._api.waiting import as_message, waiting_in
 from safepoint._cli.render import reports
@@ -14,18 +15,21 @@ from safepoint.machines import lifecycle, plan
 from safepoint.stores import Snapshot
 
 
-class Standing:
+class Overview:
     def __init__(self, ledger: Ledger, snapshot: Snapshot) -> None:
         self._ledger = ledger
         self._has_owner = snapshot.info.owner is not None
-        status = lifecycle.as_seen(ledger.status, self._has_owner)
-        self._owner_lost = status is not ledger.status
-        self._result = replace(result_of(ledger, snapshot.info.run_id), status=status)
-        self._waiting = [as_message(one, {}) for one in waiting_in(snapshot.inbox)]
+        # The store's status, since only it shows that a run was queued or cancelled in the queue.
+        summary = summary_of(snapshot.info)
+        self._owner_lost = summary.owner_lost
+        self._result = replace(result_of(ledger, summary.run_id), status=summary.status)
+        if snapshot.info.status != ledger.status:
+            self._result = replace(self._result, cancel=None, suspension=None)
+        self._waiting = [as_message(letter, {}) for letter in waiting_in(snapshot.inbox)]
         self._questions: dict[tuple[str, ...], list[Question]] = {}
         for question in self._result.questions:
             self._questions.setdefault(question.address, []).append(question)
-        self.is_live = status in lifecycle.ACTIVE
+        self._is_live = summary.status in lifecycle.ACTIVE
 
     def as_json(self) -> dict[str, Any]:
         state = state_of(self._ledger, self._result.run_id, has_owner=self._has_owner)
@@ -33,31 +37,31 @@ class Standing:
             "owner_lost": self._owner_lost,
             "model": str(self._ledger.root.model),
             "children": [self._child_json(child) for child in self._ledger.root.children],
-            "waiting": [reports.waiting_json(one) for one in self._waiting],
-            "state": state.model_dump(mode="json"),
+            "waiting": [reports.waiting_json(message) for message in self._waiting],
+            "state": state.model_dump(mode="json") | {"status": self._result.status.value},
         }
 
-    def _child_json(self, talk: Conversation) -> dict[str, Any]:
+    def _child_json(self, agent: Conversation) -> dict[str, Any]:
         return {
-            "address": talk.address,
-            "status": self._status(talk),
-            "background": talk.background,
-            "model": str(talk.model),
-            "usage": asdict(total_usage(talk.subtree_spent())),
-            "questions": [question.id for question in self._questions.get(talk.address, ())],
-            "children": [self._child_json(child) for child in talk.children],
+            "address": agent.address,
+            "status": self._status(agent),
+            "background": agent.background,
+            "model": str(agent.model),
+            "usage": asdict(total_usage(agent.subtree_spent())),
+            "questions": [question.id for question in self._questions.get(agent.address, ())],
+            "children": [self._child_json(child) for child in agent.children],
         }
 
-    def _status(self, talk: Conversation) -> str:
-        if talk.parent is None:
+    def _status(self, agent: Conversation) -> str:
+        if agent.parent is None:
             return self._result.status.value
-        if talk.end is not None:
-            return str(talk.end["status"])
-        if talk.address in self._questions:
+        if agent.end is not None:
+            return str(agent.end["status"])
+        if agent.address in self._questions:
             return "suspended"
-        if self.is_live:
+        if self._is_live:
             return "running"
-        return "suspended" if talk.open_questions else "unfinished"
+        return "suspended" if agent.open_questions else "unfinished"
 
     def show(self, screen: Screen) -> None:
         self._show_agent(screen, self._ledger.root, "", "")
@@ -69,33 +73,33 @@ class Standing:
             screen.line((reports.loop_progress(loop), "magenta"))
             for name, key in (("objective", "objective"), ("next", "pending_objective")):
                 if loop[key]:
-                    screen.line((f"  {name}: ", "dim"), screen.brief(loop[key], less=14))
+                    screen.line((f"  {name}: ", "dim"), screen.brief(loop[key], reserved=14))
         if self._waiting:
             screen.line((f"{reports.count(len(self._waiting), 'message')} waiting", "blue"))
-        for one in self._waiting:
-            head = f"  {one.queue.replace('_', '-')} {screen.brief(one.id)}: "
-            text = one.text or f"({one.custom and one.custom.type})"
-            screen.line((head, "dim"), screen.brief(text, less=len(head)))
+        for message in self._waiting:
+            head = f"  {message.queue.replace('_', '-')} {screen.brief(message.id)}: "
+            text = message.text or f"({message.custom and message.custom.type})"
+            screen.line((head, "dim"), screen.brief(text, reserved=len(head)))
 
-    def _show_agent(self, screen: Screen, talk: Conversation, branch: str, margin: str) -> None:
-        status, dot, bar = self._status(talk), screen.mark("dot"), screen.mark("bar")
-        spent = list(talk.subtree_spent())
+    def _show_agent(self, screen: Screen, agent: Conversation, branch: str, margin: str) -> None:
+        status, dot, bar = self._status(agent), screen.mark("dot"), screen.mark("bar")
+        spent = list(agent.subtree_spent())
         facts = [reports.count(len(spent), "model call"), reports.tokens(total_usage(spent))]
-        facts += ["background"] * talk.background
+        facts += ["background"] * agent.background
         screen.line(
             (branch, "dim"),
-            (talk.address[-1] if talk.address else screen.brief(self._result.run_id), "bold"),
+            (agent.address[-1] if agent.address else screen.brief(self._result.run_id), "bold"),
             (f"  {status}", reports.status_style(status)),
             (f"  {f' {dot} '.join(facts)}", "dim"),
         )
-        inner = margin + (f"{bar}  " if talk.children else "   ")
-        for question in self._questions.get(talk.address, ()):
+        inner = margin + (f"{bar}  " if agent.children else "   ")
+        for question in self._questions.get(agent.address, ()):
             for line in f"? {question.question}".splitlines():
                 screen.line((inner, "dim"), (line, "yellow"))
             screen.line((inner, "dim"), f"  {reports.ways_to_answer(question)}")
-        for child in talk.children:
-            is_last = child is talk.children[-1]
-            twig = screen.mark("last" if is_last else "branch")
+        for child in agent.children:
+            is_last = child is agent.children[-1]
+            child_branch = screen.mark("last" if is_last else "branch")
             self._show_agent(
-                screen, child, margin + twig, margin + ("   " if is_last else f"{bar}  ")
+                screen, child, margin + child_branch, margin + ("   " if is_last else f"{bar}  ")
             )

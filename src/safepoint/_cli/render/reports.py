@@ -1,22 +1,22 @@
-"""Says where a run stands, in words and in JSON."""
+"""Describes a run's result, questions and waiting messages, as text and as JSON."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
 from safepoint._api.results import Question, Result
 from safepoint._api.waiting import WaitingMessage
+from safepoint._cli.render.lines import label
 from safepoint._cli.render.screen import Screen
-from safepoint._cli.render.transcript import label
 from safepoint._engine.requests import Mode
 from safepoint._messages import Usage
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
 
-STATUS_STYLES = {"completed": "green", "failed": "red", "running": "cyan"}
+_STATUS_STYLES = {"completed": "green", "failed": "red", "running": "cyan"}
 
 
 def status_style(status: str) -> str:
-    return STATUS_STYLES.get(status, "yellow")
+    return _STATUS_STYLES.get(status, "yellow")
 
 
 def count(number: int, noun: str) -> str:
@@ -36,7 +36,7 @@ def loop_progress(loop: dict[str, Any]) -> str:
 
 
 def ending(result: Result) -> str:
-    """How the activation ended, to follow its status."""
+    """How the activation ended, as words that follow its status: " at a safe point", say."""
     if result.status is Status.CANCELLED and (cancel := result.cancel) is not None:
         if cancel.timed_out:
             return " when the timeout passed with no safe point"

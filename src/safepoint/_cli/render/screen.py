@@ -1,4 +1,4 @@
-"""Writes lines and streaming text. All of it is made safe here, whoever wrote it."""
+"""Writes lines and streaming text. Keys are masked and control characters escaped here."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from typing import TextIO
 from rich.console import COLOR_SYSTEMS, Console
 from rich.style import Style
 
-from safepoint._cli.secrets import Keys
+from safepoint._cli.keys import Keys
 from safepoint._errors import SafepointError
 from safepoint._text import visible
 
@@ -30,9 +30,9 @@ _MARKS = {
 
 
 class Cursor:
-    """Who has left the current line unfinished. Two streams to one place share a cursor."""
+    """Which source left the current line unfinished. Two screens on one terminal share it."""
 
-    speaker: Hashable = None
+    source: Hashable = None
     screen: "Screen | None" = None
 
 
@@ -48,11 +48,11 @@ class Screen:
         self.encoding: str = getattr(stream, "encoding", None) or "ascii"
         self.is_terminal = stream is not None and stream.isatty()
         self._stream = stream
-        self._fault: str | None = None
+        self._write_error: str | None = None
         self._console = Console(file=stream)
 
-    def follow(self, other: "Screen") -> None:
-        """Keep off the other's unfinished lines, if both lead to the same place."""
+    def share_cursor(self, other: "Screen") -> None:
+        """If both write to the same place, end the other's unfinished line before writing."""
         with suppress(OSError, ValueError):
             mine, theirs = self._stream, other._stream
             if mine and theirs and os.path.sameopenfile(mine.fileno(), theirs.fileno()):
@@ -61,39 +61,39 @@ class Screen:
     def mark(self, name: str) -> str:
         return _MARKS[name][not self.encoding.lower().startswith("utf")]
 
-    def brief(self, text: str, *, less: int = 0) -> str:
-        """The start of the text, to fit on one line with `less` other characters."""
-        room = max((self._console.width if self._console.is_terminal else 200) - less, 40)
-        text = " ".join(visible(self.keys.hide(text)[: room * 20]).split())
+    def brief(self, text: str, *, reserved: int = 0) -> str:
+        """The start of the text, to fit on one line with `reserved` other characters."""
+        room = max((self._console.width if self._console.is_terminal else 200) - reserved, 40)
+        text = " ".join(visible(self.keys.mask(text)[: room * 20]).split())
         return text if len(text) <= room else text[: room - 3] + self.mark("more")
 
     def line(self, *spans: Span) -> None:
         self.end_line()
         self.write(f"{self._render(self.indent, *spans)}\n" if spans else "\n")
 
-    def flow(self, speaker: Hashable, text: str, prefix: str = "", style: str = "") -> None:
-        """Go on with the speaker's line, or else begin one with `prefix`."""
+    def stream(self, source: Hashable, text: str, prefix: str = "", style: str = "") -> None:
+        """Continue the source's line, or else begin one with `prefix`."""
         if not text:
             return
-        if self.cursor.speaker != speaker:
+        if self.cursor.source != source:
             self.end_line()
-        fresh, pieces = self.cursor.speaker is None, []
+        fresh, pieces = self.cursor.source is None, []
         *whole, last = text.split("\n")
         for content, ending in [*((content, "\n") for content in whole), (last, "")]:
             if content and fresh and (self.indent or prefix):
                 pieces.append(self._render(self.indent, (prefix, "dim")))
             pieces += self._render((content, style)) if style else self._safe(content), ending
             fresh = True
-        self.cursor.speaker, self.cursor.screen = (speaker, self) if last else (None, None)
+        self.cursor.source, self.cursor.screen = (source, self) if last else (None, None)
         self.write("".join(pieces))
 
     def end_line(self) -> None:
-        screen, self.cursor.speaker, self.cursor.screen = self.cursor.screen, None, None
+        screen, self.cursor.source, self.cursor.screen = self.cursor.screen, None, None
         if screen is not None:
             screen.write("\n")
 
     def write(self, text: str) -> None:
-        """For text that is already safe."""
+        """Write text that is already masked and escaped."""
         if self._stream is None or self.is_closed:
             return
         try:
@@ -102,18 +102,18 @@ class Screen:
         except (OSError, ValueError) as error:
             self.is_closed = True
             if isinstance(error, OSError) and error.errno not in (errno.EPIPE, errno.EIO):
-                self._fault = error.strerror
+                self._write_error = error.strerror
             with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._stream.fileno())  # or the flush at exit complains
             self.on_closed()
 
     def check(self) -> None:
-        """A reader may leave when it likes, but output lost to a full disk is a failure."""
-        if self._fault is not None:
-            raise SafepointError(f"cannot write the output: {self._fault}")
+        """Raise if output was lost, as to a full disk. A reader that left is no failure."""
+        if self._write_error is not None:
+            raise SafepointError(f"cannot write the output: {self._write_error}")
 
     def _safe(self, text: str) -> str:
-        return visible(self.keys.hide(text))
+        return visible(self.keys.mask(text))
 
     def _render(self, *spans: Span) -> str:
         colours = COLOR_SYSTEMS.get(self._console.color_system or "")

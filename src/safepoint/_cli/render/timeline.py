@@ -1,22 +1,22 @@
-"""Tells a run's journal as the things that happened, in order."""
+"""Turns a run's journal into a timeline of what happened, for `safepoint show`."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 from safepoint._api.results import moment
+from safepoint._cli.render.lines import call_line, label, result_line
 from safepoint._cli.render.reports import status_style
 from safepoint._cli.render.screen import Screen, Span
-from safepoint._cli.render.transcript import call_line, label, result_line
 from safepoint._engine.ledger import Ledger, load, records_in
 from safepoint._errors import DamagedData
 from safepoint._runtime.conversation import Conversation, Record
 from safepoint.machines import IllegalEvent
 
-Happening = dict[str, Any]
-"""Has `time` (None if it is not recorded), `address` and `event`, and that event's own fields."""
+Item = dict[str, Any]
+"""One thing that happened: its `time` (or None), `address` and `event`, and the event's fields."""
 
-_SPEAKERS = {"prompt": "user", "follow_up": "follow-up"}
+_SENDERS = {"prompt": "user", "follow_up": "follow-up"}
 
 
 class Timeline:
@@ -25,29 +25,29 @@ class Timeline:
         self.entries: list[bytes] = []
         self._run_id = run_id
 
-    def extend(self, entries: Sequence[bytes]) -> list[Happening]:
+    def extend(self, entries: Sequence[bytes]) -> list[Item]:
         self.entries += entries
-        happenings = []
+        items = []
         try:
             for record in records_in(entries, self._run_id):
-                talk = self.ledger.conversations[record.get("n", 0)]
-                place = {
+                conversation = self.ledger.conversations[record.get("n", 0)]
+                common = {
                     "time": moment(record["t"]).isoformat() if "t" in record else None,
-                    "address": list(talk.address),
+                    "address": list(conversation.address),
                 }
-                happenings += [place | one for one in self._read(record, talk)]
+                items += [common | item for item in self._read(record, conversation)]
                 self.ledger.apply(record)
         except (IllegalEvent, LookupError, TypeError, ValueError, AttributeError) as error:
-            load(self.entries, self._run_id)  # it has the better words
+            load(self.entries, self._run_id)  # raises with a more exact message
             raise DamagedData(f"run {self._run_id!r} is damaged: {error!r}") from error
-        return happenings
+        return items
 
-    def _read(self, record: Record, talk: Conversation) -> Iterator[Happening]:
-        def fields(*names: str) -> Happening:
+    def _read(self, record: Record, conversation: Conversation) -> Iterator[Item]:
+        def fields(*names: str) -> Item:
             return {name: record[name] for name in names if name in record}
 
-        def call() -> Happening:
-            request = talk.calls[record["i"]].request
+        def call() -> Item:
+            request = conversation.calls[record["i"]].request
             return {"call_id": request.id, "name": request.name, "arguments": request.arguments}
 
         match record["k"]:
@@ -57,7 +57,7 @@ class Timeline:
                 yield {"event": "ended"} | fields("status", "reason", "hook", "detail", "cancel")
             case "restored":
                 yield {"event": "restored"}
-            case "model" if not talk.address or talk.model.name:
+            case "model" if not conversation.address or conversation.model.name:
                 yield {"event": "model"} | fields("provider", "name")
             case "user" | "custom":
                 yield {"event": "message"} | fields("via", "text", "type", "data")
@@ -78,7 +78,7 @@ class Timeline:
             case "ask":
                 yield {"event": "question"} | fields("id", "kind", "text")
             case "answer":
-                question = talk.calls[record["i"]].question or {}
+                question = conversation.calls[record["i"]].question or {}
                 yield {"event": "answer", "id": question["id"], "answer": record.get("text", True)}
             case "child_end":
                 yield {"event": "child_ended"} | fields("status")
@@ -86,17 +86,14 @@ class Timeline:
                 yield {"event": "plan", "step": record.get("to", record["event"])}
 
 
-def how_it_ended(end: Happening) -> str:
+def _describe_end(end: Item) -> str:
     words = [end["status"]]
     if cancel := end.get("cancel"):
         at_once = cancel["escalated"] or "immediate" in cancel["mode"]
-        words.append(
-            "after a timeout"
-            if cancel["timed_out"]
-            else "at once"
-            if at_once
-            else "at a safe point"
-        )
+        if cancel["timed_out"]:
+            words.append("after a timeout")
+        else:
+            words.append("at once" if at_once else "at a safe point")
     elif end.get("reason") == "owner_lost":
         words.append("(its process was lost)")
     elif cause := ": ".join(filter(None, (end.get("hook", end.get("reason")), end.get("detail")))):
@@ -104,54 +101,58 @@ def how_it_ended(end: Happening) -> str:
     return " ".join(words)
 
 
-def show_happening(screen: Screen, one: Happening, *, full: bool) -> None:
-    who = label(one["address"])
-    less = len(who) + 21
+def show_item(screen: Screen, item: Item, *, full: bool) -> None:
+    prefix = label(item["address"])
+    reserved = len(prefix) + 21
 
-    def said(speaker: str, style: str, text: str) -> list[Span]:
+    def labelled(name: str, style: str, text: str) -> list[Span]:
         text = (
-            text.strip().replace("\n", "\n" + " " * less) if full else screen.brief(text, less=less)
+            text.strip().replace("\n", "\n" + " " * reserved)
+            if full
+            else screen.brief(text, reserved=reserved)
         )
-        return [(f"{speaker:<10}", style), text]
+        return [(f"{name:<10}", style), text]
 
     def with_text(spans: list[Span], text: str) -> list[Span]:
-        indented = f" {text}".rstrip().replace("\n", "\n" + " " * less)
+        indented = f" {text}".rstrip().replace("\n", "\n" + " " * reserved)
         return [" " * 10, *([spans[0], (indented, "dim")] if full else spans)]
 
-    match one["event"]:
+    match item["event"]:
         case "started" | "resumed" | "restored" as event:
             spans: list[Span] = [(event, "bold")]
         case "ended":
-            spans = [(how_it_ended(one), f"bold {status_style(one['status'])}")]
+            spans = [(_describe_end(item), f"bold {status_style(item['status'])}")]
         case "model":
-            spans = said("uses", "dim", f"{one['provider']}:{one['name']}".lstrip(":"))
+            spans = labelled("uses", "dim", f"{item['provider']}:{item['name']}".lstrip(":"))
         case "message":
-            speaker = _SPEAKERS.get(one["via"], str(one["via"]))
-            spans = said(speaker, "blue", one.get("text") or f"({one['type']})")
+            name = _SENDERS.get(item["via"], str(item["via"]))
+            spans = labelled(name, "blue", item.get("text") or f"({item['type']})")
         case "reply":
-            wordless = f"(calls {', '.join(one['calls'])})" if one["calls"] else "(nothing)"
-            text = one["text"].strip() or wordless
-            spans = said("cut off" if one["partial"] else "model", "magenta", text)
+            summary = f"(calls {', '.join(item['calls'])})" if item["calls"] else "(nothing)"
+            text = item["text"].strip() or summary
+            spans = labelled("cut off" if item["partial"] else "model", "magenta", text)
         case "tool_started":
-            line = call_line(screen, one["name"], one["arguments"], less=less)
-            spans = with_text(line, one["arguments"])
+            line = call_line(screen, item["name"], item["arguments"], reserved=reserved)
+            spans = with_text(line, item["arguments"])
         case "tool_finished":
-            line = result_line(screen, one["name"], one["outcome"], one["text"], less=less)
-            spans = with_text(line, one["text"])
+            line = result_line(
+                screen, item["name"], item["outcome"], item["text"], reserved=reserved
+            )
+            spans = with_text(line, item["text"])
         case "tool_withdrawn":
-            spans = said("", "", f"{one['name']} was stopped before it began")
+            spans = labelled("", "", f"{item['name']} was stopped before it began")
         case "tool_interrupted":
-            spans = said("", "", f"{one['name']} was left unfinished")
+            spans = labelled("", "", f"{item['name']} was left unfinished")
         case "question":
-            spans = said("question", "yellow", f"{one['id']}: {one['text']}")
+            spans = labelled("question", "yellow", f"{item['id']}: {item['text']}")
         case "answer":
-            answer = "approved" if one["answer"] is True else str(one["answer"])
-            spans = said("answer", "yellow", f"{one['id']}: {answer}")
+            answer = "approved" if item["answer"] is True else str(item["answer"])
+            spans = labelled("answer", "yellow", f"{item['id']}: {answer}")
         case "child_ended":
-            spans = said(one["status"], status_style(one["status"]), "")
+            spans = labelled(item["status"], status_style(item["status"]), "")
         case _:
-            spans = said("plan", "cyan", one["step"])
-    screen.line((f"{_clock(one['time']):<8}  ", "dim"), spans[0], (who, "dim"), *spans[1:])
+            spans = labelled("plan", "cyan", item["step"])
+    screen.line((f"{_clock(item['time']):<8}  ", "dim"), spans[0], (prefix, "dim"), *spans[1:])
 
 
 def _clock(time: str | None) -> str:

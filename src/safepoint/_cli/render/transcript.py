@@ -4,121 +4,105 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from safepoint._api.run import Run
-from safepoint._cli.render.screen import Screen, Span
-from safepoint._cli.secrets import StreamFilter
+from safepoint._cli.internals import EventReader
+from safepoint._cli.keys import StreamMasker
+from safepoint._cli.render.lines import call_line, label, result_line
+from safepoint._cli.render.screen import Screen
 from safepoint._driver.events import (
     Event,
     Flow,
     IterationStarted,
-    Reader,
     ToolFinished,
     ToolOutput,
     ToolStarted,
 )
-from safepoint._messages import Address, TextDelta
-from safepoint.machines.call import Outcome
+from safepoint._messages import TextDelta
 
-_LONGEST_WAIT = 200  # characters that a child holds back while another has the line
-
-
-def label(address: Address) -> str:
-    return f"[{'/'.join(address)}] " if address else ""
-
-
-def call_line(screen: Screen, name: str, arguments: str, *, less: int = 0) -> list[Span]:
-    shown = "" if arguments == "{}" else screen.brief(arguments, less=less + len(name) + 4)
-    return [(f"{screen.mark('call')} {screen.brief(name)}", "cyan"), (f" {shown}".rstrip(), "dim")]
-
-
-def result_line(screen: Screen, name: str, outcome: str, text: str, *, less: int = 0) -> list[Span]:
-    head = f"{screen.mark('ok' if outcome == Outcome.OK else 'bad')} {screen.brief(name)}"
-    if outcome != Outcome.OK and (word := outcome.replace("_", " ")) not in text[:30].lower():
-        head += f" ({word})"
-    head += ":" * bool(text.strip())
-    style = {"ok": "green", "failed": "red"}.get(outcome, "yellow")
-    return [(head, style), (f" {screen.brief(text, less=less + len(head) + 2)}".rstrip(), "dim")]
-
-
-class _Reader(Reader):
-    """Also tells which reply or call the last text came from, so that two never share a line."""
-
-    source: Flow
-
-    def _take(self, flow: Flow) -> Event | None:
-        self.source = flow
-        return super()._take(flow)
+_MAX_BUFFERED = 200  # characters that a sub-agent holds back while another has the line
 
 
 @dataclass
-class _Voice:
-    filter: StreamFilter
-    waiting: str = ""
+class _Stream:
+    """The text of one reply, or of one tool's output, that has yet to be shown."""
+
+    masker: StreamMasker
+    buffered: str = ""
 
 
 class Transcript:
-    """The root's replies go to `out`, and all else to `aside`."""
+    """The root's replies go to `out`, and all else to `err`."""
 
-    def __init__(self, out: Screen, aside: Screen) -> None:
+    def __init__(self, out: Screen, err: Screen) -> None:
         self._out = out
-        self._aside = aside
-        self._voices: dict[Flow, _Voice] = {}
+        self._err = err
+        self._streams: dict[Flow, _Stream] = {}
 
     async def events(self, run: Run) -> AsyncIterator[Event]:
         """Show each event, and then yield it."""
-        reader = _Reader(run._opened().feed, children=True)
+        reader = EventReader(run)
         async for event in reader:
             if isinstance(event, TextDelta | ToolOutput):
-                self._speak(reader.source, event.text)
+                self._show_text(reader.source, event.text)
             else:
-                self._finish_voices()
-                self._announce(event)
+                self._finish_streams()
+                self._show_event(event)
             yield event
         self._out.end_line()
-        self._aside.end_line()
+        self._err.end_line()
 
-    def _speak(self, flow: Flow, text: str) -> None:
-        if flow not in self._voices:
-            self._finish_voices()
-            self._voices[flow] = _Voice(StreamFilter(self._out.keys))
-        voice = self._voices[flow]
-        voice.waiting += voice.filter.feed(text)
-        speaker = self._aside.cursor.speaker
-        # Children that talk at once take turns by lines, not by tokens.
-        if flow.address and flow.call is None and speaker in self._voices and speaker is not flow:
-            is_long = len(voice.waiting) > _LONGEST_WAIT
-            ready = len(voice.waiting) if is_long else voice.waiting.rfind("\n") + 1
+    def _show_text(self, flow: Flow, text: str) -> None:
+        if flow not in self._streams:
+            self._finish_streams()
+            self._streams[flow] = _Stream(StreamMasker(self._out.keys))
+        stream = self._streams[flow]
+        stream.buffered += stream.masker.feed(text)
+        line_owner = self._err.cursor.source
+        # Sub-agents that write at once take turns by lines, not by tokens.
+        if (
+            flow.address
+            and flow.call is None
+            and line_owner in self._streams
+            and line_owner is not flow
+        ):
+            is_long = len(stream.buffered) > _MAX_BUFFERED
+            ready = len(stream.buffered) if is_long else stream.buffered.rfind("\n") + 1
         else:
-            ready = len(voice.waiting)
-        self._write(flow, voice.waiting[:ready])
-        voice.waiting = voice.waiting[ready:]
+            ready = len(stream.buffered)
+        self._write(flow, stream.buffered[:ready])
+        stream.buffered = stream.buffered[ready:]
 
-    def _finish_voices(self) -> None:
-        for flow in [flow for flow in self._voices if flow.closed_at >= 0]:
-            voice = self._voices[flow]
-            if voice.filter.length == len(flow.text):  # else the reader has more of it to give
-                self._write(flow, voice.waiting + voice.filter.rest())
-                del self._voices[flow]
+    def _finish_streams(self) -> None:
+        for flow in [flow for flow in self._streams if flow.closed_at >= 0]:
+            stream = self._streams[flow]
+            if stream.masker.length == len(flow.text):  # else the reader has more of it to give
+                self._write(flow, stream.buffered + stream.masker.finish())
+                del self._streams[flow]
 
     def _write(self, flow: Flow, text: str) -> None:
         if flow.call is not None:
-            prefix = f"{label(flow.address)}  {self._aside.mark('bar')} "
-            self._aside.flow(flow, text, prefix, "dim")
+            prefix = f"{label(flow.address)}  {self._err.mark('bar')} "
+            self._err.stream(flow, text, prefix, "dim")
         elif flow.address:
-            self._aside.flow(flow, text, label(flow.address))
+            self._err.stream(flow, text, label(flow.address))
         else:
-            self._out.flow(flow, text)
+            self._out.stream(flow, text)
 
-    def _announce(self, event: Event) -> None:
-        screen, who = self._aside, label(event.address)
-        less = len(who) + len(screen.indent)
+    def _show_event(self, event: Event) -> None:
+        screen, prefix = self._err, label(event.address)
+        reserved = len(prefix) + len(screen.indent)
         match event:
             case ToolStarted(call):
-                spans = call_line(screen, call.name, call.arguments, less=less)
+                spans = call_line(screen, call.name, call.arguments, reserved=reserved)
             case ToolFinished(result):
-                spans = result_line(screen, result.name, result.outcome, result.text, less=less)
+                spans = result_line(
+                    screen, result.name, result.outcome, result.text, reserved=reserved
+                )
             case IterationStarted(iteration, limit, objective):
                 head = f"Iteration {iteration} of {limit}"
-                spans = [(head, "bold magenta"), (f" {screen.brief(objective, less=24)}", "dim")]
+                spans = [
+                    (head, "bold magenta"),
+                    (f" {screen.brief(objective, reserved=24)}", "dim"),
+                ]
             case _:
                 return
-        screen.line((who, "dim"), *spans)
+        screen.line((prefix, "dim"), *spans)

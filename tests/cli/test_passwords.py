@@ -1,16 +1,11 @@
-"""What is hidden, and how the resume command is quoted."""
+"""How the printed resume command leaves out passwords, and is quoted."""
 
 import subprocess
-from itertools import pairwise
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from safepoint._cli.agent_options import resume_command
-from safepoint._cli.secrets import Keys, StreamFilter, without_passwords
-
-KEY = "sk-sk-0123456789"
+from safepoint._cli.passwords import without_passwords
+from safepoint._cli.resume_command import resume_command
 
 
 @pytest.mark.parametrize(
@@ -35,23 +30,6 @@ KEY = "sk-sk-0123456789"
 )
 def test_passwords_are_left_out(given_text, shown):
     assert without_passwords(given_text) == shown
-
-
-@given(st.lists(st.sampled_from([KEY, KEY[:7], KEY[7:], "s", "sk-", " ", "x"])), st.data())
-def test_a_key_is_hidden_however_a_stream_splits_it(parts, data):
-    keys = Keys()
-    keys.add(KEY)
-    text = "".join(parts)
-    cuts = sorted(data.draw(st.sets(st.integers(0, len(text)))) | {0, len(text)})
-    stream = StreamFilter(keys)
-    shown = [stream.feed(text[start:end]) for start, end in pairwise(cuts)]
-    assert "".join(shown) + stream.rest() == text.replace(KEY, "sk-***")
-
-
-def test_a_placeholder_key_is_left_alone():
-    keys = Keys()
-    keys.add("anything")
-    assert keys.hide("Ask me anything.") == "Ask me anything."
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
