@@ -37,6 +37,10 @@ class Model:
             yield sp.TextDelta("secret answer")
         elif steps[done] == "forbidden":
             raise Forbidden("secret key")
+        elif steps[done] == "stall":
+            with open(FOLDER / "effects", "a") as file:
+                file.write(f"- stall {os.getpid()}\n")
+            await anyio.sleep_forever()
         else:
             yield call(steps[done])
 

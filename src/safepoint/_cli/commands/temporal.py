@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import signal
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from safepoint._api.runs import Runs
 from safepoint._cli import internals
 from safepoint._cli.inputs import read_answers, read_prompt
 from safepoint._cli.loading import load_agent
-from safepoint._cli.options import answer_options, store_option
+from safepoint._cli.options import answer_options, not_nan, store_option
 from safepoint._cli.render.errors import for_command_line
 from safepoint._cli.render.reports import result_json, ways_to_answer
 from safepoint._cli.terminal import EXIT_CODES, FAILED, complain, json_option, print_json
@@ -56,7 +55,23 @@ async def _connect(address: str, namespace: str) -> "Client":
     type=click.FloatRange(0, 1e9),
     default=20.0,
     metavar="SECONDS",
+    callback=not_nan,
     help="How long a cancel or SIGTERM waits for safe points. Default: 20.",
+)
+@click.option(
+    "--heartbeat",
+    type=click.FloatRange(0, 5, min_open=True),
+    default=0.5,
+    metavar="SECONDS",
+    callback=not_nan,
+    help="Time between a run's heartbeats, which bring it a workflow's cancel. Default: 0.5.",
+)
+@click.option(
+    "--max-attempts",
+    type=click.IntRange(min=1),
+    default=10,
+    metavar="N",
+    help="Give a run up after N attempts in a row without progress. Default: 10.",
 )
 @_shared_options
 def worker(
@@ -68,13 +83,11 @@ def worker(
     """
     from safepoint.adapters import temporal
 
-    if math.isnan(options["stop_timeout"]):
-        raise Refused("--stop-timeout takes a number of seconds")
     agent = load_agent(target, store)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("safepoint").setLevel(logging.INFO)
 
-    def say(state: str) -> None:
+    def announce(state: str) -> None:
         if as_json:
             print_json({"worker": state, "task_queue": options["task_queue"]})
         else:
@@ -90,12 +103,12 @@ def worker(
             loop.add_signal_handler(number, stop.set)
         try:
             async with serving:
-                say("ready")
+                announce("ready")
                 await stop.wait()
-                say("draining")
+                announce("draining")
         except RuntimeError as error:
             raise SafepointError(f"Temporal refused the worker: {error}") from None
-        say("stopped")
+        announce("stopped")
 
     asyncio.run(serve())
 
@@ -145,15 +158,19 @@ def submit(
                 f"the run is saved, but Temporal did not take it ({error}); find it with "
                 "`safepoint runs`, and submit its --run-id alone"
             ) from None
+        submitted = run_id or handle.id  # a random id is also its workflow's
         if not wait:
-            print_json({"run_id": handle.id}) if as_json else click.echo(visible(handle.id))
+            if as_json:
+                print_json({"run_id": submitted, "workflow_id": handle.id})
+            else:
+                click.echo(visible(submitted))
             return 0
         cause: BaseException | None = None
         try:
             await handle.result()
         except WorkflowFailureError as error:
             cause = error.cause.__cause__ or error.cause
-        return await _report(store, handle.id, cause, as_json)
+        return await _report(store, submitted, cause, as_json)
 
     raise click.exceptions.Exit(asyncio.run(send()))
 

@@ -1,6 +1,7 @@
+"""Worker processes and the command line, on real Temporal and PostgreSQL servers."""
+
 import asyncio
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,23 +14,9 @@ import safepoint as sp
 from safepoint.adapters.temporal import submit
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.runs import outcomes, rule
-from tests.support.temporal import PROGRAM, Workers, temporal_server
+from tests.support.temporal import Workers
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow]
-
-
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
-@pytest.fixture(scope="session")
-def address(tmp_path_factory):
-    if not PROGRAM.exists():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("Temporal is missing. Run: .ci/services temporal")
-    with temporal_server(tmp_path_factory.mktemp("temporal")) as address:
-        yield address
 
 
 @pytest.fixture
@@ -129,6 +116,43 @@ async def test_a_question_holds_no_worker_and_no_content_reaches_temporal(worker
         seen = b"".join(event.SerializeToString() for event in history.events)
         assert run_id.encode() in seen and b"secret" not in seen and b"risky" not in seen
     assert "secret" not in (workers.folder / "workers.log").read_text()
+
+
+async def test_an_attempt_whose_worker_died_counts_against_the_limit(workers, store):
+    client = await Client.connect(workers.address)
+    handle = await submit(client, store, "stall", task_queue=workers.queue)
+    (killed,) = workers.start(1, "--max-attempts", "1", "--heartbeat", "0.1")
+    await until(workers.effects)
+    while (
+        not (await handle.describe())
+        .raw_description.pending_activities[0]
+        .HasField("heartbeat_details")
+    ):
+        await asyncio.sleep(0.05)
+    killed.kill()
+    workers.start(1, "--max-attempts", "1")
+    with pytest.raises(WorkflowFailureError) as caught:
+        await handle.result()
+    assert "no progress" in caught.value.cause.__cause__.message
+    assert len(workers.effects()) == 1
+
+
+async def test_a_cancel_while_the_worker_is_dead_ends_as_cancelled(workers, store):
+    (killed,) = workers.start(1)
+    handle = await submit(
+        await Client.connect(workers.address), store, "held last", task_queue=workers.queue
+    )
+    await until(workers.effects)
+    killed.kill()
+    await handle.cancel()
+    workers.start(1)
+    with pytest.raises(WorkflowFailureError):
+        await handle.result()
+    assert (await handle.describe()).status is WorkflowExecutionStatus.CANCELED
+    shown = json.loads(command("show", handle.id, "--json", "--store", workers.store_url)[1])
+    assert (shown["status"], shown["state"]["status"]) == ("cancelled", "cancelled")
+    code, out, _ = command("submit", "--run-id", handle.id, "--wait", *workers.options)
+    assert (code, [tool for _, tool, _ in workers.effects()]) == (0, ["held", "last"]), out
 
 
 def test_a_server_that_is_down_is_one_line(tmp_path):
