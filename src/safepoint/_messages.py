@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypedDict
 
 from safepoint.machines.call import Outcome
 
@@ -82,6 +82,25 @@ class Usage:
     """True if any part of the count is safepoint's guess."""
 
 
+class Billing(TypedDict, total=False):
+    """What bears on a model call's cost besides its token counts. It is saved as JSON."""
+
+    cache_write_1h_tokens: int
+    """Those of the cache writes that are kept for an hour, at a higher price."""
+    web_searches: int
+    other_models: dict[str, list[int]]
+    """The share of the counts that an advisor or a fallback used, in the order of `Usage`."""
+    dollars: str
+    """The cost as the provider stated it, a decimal number."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BilledUsage(Usage):
+    """One call's usage, from a provider that reported more than tokens."""
+
+    billing: Billing
+
+
 Part = Text | ToolCall | ToolResult | Opaque | Custom
 
 
@@ -143,4 +162,7 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     def stream(self, request: Request) -> AsyncIterator[ModelItem]:
-        """Yield one reply. Returning means that it is whole; raise if it was cut."""
+        """Yield one reply. Returning means that it is whole; raise if it was cut.
+
+        Of several `Usage` items the last counts, so yield one as soon as a count is known.
+        """

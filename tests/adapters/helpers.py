@@ -1,4 +1,7 @@
-from safepoint._messages import Message, Request, Text, ToolCall, ToolResult
+from safepoint._messages import Message, Request, Text, ToolCall, ToolResult, Usage
+from tests.support.provider_server_wire import frame
+
+DONE = b"data: [DONE]\n\n"
 
 
 def user(text):
@@ -22,6 +25,25 @@ def round_of(call_id, text="ok", arguments="{}", name="look"):
 async def ask(model, *messages, instructions=None, tools=()):
     request = Request(instructions, tools, messages or [user("Hello")])
     return [item async for item in model.stream(request)]
+
+
+async def answer(model):
+    """The items of a reply, without its usage."""
+    return [item for item in await ask(model) if not isinstance(item, Usage)]
+
+
+def raw(*events):
+    return b"".join(map(frame, events))
+
+
+def chat(*deltas, reason="tool_calls", **last):
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    return raw(*chunks, {"choices": [{"index": 0, "finish_reason": reason}], **last})
+
+
+def fragment(index, call_id, name, arguments):
+    function = {"name": name, "arguments": arguments}
+    return {"tool_calls": [{"index": index, "id": call_id, "function": function}]}
 
 
 def only(kind, items):

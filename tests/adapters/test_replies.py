@@ -7,33 +7,30 @@ import pytest
 
 from safepoint._errors import ModelError
 from safepoint._messages import Finish, Opaque, TextDelta, ToolCall, Usage
-from tests.adapters.helpers import ask, assistant, only, result, user
-from tests.support.provider_server import Call, Counts, Limit, Refuse, Think
-from tests.support.provider_server_wire import frame
+from tests.adapters.helpers import (
+    DONE,
+    answer,
+    ask,
+    assistant,
+    chat,
+    fragment,
+    only,
+    raw,
+    result,
+    user,
+)
+from tests.support.provider_server import Block, Call, Counts, Limit, Refuse, Think
 
 pytestmark = pytest.mark.anyio
 
 STREAMS = Path(__file__).parent / "streams"
+USED = {"prompt_tokens": 9, "completion_tokens": 2}
 PARIS = '{"city": "Paris"}'
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"  # reading is the same on both; test_runs.py covers the I/O on each
-
-
-def raw(*events):
-    return b"".join(map(frame, events))
-
-
-def chat(*deltas, reason="tool_calls", **last):
-    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    return raw(*chunks, {"choices": [{"index": 0, "finish_reason": reason}], **last})
-
-
-def fragment(index, call_id, name, arguments):
-    function = {"name": name, "arguments": arguments}
-    return {"tool_calls": [{"index": index, "id": call_id, "function": function}]}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +55,7 @@ async def test_streams_captured_from_llama_server(
     assert [(c.name, c.arguments) for c in only(ToolCall, items)] == [
         ("get_weather", text) for text in arguments
     ]
-    assert only(Usage, items) == [Usage(*counts[:2], cache_read_tokens=counts[2])]
+    assert only(Usage, items)[-1] == Usage(*counts[:2], cache_read_tokens=counts[2])
     assert items[-1] == Finish(reason)
 
 
@@ -74,9 +71,9 @@ async def test_a_stream_cut_anywhere_before_its_final_event_is_an_error(server, 
 
 async def test_tokens_are_counted_alike(server, model):
     server.script(["Hi", Counts(100, 40, read=60, written=25, reasoning=30)])
-    assert only(Usage, await ask(model)) == [
-        Usage(100, 40, cache_read_tokens=60, cache_write_tokens=25, reasoning_tokens=30)
-    ]
+    assert only(Usage, await ask(model))[-1] == Usage(
+        100, 40, cache_read_tokens=60, cache_write_tokens=25, reasoning_tokens=30
+    )
 
 
 async def test_reasoning_that_is_counted_in_the_total_alone_is_output(server, connect):
@@ -87,54 +84,12 @@ async def test_reasoning_that_is_counted_in_the_total_alone_is_output(server, co
 
 async def test_parallel_calls_come_whole_and_in_order(server, model):
     server.script(["Both.", Call("a", {"n": 1}, id="x"), Call("b", "", id="y")])
-    assert [item for item in await ask(model) if not isinstance(item, Usage)] == [
+    assert await answer(model) == [
         TextDelta("Both."),
         ToolCall("x", "a", '{"n": 1}'),
         ToolCall("y", "b", ""),
         Finish("tool_calls"),
     ]
-
-
-@pytest.mark.parametrize(
-    ("fragments", "calls"),
-    [
-        pytest.param(
-            [(0, "x", "a", ""), (0, "y", "a", "")], [("x", "a", ""), ("y", "a", "")], id="index 0"
-        ),
-        pytest.param(
-            [(None, None, "a", "{}"), (None, None, "a", "{"), (None, None, None, "}")],
-            [("", "a", "{}"), ("", "a", "{}")],
-            id="no index and no id",
-        ),
-        pytest.param(
-            [(0, "x", "a", "{}"), (0, "x", "b", "{}")],
-            [("x", "a", "{}"), ("x", "b", "{}")],
-            id="one index and one id",
-        ),
-        pytest.param(
-            [(0, "x", "a", '{"k":'), (0, "x", "a", "{}"), (0, "x", "a", "}")],
-            [("x", "a", '{"k":{}}')],
-            id="id and name in every fragment",
-        ),
-        pytest.param(
-            [(0, "x", "a", "{"), (0, "y", None, "}")], [("x", "a", "{}")], id="an id a fragment"
-        ),
-        pytest.param(
-            [(0, "x", "a", "{"), (1, "y", "b", "["), (0, None, None, "}"), (1, None, None, "]")],
-            [("x", "a", "{}"), ("y", "b", "[]")],
-            id="interleaved",
-        ),
-        pytest.param(
-            [(0, "x", "get_", ""), (0, None, "time", "{}")],
-            [("x", "get_time", "{}")],
-            id="a name in pieces",
-        ),
-        pytest.param([(0, "x", "a", {"k": 1})], [("x", "a", '{"k": 1}')], id="an object"),
-    ],
-)
-async def test_chat_calls_from_careless_servers(server, connect, fragments, calls):
-    server.script(chat(*(fragment(*f) for f in fragments), reason="stop"))
-    assert await ask(connect("chat")) == [*(ToolCall(*c) for c in calls), Finish("tool_calls")]
 
 
 async def test_a_thought_signature_goes_back_to_its_own_model_alone(server, connect):
@@ -152,8 +107,8 @@ async def test_a_thought_signature_goes_back_to_its_own_model_alone(server, conn
 
 async def test_a_refusal_in_words_is_the_answer_and_its_calls_are_dropped(server, model):
     server.script(["I can't help.", Call("look", ""), Refuse()], Refuse("No."))
-    assert await ask(model) == [TextDelta("I can't help."), Usage(10, 5), Finish("refusal")]
-    assert await ask(model) == [TextDelta("No."), Usage(10, 5), Finish("refusal")]
+    assert await answer(model) == [TextDelta("I can't help."), Finish("refusal")]
+    assert await answer(model) == [TextDelta("No."), Finish("refusal")]
 
 
 @pytest.mark.parametrize(
@@ -176,9 +131,17 @@ async def test_an_ending_with_nothing_to_show_is_an_error(server, model, steps, 
         ),
         (
             "messages",
-            raw({"type": "message_delta", "delta": {"stop_reason": "pause_turn"}})
+            raw({"type": "message_delta", "delta": {"stop_reason": "server_timeout"}})
             + raw({"type": "message_stop"}),
-            "pause_turn",
+            "server_timeout",
+        ),
+        ("chat", chat({"content": "Hi"}, reason="network_error", usage=USED) + DONE, "network"),
+        ("chat", chat({"content": "Hi"}, reason="error") + chat(reason="stop"), r"\(error"),
+        ("chat", chat({"content": "Hi"}, reason="MALFORMED_FUNCTION_CALL") + DONE, "MALFORMED"),
+        (
+            "responses",
+            raw({"type": "response.completed", "response": {"status": "cancelled"}}),
+            "cancelled",
         ),
     ],
 )
@@ -186,6 +149,92 @@ async def test_a_final_event_that_reports_a_failure_is_an_error(server, model, b
     server.script(body)
     with pytest.raises(ModelError, match=message):
         await ask(model)
+
+
+@pytest.mark.rule("H7")
+@pytest.mark.parametrize("reason", [None, "stop", "EOS", "a_new_word"])
+@pytest.mark.parametrize("usage", [None, USED])
+@pytest.mark.parametrize("done", [b"", DONE])
+async def test_a_chat_stream_is_whole_by_its_reason_or_by_usage_and_done(
+    server, connect, reason, usage, done
+):
+    server.script(chat({"content": "Hi"}, reason=reason, usage=usage) + done)
+    if reason in ("stop", "EOS") or (usage and done):
+        items = await ask(connect("chat"))
+        assert items[-1] == Finish("a_new_word" if reason == "a_new_word" else "stop")
+        assert only(Usage, items)[-1:] == ([Usage(9, 2)] if usage else [])
+    else:
+        with pytest.raises(ModelError, match="ended before"):
+            await ask(connect("chat"))
+
+
+async def test_a_call_that_opens_after_the_finish_reason_needs_an_end_of_its_own(server, connect):
+    first, second = fragment(0, "x", "a", "{}"), fragment(1, "y", "b", "")
+    server.script(chat(first) + chat(second, reason=None))
+    with pytest.raises(ModelError, match="ended before"):
+        await ask(connect("chat"))
+
+
+async def test_content_as_a_list_gives_its_text_and_not_its_thinking(server, connect):
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    deltas = [thinking], [thinking, {"type": "text", "text": "1"}], "44"
+    server.script(chat(*({"content": content} for content in deltas), reason="stop"))
+    assert await answer(connect("chat")) == [TextDelta("1"), TextDelta("44"), Finish("stop")]
+
+
+async def test_reasoning_details_go_back_in_whole_blocks(server, connect):
+    def text(**fields):
+        return {"type": "reasoning.text", "index": 0, **fields}
+
+    sealed = {"type": "reasoning.encrypted", "index": 0, "data": "d"}
+    pieces = [text(text="A", signature=""), text(text="b"), text(signature="s1")]
+    pieces += [text(text="C"), text(signature="s2"), sealed, sealed]
+    deltas = [{"reasoning_details": [piece]} for piece in pieces]
+    server.script(chat(*deltas, fragment(0, "x", "look", "{}")), "Done.")
+    model = connect("chat")
+    await ask(model, user("Go"), assistant(*(await answer(model))[:-1]), result("x"))
+    assert server.requests[1].history[1]["reasoning_details"] == [
+        text(text="Ab", signature="s1"),
+        text(text="C", signature="s2"),
+        sealed,
+    ]
+
+
+async def test_a_call_of_the_servers_code_goes_back_with_its_caller_and_container(server, connect):
+    code = {"type": "server_tool_use", "id": "s", "name": "code_execution", "input": {}}
+    call = {"type": "tool_use", "id": "x", "name": "look", "input": {"n": 1}}
+    call["caller"] = {"type": "code_execution_20250825", "tool_id": "s"}
+    whole = {"content": [call], "container": {"id": "box"}, "stop_reason": "tool_use"}
+    server.script(
+        Block(code), raw({"type": "message_start", "message": whole}, {"type": "message_stop"})
+    )
+    server.default = "Done."
+    model = connect("messages")
+    parts = (await answer(model))[:-1] + (await answer(model))[:-1]
+    assert only(ToolCall, parts) == [ToolCall("x", "look", '{"n": 1}')]
+    history = user("Go"), assistant(*parts), result("x")
+    await ask(model, *history)
+    await ask(model, *history, user("Stop that."))
+    waiting, abandoned = server.requests[2:]
+    assert (waiting.history[1]["content"], waiting.body["container"]) == ([code, call], "box")
+    del call["caller"]
+    assert abandoned.history[1]["content"] == [call] and "container" not in abandoned.body
+
+
+async def test_a_call_of_the_servers_program_and_its_result_name_their_caller(server, connect):
+    caller = {"type": "program", "caller_id": "p"}
+    call = {"type": "function_call", "call_id": "x", "name": "look", "arguments": "{}"}
+    response = {"output": [call | {"caller": caller}]}
+    server.script(raw({"type": "response.completed", "response": response}), "Done.")
+    model = connect("responses")
+    await ask(model, user("Go"), assistant(*(await answer(model))[:-1]), result("x"))
+    assert [item["caller"] for item in server.requests[1].history[1:]] == [caller] * 2
+
+
+async def test_a_responses_stream_that_has_only_its_final_event(server, connect):
+    message = {"type": "message", "content": [{"type": "output_text", "text": "Hi"}]}
+    server.script(raw({"type": "response.completed", "response": {"output": [message]}}))
+    assert await ask(connect("responses")) == [TextDelta("Hi"), Finish("stop")]
 
 
 @pytest.mark.parametrize("data", [b"{not json", b"[1]", b"null"])

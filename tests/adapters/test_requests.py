@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from safepoint._errors import Refused
-from safepoint._messages import Opaque, Request, ToolCall
-from safepoint.adapters._model import choose_endpoint
+from safepoint._messages import Opaque, Request, TextDelta, ToolCall
+from safepoint.adapters._providers.endpoint import choose_endpoint
+from safepoint.adapters._providers.repairs import Quirk, Repairs
 from safepoint.adapters.anthropic import AnthropicMessages
 from safepoint.adapters.openai import OpenAIChat, OpenAIResponses
 from safepoint.machines.call import Outcome
@@ -25,7 +26,9 @@ from tests.support.provider_server_wire import Issued
 
 pytestmark = pytest.mark.anyio
 
-LOOK = SimpleNamespace(name="look", description="Looks.", parameters={"type": "object"})
+LOOK = SimpleNamespace(
+    name="look", description="Looks.", parameters={"type": "object", "properties": {}}
+)
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def anyio_backend():
 
 
 def body_of(model, messages):
-    return strict_json(model._body(Request(None, (), messages)))
+    return strict_json(model._body(Request(None, (), messages), Repairs(Quirk(0))))
 
 
 async def test_the_whole_request(server, model, protocol):
@@ -74,6 +77,7 @@ async def test_the_whole_request(server, model, protocol):
         },
         "messages": {
             "max_tokens": 8192,
+            "cache_control": {"type": "ephemeral"},
             "system": "Be brief.",
             "tools": [{"name": "look", "description": "Looks.", "input_schema": LOOK.parameters}],
             "messages": [
@@ -200,6 +204,33 @@ async def test_settings_reach_the_request(server, connect, protocol):
     assert not seen.body.keys() & {"tool_choice", "stream_options", "timeout", "extra_body"}
 
 
+async def test_prompt_caching_can_be_turned_off(server, connect):
+    server.script("Hi")
+    await ask(connect("messages", settings={"cache_control": None}))
+    assert "cache_control" not in server.requests[0].body
+
+
+POLICY = {"type": "text", "text": "A policy.", "cache_control": {"type": "ephemeral"}}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "field", "own", "expected"),
+    [
+        ("messages", "system", [POLICY], [POLICY, {"type": "text", "text": "Be kind."}]),
+        ("messages", "system", "A policy.", "A policy.\n\nBe kind."),
+        ("responses", "instructions", "A policy.", "A policy.\n\nBe kind."),
+    ],
+)
+async def test_instructions_follow_those_in_settings(
+    server, connect, protocol, field, own, expected
+):
+    server.script("Hi", "Hi")
+    model = connect(protocol, settings={field: own})
+    for _ in range(2):
+        await ask(model, instructions="Be kind.")
+        assert server.requests[-1].body[field] == expected
+
+
 @pytest.mark.parametrize("bad", [{"stream": False}, {"extra_body": {"model": "x"}}, {"k": {1}}])
 def test_bad_settings_are_refused_at_once(server, protocol, bad):
     with pytest.raises(ValueError, match="settings"):
@@ -241,7 +272,7 @@ def test_a_model_outlives_its_event_loop(server, protocol):
     server.default = "Hi"
     model = server.model(protocol)
     for backend in ("asyncio", "asyncio", "trio"):
-        assert anyio.run(ask, model, backend=backend)[0].text == "Hi"
+        assert only(TextDelta, anyio.run(ask, model, backend=backend)) == [TextDelta("Hi")]
     del model
     gc.collect()
 
@@ -253,6 +284,15 @@ async def test_the_key_goes_to_the_server_and_nowhere_else(server, model):
     assert any(KEY in value for value in server.requests[0].headers.values())
     assert "Incorrect API key: [API key]" in str(caught.value)
     assert KEY not in f"{model!r} {caught.value!r} {caught.value.message}"
+
+
+async def test_a_cloud_client_without_an_api_key_raises_its_own_error(server):
+    vertex = anthropic.AsyncAnthropicVertex(
+        region="x", project_id="p", access_token=KEY, base_url=server.url
+    )
+    async with vertex:
+        with pytest.raises(anthropic.NotFoundError, match="streamRawPredict"):
+            await ask(AnthropicMessages("scripted", client=vertex))
 
 
 LOCAL = "http://127.0.0.1:1/v1"

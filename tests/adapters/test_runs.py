@@ -148,6 +148,7 @@ async def test_thinking_goes_back_after_a_cut_only_where_that_is_allowed(
         await agent.run("Go", run_id="r")
     assert (await resume(agent)).text == "Done."
     assert ("Kept" in sent(server)) == (protocol in goes_back_on)
+    assert ("So" in sent(server)) == ("So" in steps)
     assert not looked
 
 

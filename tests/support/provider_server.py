@@ -21,11 +21,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.support import provider_server_wire as wire
 from tests.support.provider_server_rules import CHECKS, Invalid, require, strict_json
 from tests.support.provider_server_wire import (
+    Block,
     Call,
     Counts,
     Drop,
     ErrorEvent,
     Limit,
+    Pause,
     Refuse,
     Stall,
     Status,
@@ -35,11 +37,13 @@ from tests.support.provider_server_wire import (
 __all__ = [
     "KEY",
     "PROTOCOLS",
+    "Block",
     "Call",
     "Counts",
     "Drop",
     "ErrorEvent",
     "Limit",
+    "Pause",
     "ProviderServer",
     "Refuse",
     "Stall",
@@ -85,6 +89,9 @@ class ProviderServer:
         self.disconnects = 0
         """How many clients hung up on a `Stall`."""
         self.default = default
+        self.objection = lambda seen: None
+        """A rule of this server alone: it gives the text of a 400 that is no violation, or None."""
+        self.refusals = []
         self._replies = deque(replies)
         self._issued = wire.Issued()
         self._changed = threading.Condition()
@@ -127,6 +134,10 @@ class ProviderServer:
                 body = strict_json(raw)
                 self.requests.append(seen := Seen(protocol, path, headers, body))
                 require(body["stream"] is True and body["model"], "no model, or not a stream")
+                if objection := self.objection(seen):
+                    self.refusals.append(objection)
+                    self._issued.required_before.clear()  # it may do without what it refused
+                    return protocol, None, [Status(400, objection)]
                 CHECKS[protocol](body, self._issued)
                 reply = self._replies.popleft() if self._replies else self.default
                 require(reply is not None, "the script has run out")

@@ -54,7 +54,10 @@ def check_tools(body, tools, schema_field):
     require(body.get("tools") or "tool_choice" not in body, "tool_choice without tools")
     for tool in tools:
         require(NAME.fullmatch(tool["name"]), f"bad tool name {tool['name']!r}")
-        require(tool[schema_field].get("type") == "object", "a tool's schema is not an object")
+        schema = tool[schema_field]
+        require(schema.get("type") == "object", "a tool's schema is not an object")
+        require("properties" in schema, "a tool's schema has no properties")
+        require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, "a combination at the top level")
     require(len({tool["name"] for tool in tools}) == len(tools), "two tools share a name")
 
 
@@ -78,7 +81,8 @@ def check_chat(body, issued):
                 function = call["function"]
                 calls.call(call["id"], function["name"], strict_json(function["arguments"]))
                 thought = issued.required_before.get(("chat", body["model"], call["id"]))
-                require(message.get("reasoning_content") == thought, "reasoning_content differs")
+                sent = message.get("reasoning_content") or None
+                require(sent == thought, "reasoning_content differs")
         previous = role
     calls.none_open()
     require(previous in ("user", "tool"), "the request does not end on a user message or a result")
@@ -128,7 +132,8 @@ def check_messages(body, issued):
     require(isinstance(body.get("max_tokens"), int), "max_tokens is required")
     check_tools(body, [t for t in body.get("tools", ()) if "type" not in t], "input_schema")
     calls, messages = Calls(r"[a-zA-Z0-9_-]{1,64}"), body["messages"]
-    require(len(messages) % 2 == 1, "the request does not end on a user message")
+    require(len(messages) % 2 or issued.paused, "the request does not end on a user message")
+    searches = set()  # calls of the server's own tools that have no result yet
     for position, message in enumerate(messages):
         role, blocks = message["role"], message["content"]
         require(role == ("user", "assistant")[position % 2], "roles do not alternate")
@@ -144,6 +149,11 @@ def check_messages(body, issued):
                 continue
             if role == "user":
                 calls.none_open()
+                require(not searches, f"a user's words follow the open server tools {searches}")
+            if kind == "server_tool_use":
+                searches.add(block["id"])
+            elif kind.endswith("_tool_result"):
+                searches.remove(block["tool_use_id"])
             if kind == "text":
                 require(block["text"].strip(), "a blank text block")
             elif role == "assistant" and kind == "tool_use":
@@ -151,7 +161,7 @@ def check_messages(body, issued):
                 thinking = issued.required_before.get(("messages", block["id"]))
                 require(thinking is None or thinking in blocks, "a call came without its thinking")
             else:
-                seal = block.get("signature") or block.get("data")
+                seal = block.get("signature") or block.get("data") or json.dumps(block)
                 require(block == issued.blocks.get(seal), f"unsigned, changed or unknown: {block}")
         if role == "user":
             calls.none_open()

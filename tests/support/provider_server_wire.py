@@ -28,6 +28,20 @@ class Think:
 
 
 @dataclass
+class Block:
+    """A block of the Messages protocol that comes in one piece, such as a search's result."""
+
+    fields: dict
+
+
+@dataclass
+class Pause:
+    """The server pauses its turn, and wants it back as the last message."""
+
+    reason: str = "pause_turn"
+
+
+@dataclass
 class Refuse:
     text: str = ""
 
@@ -82,6 +96,7 @@ class Issued:
 
     blocks: dict = field(default_factory=dict)
     required_before: dict = field(default_factory=dict)
+    paused: bool = False
     serial: itertools.count = field(default_factory=lambda: itertools.count(1))
 
 
@@ -105,10 +120,10 @@ def runs_of_text(steps):
     """The steps, with each run of text gathered into a list together with what interrupts it."""
     gathered = []
     for step in steps:
-        if isinstance(step, Counts | Limit):
+        if isinstance(step, Counts | Limit | Pause):
             continue
         in_text = gathered and isinstance(gathered[-1], list)
-        if in_text and not isinstance(step, Call | Think | Refuse):
+        if in_text and not isinstance(step, Block | Call | Think | Refuse):
             gathered[-1].append(step)
         else:
             gathered.append([step] if isinstance(step, str) else step)
@@ -166,7 +181,7 @@ def openai_usage(steps, input_name, output_name):
 
 def responses(steps, body, issued):
     def event(kind, **fields):
-        return {"type": f"response.{kind}", **fields}
+        return {"type": f"response.{kind}", "output_index": len(output), **fields}
 
     def added(item):
         if output and output[-1]["type"] == "reasoning":
@@ -174,8 +189,9 @@ def responses(steps, body, issued):
         return event("output_item.added", item=item)
 
     def done(item):
+        finished = event("output_item.done", item=item)
         output.append(item)
-        return event("output_item.done", item=item)
+        return finished
 
     output = []
     yield event("created", response={"id": "resp_1", "status": "in_progress"})
@@ -246,6 +262,9 @@ def messages(steps, body, issued):
             yield start(type="text", text="")
             for piece in step if isinstance(step, list) else [step.text]:
                 yield delta("text", text=piece) if isinstance(piece, str) else piece
+        elif isinstance(step, Block):
+            issued.blocks[json.dumps(step.fields)] = step.fields
+            yield start(**step.fields)
         elif isinstance(step, Think) and step.redacted:
             thinking = issued.blocks[seal] = {"type": "redacted_thinking", "data": seal}
             yield start(**thinking)
@@ -272,6 +291,8 @@ def messages(steps, body, issued):
         yield {"type": "content_block_stop", "index": index}
         index += 1
     reason = ending(steps, refusal="refusal", limit="max_tokens", calls="tool_use", stop="end_turn")
+    issued.paused = bool(pause := last(steps, Pause))
+    reason = pause.reason if pause else reason
     usage = {"input_tokens": None, "output_tokens": counts.output}
     usage["output_tokens_details"] = {"thinking_tokens": counts.reasoning}
     yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}

@@ -4,6 +4,7 @@ A restore takes the conversation back, but not the world. So what the run has sp
 and a call that may have acted since the checkpoint counts as one whose outcome is unknown.
 """
 
+import json
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
@@ -175,13 +176,17 @@ def _carry_over(draft: Draft, present: Ledger, attempts: list[Attempt]) -> None:
     _cast_doubt(draft, attempts)
     forgotten = _spending(present) - _spending(draft.ledger)
     draft.seal(
-        spent=[[*model, list(counts), guess] for model, counts, guess in forgotten.elements()],
+        spent=list(map(json.loads, forgotten.elements())),
         unknown=[[*equal, key] for equal, key in unknown.items()],
     )
 
 
-def _spending(ledger: Ledger) -> Counter[tuple[tuple[str, str], tuple[int, ...], bool]]:
-    return Counter((s.model, tuple(s.counts), s.estimated) for s in ledger.root.subtree_spent())
+def _spending(ledger: Ledger) -> Counter[str]:
+    """Each model call, as the JSON of its entry in a `restored` record."""
+    return Counter(
+        json.dumps([*s.model, s.counts, s.estimated, *filter(None, [s.billing])], sort_keys=True)
+        for s in ledger.root.subtree_spent()
+    )
 
 
 def _cast_doubt(draft: Draft, attempts: list[Attempt]) -> None:

@@ -107,8 +107,8 @@ class Ledger:
         if self.status in lifecycle.ACTIVE:
             self._end({"k": "end", "t": record["t"], "status": "suspended", "reason": "restored"})
         self.salt = record["salt"]
-        for provider, name, counts, estimated in record.get("spent", ()):
-            self.root.spent.append(Spent(ModelRef(provider, name), counts, estimated))
+        for provider, name, counts, estimated, *billing in record.get("spent", ()):
+            self.root.spent.append(Spent(ModelRef(provider, name), counts, estimated, *billing))
         for name, arguments, key in record.get("unknown", ()):
             self.unknown.setdefault((name, arguments), key)
 
@@ -194,7 +194,8 @@ class Ledger:
         if parts or not partial:
             talk.last_text = text
         talk.calls = calls
-        talk.spent.append(Spent(talk.model, record["usage"], "estimated" in record))
+        estimated, billing = "estimated" in record, record.get("billing")
+        talk.spent.append(Spent(talk.model, record["usage"], estimated, billing))
 
     def _child(self, record: Record) -> None:
         parent = self._talk(record)

@@ -54,6 +54,20 @@ Queue = Literal["steer", "follow_up"]
 
 
 @with_config(_STRICT)
+class Billing(TypedDict, total=False):
+    cache_write_1h_tokens: Count
+    web_searches: Count
+    other_models: dict[str, Counts]
+    dollars: Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?$")]
+
+
+Spent = (
+    Annotated[tuple[str, str, Counts, bool], _FROM_A_LIST]
+    | Annotated[tuple[str, str, Counts, bool, Billing], _FROM_A_LIST]
+)
+
+
+@with_config(_STRICT)
 class Shape(TypedDict):
     pass
 
@@ -109,7 +123,7 @@ class Restored(Shape):
     k: Literal["restored"]
     t: Time
     salt: str
-    spent: NotRequired[list[Annotated[tuple[str, str, Counts, bool], _FROM_A_LIST]]]
+    spent: NotRequired[list[Spent]]
     unknown: NotRequired[list[Annotated[tuple[str, Arguments, str], _FROM_A_LIST]]]
 
 
@@ -185,6 +199,7 @@ class Reply(OfConversation):
     t: Time
     parts: list[Part]
     usage: Counts
+    billing: NotRequired[Billing]
     estimated: NotRequired[Flag]
     cut: NotRequired[Flag]
     finish: NotRequired[str]

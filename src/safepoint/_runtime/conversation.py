@@ -6,7 +6,7 @@ from itertools import islice
 from operator import add
 from typing import Any, NamedTuple, overload
 
-from safepoint._messages import Address, Message, ToolCall, ToolResult, Usage
+from safepoint._messages import Address, Billing, Message, ToolCall, ToolResult, Usage
 from safepoint.machines import _old_turn as turn
 from safepoint.machines import call
 
@@ -27,6 +27,7 @@ class Spent(NamedTuple):
     model: ModelRef
     counts: Sequence[int]  # input, output, cache read, cache write, reasoning
     estimated: bool
+    billing: Billing | None = None
 
 
 def total_usage(calls: Iterable[Spent]) -> Usage:

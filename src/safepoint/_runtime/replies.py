@@ -8,7 +8,7 @@ import anyio.lowlevel
 from safepoint._errors import ModelError
 from safepoint._journal import codec
 from safepoint._journal.data import copy_json
-from safepoint._messages import Finish, Opaque, Request, TextDelta, ToolCall, Usage
+from safepoint._messages import BilledUsage, Finish, Opaque, Request, TextDelta, ToolCall, Usage
 from safepoint._runtime.control import Work
 from safepoint._runtime.conversation import History, Record
 from safepoint._runtime.scribe import now
@@ -132,6 +132,8 @@ def _record(reply: Reply, runner: "Runner") -> Record:
         ]
         if not reply.whole and reply.error is None:  # it may be an early count
             record["usage"][1] = max(record["usage"][1], _tokens(written))
+        if isinstance(usage, BilledUsage):
+            record["billing"] = usage.billing
         if usage.estimated or not reply.whole:
             record["estimated"] = True
     elif reply.error is not None and not reply.parts:

@@ -5,12 +5,16 @@ from weakref import WeakSet
 _CREDENTIALS = ("api_key", "auth_token", "access_token")  # a cloud's client has only some
 
 
+def keys_of(client: object) -> list[str]:
+    """The keys and tokens that an SDK's client holds now."""
+    return [key for name in _CREDENTIALS if isinstance(key := getattr(client, name, None), str)]
+
+
 class ModelKeys:
     """One model's keys. `keys_in_use` lists them for as long as the model keeps this object."""
 
     def __init__(self, api_key: str | None, client: object) -> None:
-        candidates = (api_key, *(getattr(client, name, None) for name in _CREDENTIALS))
-        self.values = [key for key in candidates if isinstance(key, str)]
+        self.values = keys_of(client) if api_key is None else [api_key]
         _live.add(self)
 
 

@@ -4,11 +4,15 @@ import json
 from typing import ClassVar
 
 from safepoint._errors import needs_extra
-from safepoint._messages import ToolSpec
-from safepoint.adapters import _anthropic_messages
-from safepoint.adapters._history import Dialect, Json
-from safepoint.adapters._model import EventStream, SdkModel
-from safepoint.adapters._reply import Reply
+from safepoint._messages import Request, ToolSpec
+from safepoint.adapters._providers.history import Writer
+from safepoint.adapters._providers.jsontext import Json
+from safepoint.adapters._providers.messages_request import PROVIDER, MessagesWriter
+from safepoint.adapters._providers.messages_stream import MessagesReader
+from safepoint.adapters._providers.model import EventStream, SdkModel
+from safepoint.adapters._providers.reader import Reader
+from safepoint.adapters._providers.repairs import Quirk
+from safepoint.adapters._providers.schemas import portable_schema
 
 with needs_extra("anthropic"):
     from anthropic import AsyncAnthropic, AsyncStream, DefaultAsyncHttpxClient
@@ -20,14 +24,15 @@ class AnthropicMessages(SdkModel[AsyncAnthropic]):
     """A model behind the Messages API. Signed thinking is saved, and goes back unchanged.
 
     `base_url` and `api_key` default to `ANTHROPIC_BASE_URL` and `ANTHROPIC_API_KEY`; a server given
-    by its address needs no key. Or give a `client` of your own. `settings` go into every request,
-    and `max_tokens` is 8192 unless they say otherwise.
+    by its address needs no key. Or give a `client` of your own. `settings` go into every request.
+    Unless they say otherwise, `max_tokens` is 8192 and prompts are cached; `"cache_control": None`
+    turns that off.
     """
 
-    provider = _anthropic_messages.PROVIDER
+    provider = PROVIDER
     _variables = "ANTHROPIC"
     _history_field = "messages"
-    _defaults: ClassVar[Json] = {"max_tokens": 8192}
+    _defaults: ClassVar[Json] = {"max_tokens": 8192, "cache_control": {"type": "ephemeral"}}
 
     def _connect(self, base_url: str | None, api_key: str) -> AsyncAnthropic:
         # The SDK's implicit HTTP client closes itself when collected, on whichever loop runs then.
@@ -47,16 +52,20 @@ class AnthropicMessages(SdkModel[AsyncAnthropic]):
             stream_cls=AsyncStream[object],
         )
 
-    def _dialect(self) -> Dialect:
-        return _anthropic_messages.DIALECT
+    def _writer(self, quirks: Quirk) -> Writer:
+        return MessagesWriter()
 
     def _tool(self, tool: ToolSpec) -> Json:
-        schema = dict(tool.parameters)
+        schema = portable_schema(tool.parameters)
         return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
     def _instruct(self, fields: Json, instructions: str) -> bytes:
-        fields["system"] = instructions
+        own = fields.get("system")
+        if isinstance(own, list | tuple):
+            fields["system"] = [*own, {"type": "text", "text": instructions}]
+        else:
+            fields["system"] = f"{own}\n\n{instructions}" if own else instructions
         return b""
 
-    def _reply(self) -> Reply:
-        return _anthropic_messages.MessagesReply()
+    def _reader(self, request: Request) -> Reader:
+        return MessagesReader()

@@ -1,14 +1,22 @@
 """Models on the official OpenAI SDK, for OpenAI and for the servers that imitate it."""
 
 import json
-from typing import ClassVar
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Any, ClassVar, cast
 
 from safepoint._errors import needs_extra
-from safepoint._messages import ToolSpec
-from safepoint.adapters import _openai_chat, _openai_responses
-from safepoint.adapters._history import Dialect, Json, encode
-from safepoint.adapters._model import EventStream, SdkModel
-from safepoint.adapters._reply import Reply
+from safepoint._messages import Request, ToolSpec
+from safepoint.adapters._providers import chat_request, responses_request
+from safepoint.adapters._providers.arguments import as_object
+from safepoint.adapters._providers.chat_stream import DONE, ChatReader
+from safepoint.adapters._providers.history import Writer
+from safepoint.adapters._providers.jsontext import Json, encode
+from safepoint.adapters._providers.model import EventStream, SdkModel
+from safepoint.adapters._providers.reader import Reader
+from safepoint.adapters._providers.repairs import Quirk
+from safepoint.adapters._providers.responses_stream import ResponsesReader
+from safepoint.adapters._providers.schemas import portable_schema
 
 with needs_extra("openai"):
     from openai import AsyncOpenAI, AsyncStream, DefaultAsyncHttpxClient
@@ -16,9 +24,26 @@ with needs_extra("openai"):
 __all__ = ["OpenAIChat", "OpenAIResponses"]
 
 
+class _ChatStream(AsyncStream[object]):
+    """Also gives what the SDK's stream keeps back: `[DONE]`, and the usage beside an error."""
+
+    async def _iter_events(self) -> AsyncIterator[Any]:
+        async with aclosing(cast(AsyncGenerator[Any, None], super()._iter_events())) as events:
+            async for event in events:
+                if event.data.startswith("[DONE]"):
+                    yield type(event)(data=json.dumps({DONE: True}))
+                elif '"error"' in event.data:
+                    chunk = as_object(event.data) or {}
+                    if chunk.get("error") and chunk.get("usage"):
+                        last = {"usage": chunk["usage"], "choices": [{"finish_reason": "error"}]}
+                        yield type(event)(data=json.dumps(last))
+                yield event
+
+
 class _OpenAIModel(SdkModel[AsyncOpenAI]):
     _variables = "OPENAI"
     _path: ClassVar[str]
+    _stream_class: ClassVar[type[AsyncStream[object]]] = AsyncStream[object]
 
     def _connect(self, base_url: str | None, api_key: str) -> AsyncOpenAI:
         # The SDK's implicit HTTP client closes itself when collected, on whichever loop runs then.
@@ -36,7 +61,7 @@ class _OpenAIModel(SdkModel[AsyncOpenAI]):
             options=options,
             cast_to=object,
             stream=True,
-            stream_cls=AsyncStream[object],
+            stream_cls=self._stream_class,
         )
 
 
@@ -47,13 +72,17 @@ class OpenAIChat(_OpenAIModel):
     its address needs no key. Or give a `client` of your own. `settings` go into every request.
     """
 
-    provider = _openai_chat.PROVIDER
+    provider = chat_request.PROVIDER
     _path = "/chat/completions"
+    _stream_class = _ChatStream
     _history_field = "messages"
     _defaults: ClassVar[Json] = {"stream_options": {"include_usage": True}}
 
-    def _dialect(self) -> Dialect:
-        return _openai_chat.dialect(self.name)
+    def _expected_quirks(self) -> Quirk:
+        return chat_request.expected_quirks(self.name)
+
+    def _writer(self, quirks: Quirk) -> Writer:
+        return chat_request.ChatWriter(self.name, quirks)
 
     def _tool(self, tool: ToolSpec) -> Json:
         return {"type": "function", "function": _function(tool)}
@@ -61,8 +90,8 @@ class OpenAIChat(_OpenAIModel):
     def _instruct(self, fields: Json, instructions: str) -> bytes:
         return encode({"role": "system", "content": instructions})
 
-    def _reply(self) -> Reply:
-        return _openai_chat.ChatReply(self.name)
+    def _reader(self, request: Request) -> Reader:
+        return ChatReader(self.name, has_tools=bool(request.tools))
 
 
 class OpenAIResponses(_OpenAIModel):
@@ -72,27 +101,29 @@ class OpenAIResponses(_OpenAIModel):
     unless `settings` say otherwise.
     """
 
-    provider = _openai_responses.PROVIDER
+    provider = responses_request.PROVIDER
     _path = "/responses"
     _history_field = "input"
     _defaults: ClassVar[Json] = {"store": False}
 
-    def _dialect(self) -> Dialect:
-        return _openai_responses.DIALECT
+    def _writer(self, quirks: Quirk) -> Writer:
+        return responses_request.ResponsesWriter()
 
     def _tool(self, tool: ToolSpec) -> Json:
         # Strict is this API's default, and would make every optional argument a required one.
         return {"type": "function", **_function(tool), "strict": False}
 
     def _instruct(self, fields: Json, instructions: str) -> bytes:
-        fields["instructions"] = instructions
+        own = fields.get("instructions")
+        fields["instructions"] = f"{own}\n\n{instructions}" if own else instructions
         return b""
 
-    def _reply(self) -> Reply:
-        return _openai_responses.ResponsesReply(
+    def _reader(self, request: Request) -> Reader:
+        return ResponsesReader(
             stored=self._settings.get("store", True), limit=self._settings.get("max_output_tokens")
         )
 
 
 def _function(tool: ToolSpec) -> Json:
-    return {"name": tool.name, "description": tool.description, "parameters": dict(tool.parameters)}
+    schema = portable_schema(tool.parameters)
+    return {"name": tool.name, "description": tool.description, "parameters": schema}

@@ -7,27 +7,30 @@ and asked for plain JSON, because its typed layer costs more than all the rest t
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
-from urllib.parse import urlsplit
 
 import anyio
 import anyio.lowlevel
 
-from safepoint._errors import ModelError, Refused
+from safepoint._errors import ModelError
 from safepoint._messages import ModelItem, Request, ToolSpec
-from safepoint.adapters._history import Dialect, HistoryEncoder, Json, encode
 from safepoint.adapters._keys import ModelKeys
-from safepoint.adapters._reply import Reply
+from safepoint.adapters._providers.endpoint import choose_endpoint, redact
+from safepoint.adapters._providers.history import HistoryEncoder, Writer
+from safepoint.adapters._providers.jsontext import Json, encode
+from safepoint.adapters._providers.reader import Reader
+from safepoint.adapters._providers.repairs import Attempts, Quirk, Repairs
 
 _CLOSE_SECONDS = 2
-_NO_KEY = "none"
-_SHORTEST_SECRET = 8
+_MOST_PAUSES = 20
 _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+_DISPENSABLE = {"stream_options": Quirk.NO_STREAM_OPTIONS, "cache_control": Quirk.NO_CACHE_CONTROL}
 
 
 class _Client(Protocol):
-    @property
-    def api_key(self) -> str | None: ...
     async def close(self) -> None: ...
 
 
@@ -37,30 +40,6 @@ class EventStream(Protocol):
 
 
 Client = TypeVar("Client", bound=_Client)
-
-
-def choose_endpoint(
-    base_url: str | None, api_key: str | None, prefix: str, environ: Mapping[str, str]
-) -> tuple[str | None, str]:
-    """The address and the key, from the arguments or else from the SDK's own variables."""
-    if base_url is None:
-        base_url = environ.get(f"{prefix}_BASE_URL") or None
-    if base_url is not None:
-        try:
-            url = urlsplit(base_url)
-            valid = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
-        except ValueError:
-            valid = False
-        if not valid:  # not quoted, as it may hold a password
-            raise Refused("The base URL is not valid. Write it as http://HOST:PORT/PATH.")
-    key = (environ.get(f"{prefix}_API_KEY", "") if api_key is None else api_key).strip()
-    if not key and base_url is None:
-        raise Refused(
-            f"There is no API key. Set {prefix}_API_KEY, or give the base URL of a local server."
-        )
-    if not (key.isascii() and key.isprintable()):
-        raise Refused("The API key holds a character that HTTP cannot carry. Copy it again.")
-    return base_url, key or _NO_KEY
 
 
 class SdkModel(ABC, Generic[Client]):
@@ -85,7 +64,8 @@ class SdkModel(ABC, Generic[Client]):
             raise ValueError("Give either client, or base_url and api_key, but not both.")
         self.name = name
         self._read_settings(dict(settings or {}))
-        self._history = HistoryEncoder(self._dialect())
+        self._history = HistoryEncoder(self.provider, self._writer)
+        self._quirks = self._expected_quirks()
         self._given_client = client
         self._own_client: tuple[object, Client] | None = None
         if client is None:
@@ -97,13 +77,45 @@ class SdkModel(ABC, Generic[Client]):
 
     async def stream(self, request: Request) -> AsyncGenerator[ModelItem, None]:
         """Yield one reply. However this ends, the provider's stream is closed."""
-        client, reply = self._client(), self._reply()
-        try:
-            events = await self._post(client, self._body(request))
+        client, known = self._client(), self._quirks
+        attempts = Attempts(known, partial(self._body, request))
+        while True:
+            reader = self._reader(request)
+            try:
+                async with aclosing(self._read(client, request, attempts, reader)) as items:
+                    async for item in items:
+                        yield item
+            except Exception as error:
+                redact(error, client)
+                if not reader.has_content and attempts.repair(error):
+                    continue
+                for item in reader.salvage():
+                    yield item
+                if reader.has_content or (cause := attempts.cause(error)) is error:
+                    raise
+                raise cause from None
+            if attempts.repairs.quirks != known:  # else keep what a parallel call has learned
+                self._quirks = attempts.repairs.quirks
+            return
+
+    async def aclose(self) -> None:
+        """Close the connections that this model opened. A client that was given is left open."""
+        own, self._own_client = self._own_client, None
+        if own is not None and own[0] == anyio.lowlevel.current_token():
+            await own[1].close()
+
+    async def _read(
+        self, client: Client, request: Request, attempts: Attempts, reader: Reader
+    ) -> AsyncGenerator[ModelItem, None]:
+        """The items of one reply, which takes a further request each time the server pauses."""
+        body, marks = attempts.body, attempts.marks(self.provider)
+        unsent = marks
+        for _ in range(_MOST_PAUSES + 1):
+            events = await self._post(client, body)
             try:
                 while True:
                     try:
-                        items = reply.read(await events.__anext__())
+                        items = reader.read(await events.__anext__(), len(body))
                     except StopAsyncIteration:
                         break
                     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -112,22 +124,23 @@ class SdkModel(ABC, Generic[Client]):
                             f"({type(error).__name__}: {error}). "
                             "Check that the base URL speaks this protocol, then resume the run."
                         ) from error
+                    if unsent and reader.has_content:
+                        items, unsent = (*unsent, *items), ()
                     for item in items:
                         yield item
             finally:
                 with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
                     await events.close()
-            for item in reply.end():
-                yield item
-        except Exception as error:
-            _redact(error, client.api_key)
-            raise
-
-    async def aclose(self) -> None:
-        """Close the connections that this model opened. A client that was given is left open."""
-        own, self._own_client = self._own_client, None
-        if own is not None and own[0] == anyio.lowlevel.current_token():
-            await own[1].close()
+            if (so_far := reader.go_on()) is None:
+                for item in (*unsent, *reader.end()):
+                    yield item
+                return
+            so_far = replace(so_far, content=[*marks, *so_far.content])
+            paused = replace(request, messages=[*request.messages, so_far])
+            body = self._body(paused, Repairs(attempts.repairs.quirks))
+        raise ModelError(
+            f"The provider paused the reply more than {_MOST_PAUSES} times. Resume the run."
+        )
 
     def _client(self) -> Client:
         if self._given_client is not None:
@@ -153,10 +166,15 @@ class SdkModel(ABC, Generic[Client]):
             encode(settings)
         except (TypeError, ValueError) as error:
             raise ValueError(f"settings must be plain JSON: {error}.") from None
+        self._own_defaults = self._defaults.keys() - settings.keys()
         self._settings = {k: v for k, v in (self._defaults | settings).items() if v is not None}
 
-    def _body(self, request: Request) -> bytes:
-        fields = {**self._settings, "model": self.name, "stream": True}
+    def _body(self, request: Request, repairs: Repairs) -> bytes:
+        history, needed = self._history.encode(request.messages, repairs)
+        fields = {**needed, **self._settings, "model": self.name, "stream": True}
+        for name, quirk in _DISPENSABLE.items():
+            if quirk in repairs.quirks and name in self._own_defaults:
+                del fields[name]
         if request.tools:
             fields["tools"] = [*map(self._tool, request.tools), *fields.get("tools", ())]
         elif not fields.get("tools"):  # providers refuse these two without tools
@@ -165,10 +183,12 @@ class SdkModel(ABC, Generic[Client]):
         opening = b""
         if request.instructions and request.instructions.strip():
             opening = self._instruct(fields, request.instructions)
-        history = self._history.array(request.messages)
         comma = b"," if opening and history else b""
-        name = self._history_field.encode()
-        return b"".join((encode(fields)[:-1], b',"', name, b'":[', opening, comma, history, b"]}"))
+        key = self._history_field.encode()
+        return b"".join((encode(fields)[:-1], b',"', key, b'":[', opening, comma, history, b"]}"))
+
+    def _expected_quirks(self) -> Quirk:
+        return Quirk(0)
 
     @abstractmethod
     def _connect(self, base_url: str | None, api_key: str) -> Client: ...
@@ -177,7 +197,7 @@ class SdkModel(ABC, Generic[Client]):
     async def _post(self, client: Client, body: bytes) -> EventStream: ...
 
     @abstractmethod
-    def _dialect(self) -> Dialect: ...
+    def _writer(self, quirks: Quirk) -> Writer: ...
 
     @abstractmethod
     def _tool(self, tool: ToolSpec) -> Json: ...
@@ -187,13 +207,4 @@ class SdkModel(ABC, Generic[Client]):
         """Put the instructions into the fields, or return them as the history's first entry."""
 
     @abstractmethod
-    def _reply(self) -> Reply: ...
-
-
-def _redact(error: Exception, key: str | None) -> None:
-    """Some servers quote the key that they refuse, and an error's text is saved and shown."""
-    if key and len(key) >= _SHORTEST_SECRET and key in str(error):
-        text = str(error).replace(key, "[API key]")
-        error.args = (text,)
-        if "message" in vars(error):
-            vars(error)["message"] = text
+    def _reader(self, request: Request) -> Reader: ...

@@ -1,0 +1,91 @@
+"""Writes a history for Chat Completions."""
+
+import re
+from collections.abc import Iterator
+
+from safepoint._messages import Message, Opaque, ToolResult
+from safepoint.adapters._providers.history import Writer
+from safepoint.adapters._providers.jsontext import Json
+from safepoint.adapters._providers.repairs import Quirk
+
+PROVIDER = "openai"
+
+# Google documents this value for calls that its model did not make.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+def expected_quirks(model: str) -> Quirk:
+    """What a model's name says of its server, which saves a refusal."""
+    quirks = Quirk(0)
+    if "gemini" in model.lower():
+        quirks |= Quirk.SIGNATURE_ON_EVERY_CALL
+    if model.startswith("deepseek-"):
+        quirks |= Quirk.REASONING_ON_EVERY_REPLY
+    return quirks
+
+
+class ChatWriter(Writer):
+    provider = PROVIDER
+
+    def __init__(self, model: str, quirks: Quirk) -> None:
+        self._model = model
+        self._quirks = quirks
+        self._after_tool = False
+        self.call_id = re.compile("[a-zA-Z0-9]{9}" if Quirk.SHORT_IDS in quirks else "[!-~]{1,40}")
+
+    def entries(self, message: Message) -> Iterator[Json]:
+        if message.role == "user":
+            if self._after_tool and Quirk.NO_USER_AFTER_TOOL in self._quirks:
+                yield self._with_stand_ins({"role": "assistant", "content": "(continuing)"})
+            self._after_tool = False
+            yield {"role": "user", "content": message.text}
+        elif message.role == "assistant":
+            if message.tool_calls or message.text.strip():
+                self._after_tool = False
+                yield self._with_stand_ins(self._reply(message))
+        else:
+            self._after_tool = True
+            for part in message.content:
+                if isinstance(part, ToolResult):
+                    yield {"role": "tool", "tool_call_id": part.call_id, "content": part.text}
+
+    def is_thinking(self, data: Json) -> bool:
+        return True
+
+    def absorb(self, last: Json, entry: Json) -> bool:
+        """Many chat templates refuse two user messages in a row."""
+        if last["role"] == entry["role"] == "user":
+            last["content"] += "\n\n" + entry["content"]
+            return True
+        return False
+
+    def stand_in_id(self, digest: str) -> str:
+        return digest[:9] if Quirk.SHORT_IDS in self._quirks else super().stand_in_id(digest)
+
+    def _reply(self, message: Message) -> Json:
+        entry: Json = {"role": "assistant", "content": message.text or None}
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in message.tool_calls
+        ]
+        if calls:
+            entry["tool_calls"] = calls
+        for part in message.content:
+            # Many servers share this provider's name, and one refuses another's fields.
+            if isinstance(part, Opaque) and part.data["model"] == self._model:
+                entry.update(part.data["message"])
+                for call, extra in zip(calls, part.data["calls"], strict=False):
+                    call.update(extra)
+        return entry
+
+    def _with_stand_ins(self, entry: Json) -> Json:
+        """Fill in what the server demands of a reply that another model made, or that was cut."""
+        if Quirk.REASONING_ON_EVERY_REPLY in self._quirks:
+            entry.setdefault("reasoning_content", "")
+        if (
+            Quirk.SIGNATURE_ON_EVERY_CALL in self._quirks
+            and "tool_calls" in entry
+            and "reasoning_details" not in entry
+        ):
+            entry["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
+        return entry
