@@ -13,7 +13,7 @@ import anyio
 
 import safepoint as sp
 from safepoint._journal import codec
-from safepoint._verify.simulator.machinery import Machinery
+from safepoint._verify.simulator.simulation import LOOPS
 from tests.golden.scenarios import OUTSIDE, RUN_ID, SCENARIOS, Outside
 
 EITHER = sp.Mode.AFTER_MODEL | sp.Mode.AFTER_TOOLS
@@ -199,7 +199,7 @@ class Game:
 
 
 def play(case, seed=0):
-    """The seed decides the order of ready tasks, the steps in a write, and if events are read."""
+    """The seed decides the event loop, its order, the steps in a write, and who reads events."""
     game = Game(case, seed)
-    Machinery(seed, lambda step: None).run(game.main)
+    LOOPS["asyncio" if seed % 5 > 1 else "trio"](seed).run(game.main)
     return Played(game.store.writes, game.outside.effects, sorted(game.outside.moments))

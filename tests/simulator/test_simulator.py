@@ -10,31 +10,41 @@ from safepoint._verify.simulator import search
 from safepoint._verify.simulator.__main__ import main
 from safepoint._verify.simulator.planted import PLANTED
 from safepoint._verify.simulator.scenarios import SCENARIOS
-from safepoint._verify.simulator.simulation import Fault, Schedule, simulate
+from safepoint._verify.simulator.simulation import LOOPS, Fault, Schedule, simulate
 
 RULES = ("C11", "C12", "H1", "H2", "H3", "H4", "H5", "H9", "Q1", "Q4", "K1", "O2", "T6")
 
 
+@pytest.fixture(params=LOOPS)
+def loop(request):
+    return request.param
+
+
 @pytest.mark.rule(*RULES)
-def test_every_fault_at_every_place_of_a_run_with_one_call():
-    tally = search.play(search.sweep("single"))
+def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
+    tally = search.play(search.sweep("single", loop))
     assert not tally.failures, str(tally)
-    assert set(tally.struck) == set(search.kinds_for("single")) - {"withdraw"}
+    assert set(tally.struck) == set(search.kinds_for("single", loop)) - {"withdraw"}
 
 
 @pytest.mark.rule(*RULES)
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
-def test_a_sample_of_the_sweep(scenario):
-    tally = search.play(search.sweep(scenario, share=0.015))
+def test_a_sample_of_the_sweep(scenario, loop):
+    tally = search.play(search.sweep(scenario, loop, share=0.015))
     assert tally.struck
     assert not tally.failures, str(tally)
 
 
 @pytest.mark.rule(*RULES)
-def test_several_faults_together():
-    tally = search.play(map(search.seeded, range(150)))
-    assert not tally.failures, str(tally)
-    assert set(tally.struck) == set(search.KINDS)
+def test_several_faults_together(loop):
+    unstruck = {kind for name in SCENARIOS for kind in search.kinds_for(name, loop)}
+    for seed in range(600):
+        report = simulate(search.seeded(seed, loop))
+        assert not report.violations, report.failure()
+        unstruck -= set(+report.struck)
+        if seed >= 100 and not unstruck:
+            break
+    assert not unstruck
 
 
 @pytest.mark.parametrize(
@@ -45,8 +55,8 @@ def test_several_faults_together():
         pytest.param("single", "set-state", "write-fails", id="the host's save fails"),
     ],
 )
-def test_two_faults_close_together(scenario, first, second):
-    tally = search.play(search.pairs(scenario, first, second))
+def test_two_faults_close_together(scenario, first, second, loop):
+    tally = search.play(search.pairs(scenario, loop, first, second))
     assert set(tally.struck) == {first, second}
     assert not tally.failures, str(tally)
 
@@ -59,15 +69,15 @@ def test_a_cancel_after_steering_has_cut_a_child():
 
 
 @pytest.mark.parametrize("name", PLANTED)
-def test_a_planted_fault_is_caught(name):
-    report = PLANTED[name].hunt()
+def test_a_planted_fault_is_caught(name, loop):
+    report = PLANTED[name].find(loop)
     assert report is not None
     assert not simulate(report.schedule).violations
 
 
-def test_a_failure_prints_the_command_that_replays_it():
+def test_a_failure_prints_the_command_that_replays_it(loop):
     planted = PLANTED["starts_a_tool_before_saving"]
-    report = planted.hunt()
+    report = planted.find(loop)
     command = shlex.split(report.failure().partition("run: ")[2])
     assert command[:3] == ["python", "-m", "safepoint._verify.simulator"]
     with planted.applied():
@@ -76,15 +86,16 @@ def test_a_failure_prints_the_command_that_replays_it():
     assert replayed.output == f"{report.transcript()}\n{report.failure()}\n"
 
 
-def test_a_seed_decides_every_step_and_every_byte():
-    reports = [simulate(search.seeded(seed)) for seed in range(20)]
+def test_a_seed_decides_every_step_and_every_byte(loop):
+    reports = [simulate(search.seeded(seed, loop)) for seed in range(20)]
     assert reports == [simulate(report.schedule) for report in reports]
     reseeded = [simulate(report.schedule._replace(seed=99)) for report in reports[:5]]
-    assert all(one.notes != other.notes for one, other in zip(reports, reseeded, strict=False))
+    assert all(first.notes != other.notes for first, other in zip(reports, reseeded, strict=False))
 
 
-def test_another_process_replays_the_same_steps():
-    schedule = next(one for one in map(search.seeded, range(999)) if one.scenario == "background")
+def test_another_process_replays_the_same_steps(loop):
+    schedules = (search.seeded(seed, loop) for seed in range(999))
+    schedule = next(found for found in schedules if found.scenario == "background")
     done = subprocess.run(
         [sys.executable, "-m", "safepoint._verify.simulator", "replay", *str(schedule).split()],
         env=os.environ | {"PYTHONHASHSEED": "7"},

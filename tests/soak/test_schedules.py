@@ -1,10 +1,13 @@
+from itertools import chain
+
 import pytest
 
 from safepoint._verify.simulator import search
 from safepoint._verify.simulator.scenarios import SCENARIOS
+from safepoint._verify.simulator.simulation import LOOPS
 from tests.soak.crew import SCALE, scaled
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.parametrize("loop", LOOPS)]
 
 FIRST_SEED = 1000  # past those of tests/simulator
 
@@ -16,11 +19,13 @@ def play(schedules, counts):
     return tally
 
 
-def test_seeded_schedules_of_several_faults(counts):
-    tally = play(map(search.seeded, range(FIRST_SEED, FIRST_SEED + scaled(10_000))), counts)
+def test_seeded_schedules_of_several_faults(counts, loop):
+    seeds = range(FIRST_SEED, FIRST_SEED + scaled(10_000))
+    tally = play((search.seeded(seed, loop) for seed in seeds), counts)
     assert tally.struck.total() > tally.schedules
 
 
-def test_each_fault_at_every_place(counts):
-    tally = play((one for name in SCENARIOS for one in search.sweep(name, share=SCALE)), counts)
+def test_each_fault_at_every_place(counts, loop):
+    sweeps = (search.sweep(name, loop, share=SCALE) for name in SCENARIOS)
+    tally = play(chain.from_iterable(sweeps), counts)
     assert tally.struck.total() > tally.schedules / 2

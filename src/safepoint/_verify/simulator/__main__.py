@@ -1,26 +1,32 @@
-"""`python -m safepoint._verify.simulator`: for those who work on the runner."""
+"""`python -m safepoint._verify.simulator`: for those who work on the runtime."""
+
+from itertools import chain
 
 import click
 
 from safepoint._verify.simulator import search
 from safepoint._verify.simulator.scenarios import SCENARIOS
-from safepoint._verify.simulator.simulation import Fault, Schedule, simulate
+from safepoint._verify.simulator.simulation import LOOPS, Fault, Schedule, simulate
 
 _SCENARIO = click.Choice(list(SCENARIOS))
+_loop_option = click.option(
+    "--loop", type=click.Choice(list(LOOPS)), default="trio", help="The event loop."
+)
 
 
 @click.group()
 def main() -> None:
-    """Run the real runner under simulated faults."""
+    """Run the real runtime under simulated faults."""
 
 
 @main.command()
 @click.argument("scenario", type=_SCENARIO)
 @click.argument("seed", type=int)
 @click.argument("faults", nargs=-1, metavar="[KIND@PLACE]...")
-def replay(scenario: str, seed: int, faults: tuple[str, ...]) -> None:
+@_loop_option
+def replay(scenario: str, seed: int, faults: tuple[str, ...], loop: str) -> None:
     """Play one schedule, and print all that happened."""
-    report = simulate(Schedule(scenario, seed, tuple(map(_fault, faults))))
+    report = simulate(Schedule(scenario, seed, tuple(map(_fault, faults)), loop))
     click.echo(report.transcript())
     click.echo(report.failure() if report.violations else "Every check holds.")
     raise SystemExit(bool(report.violations))
@@ -29,18 +35,20 @@ def replay(scenario: str, seed: int, faults: tuple[str, ...]) -> None:
 @main.command()
 @click.argument("scenarios", nargs=-1, type=_SCENARIO)
 @click.option("--fault", "kinds", multiple=True, type=click.Choice(search.KINDS))
-def sweep(scenarios: tuple[str, ...], kinds: tuple[str, ...]) -> None:
+@_loop_option
+def sweep(scenarios: tuple[str, ...], kinds: tuple[str, ...], loop: str) -> None:
     """Try each fault at every step or write."""
-    names = scenarios or SCENARIOS
-    _conclude(search.play(one for name in names for one in search.sweep(name, kinds)))
+    sweeps = (search.sweep(name, loop, kinds) for name in scenarios or SCENARIOS)
+    _conclude(search.play(chain.from_iterable(sweeps)))
 
 
 @main.command()
 @click.argument("count", type=click.IntRange(1))
 @click.option("--first", default=0, help="The first seed.")
-def seeded(count: int, first: int) -> None:
+@_loop_option
+def seeded(count: int, first: int, loop: str) -> None:
     """Combine several faults, for COUNT seeds."""
-    _conclude(search.play(map(search.seeded, range(first, first + count))))
+    _conclude(search.play(search.seeded(seed, loop) for seed in range(first, first + count)))
 
 
 def _fault(text: str) -> Fault:

@@ -9,7 +9,7 @@ from safepoint._runtime.control import Control
 from safepoint._runtime.journal import Journal
 from safepoint._runtime.runner import Runner
 from safepoint._verify.simulator import search
-from safepoint._verify.simulator.machinery import swap
+from safepoint._verify.simulator.loop import swap
 from safepoint._verify.simulator.simulation import Report, simulate
 from safepoint.machines import _old_turn as turn
 from safepoint.machines import call
@@ -32,9 +32,9 @@ class Planted(NamedTuple):
         swap(stack, self.owner, self.name, lambda *args, **more: self.fault(real, *args, **more))
         return stack
 
-    def hunt(self) -> Report | None:
+    def find(self, loop: str = "trio") -> Report | None:
         """The first schedule of the sweep that exposes it."""
-        schedules = list(search.sweep(self.scenario, [self.kind]))
+        schedules = list(search.sweep(self.scenario, loop, [self.kind]))
         with self.applied():
             for report in map(simulate, schedules):
                 if any(found.startswith(self.breaks) for found in report.violations):
@@ -61,10 +61,10 @@ def starts_a_tool_before_saving(real: Function, state: turn.State, world: Any) -
 
 
 @_plant(turn, "recovered", "results are truthful", "tools", "crash")
-def takes_a_marked_call_for_unstarted(real: Function, state: turn.State, one: call.State) -> Any:
-    if one.phase is call.Phase.MARKED:
-        return turn.stepped(state, one, call.Withdraw())
-    return real(state, one)
+def takes_a_marked_call_for_unstarted(real: Function, state: turn.State, saved: call.State) -> Any:
+    if saved.phase is call.Phase.MARKED:
+        return turn.stepped(state, saved, call.Withdraw())
+    return real(state, saved)
 
 
 @_plant(turn, "launch", "nothing starts after the interrupt", "tools", "cancel")

@@ -1,17 +1,16 @@
-"""The scripted runs. A new feature of the runner joins one of them, or adds its own."""
+"""The scripted runs. A new feature of the runtime joins one of them, or adds its own."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import trio
+import anyio
 
 import safepoint as sp
-from safepoint._api.results import loop_snapshot
-from safepoint._engine.ledger import Ledger
-from safepoint._verify.simulator.cast import TOOLS, Playwright, Reply, is_whole_reply, use
+from safepoint._verify.simulator.records import Journal
+from safepoint._verify.simulator.scripted import TOOLS, Reply, ScriptedModel, is_whole_reply, use
 from safepoint._verify.simulator.world import RUN_ID, World
-from safepoint.stores._protocol import Store
+from safepoint.stores import Store
 
 PROMPT = "Go"
 GRACE = 0.05
@@ -28,7 +27,7 @@ class Scenario:
     iterations: int | None = None
     host: Callable[[World, sp.Run], Awaitable[None]] | None = None
     """What the host does inside each activation's block."""
-    check: Callable[[World, Ledger], None] | None = None
+    check: Callable[[World], None] | None = None
     """What else must hold at the very end."""
 
     def agent(self, world: World, store: Store) -> sp.Agent:
@@ -38,8 +37,8 @@ class Scenario:
 
 def _agent(script: tuple[Reply, ...], children: tuple[sp.Tool, ...], options: Any) -> sp.Agent:
     names = {name for reply in script for name, _ in reply}
-    tools = [one for one in TOOLS.values() if one.name in names]
-    return sp.Agent(Playwright(*script), tools=[*tools, *children], grace=GRACE, **options)
+    tools = [tool for tool in TOOLS.values() if tool.name in names]
+    return sp.Agent(ScriptedModel(*script), tools=[*tools, *children], grace=GRACE, **options)
 
 
 def child(
@@ -73,7 +72,7 @@ async def _keep_notes(world: World, run: sp.Run) -> None:
     await run.checkpoint()
 
 
-def _check_plan(world: World, ledger: Ledger) -> None:
+def _check_plan(world: World) -> None:
     was_approved = any(kind == "plan" for kind, _ in world.approved.values())
     for attempt in world.attempts:
         allowed = attempt.tool == "read" or (was_approved and attempt.what >= f"{PROMPT}/3")
@@ -84,17 +83,17 @@ def _call_cap(world: World) -> int:
     return 4 * (1 + world.hook_stops)
 
 
-async def _patient_hook(progress: sp.Progress) -> None:
-    await trio.sleep(0.001)
+async def _slow_hook(progress: sp.Progress) -> None:
+    await anyio.sleep(0.001)
 
 
 def _budgets(world: World) -> list[Any]:
     """The host raises the caps after each stop."""
-    return [_patient_hook, sp.MaxCalls(_call_cap(world)), sp.Budget(tokens=10 * _call_cap(world))]
+    return [_slow_hook, sp.MaxCalls(_call_cap(world)), sp.Budget(tokens=10 * _call_cap(world))]
 
 
-def _check_budget(world: World, ledger: Ledger) -> None:
-    made = sum(1 for _ in ledger.root.subtree_spent())
+def _check_budget(world: World) -> None:
+    made = len(Journal(world.entries()).replies)
     world.demand(made <= _call_cap(world), "a cap on calls holds", made)
 
 
@@ -112,12 +111,13 @@ async def _supervise(world: World, run: sp.Run) -> None:
         world.facts["updated"] = True
 
 
-def _check_loop(world: World, ledger: Ledger) -> None:
-    loop = loop_snapshot(ledger)
+def _check_loop(world: World) -> None:
+    result = world.result()
+    loop = result.loop
     if loop is None:
         world.demand(world.closes_calls or "stopped" in world.facts, "a loop starts", "none has")
         return
-    said = [message.text for message in ledger.root.messages if message.role == "user"]
+    said = [message.text for message in result.messages if message.role == "user"]
     objectives = sum(text in ("Improve", "Polish") for text in said)
     counts = {objectives, loop["iterations_started"], loop["iterations_completed"]}
     if "stopped" in world.facts:
@@ -126,7 +126,7 @@ def _check_loop(world: World, ledger: Ledger) -> None:
         world.demand(counts == {loop["max_iterations"]}, "each iteration runs once", (said, loop))
     world.demand(loop["status"] != "running", "a loop ends", loop)
     cuts = world.struck["steer-interrupt"] + world.struck["steer-heard-late"]
-    rounds = cuts + ("stopped" in world.facts) + sum(map(is_whole_reply, ledger.root.messages))
+    rounds = cuts + ("stopped" in world.facts) + sum(map(is_whole_reply, result.messages))
     world.demand(loop["rounds_started"] <= rounds, "a round is charged once", (rounds, loop))
     revisions = (2,) if world.facts.get("updated") else (1, 2)
     world.demand(loop["control_revision"] in revisions, "a command applies once", loop)

@@ -16,51 +16,54 @@ _SWEEP_SEEDS = 4
 
 
 @functools.cache
-def extent(scenario: str, seed: int) -> tuple[int, int]:
+def extent(scenario: str, seed: int, loop: str) -> tuple[int, int]:
     """The steps and the writes of the scenario when nothing goes wrong."""
-    report = simulate(Schedule(scenario, seed))
+    report = simulate(Schedule(scenario, seed, (), loop))
     if report.violations:
         raise AssertionError(report.failure())
     return report.steps, report.writes
 
 
-def kinds_for(scenario: str) -> list[str]:
-    """Those that can find a target in it."""
+def kinds_for(scenario: str, loop: str) -> list[str]:
+    """The kinds of fault that can find a target in this scenario, on this loop."""
     pointless = [] if SCENARIOS[scenario].children else ["cancel-child", "child-after-model"]
     pointless += [] if "loop" in SCENARIOS[scenario].options else ["stop-loop"]
+    pointless += [] if loop == "asyncio" else ["cancel-task-natively"]
     return [kind for kind in KINDS if kind not in pointless]
 
 
-def sweep(scenario: str, kinds: Iterable[str] = (), share: float = 1.0) -> Iterator[Schedule]:
+def sweep(
+    scenario: str, loop: str, kinds: Iterable[str] = (), share: float = 1.0
+) -> Iterator[Schedule]:
     """Each fault at each step or write, or a seeded share of those.
 
     Up to its fault, each schedule repeats the faultless one with the same seed.
     """
-    chooser = random.Random(scenario)
-    for kind in kinds or kinds_for(scenario):
+    chooser = random.Random(f"{scenario} {loop}")
+    for kind in kinds or kinds_for(scenario, loop):
         seed = KINDS.index(kind) % _SWEEP_SEEDS
-        steps, writes = extent(scenario, seed)
+        steps, writes = extent(scenario, seed, loop)
         for place in range(1, 1 + (writes if kind in WRITE_FAULTS else steps)):
             if chooser.random() < share:
-                yield Schedule(scenario, seed, (Fault(kind, place),))
+                yield Schedule(scenario, seed, (Fault(kind, place),), loop)
 
 
-def pairs(scenario: str, first: str, second: str) -> Iterator[Schedule]:
+def pairs(scenario: str, loop: str, first: str, second: str) -> Iterator[Schedule]:
     """The first fault at each step, and the second just after it, or at each write."""
-    for schedule in sweep(scenario, [first]):
+    for schedule in sweep(scenario, loop, [first]):
         (fault,) = schedule.faults
-        _, writes = extent(scenario, schedule.seed)
+        _, writes = extent(scenario, schedule.seed, loop)
         soon = range(fault.place, fault.place + 3)
         for place in range(1, writes + 1) if second in WRITE_FAULTS else soon:
             yield schedule._replace(faults=(fault, Fault(second, place)))
 
 
-def seeded(seed: int) -> Schedule:
-    """Two to six faults. Half of them come hard on the heels of the one before."""
+def seeded(seed: int, loop: str) -> Schedule:
+    """Two to six faults. Half of them come within a few steps of the one before."""
     chooser = random.Random(seed)
     scenario = chooser.choice(list(SCENARIOS))
-    steps, writes = extent(scenario, 0)
-    kinds = [*kinds_for(scenario), *("crash", "lease-lost", "steer-interrupt") * 2]
+    steps, writes = extent(scenario, 0, loop)
+    kinds = [*kinds_for(scenario, loop), *("crash", "lease-lost", "steer-interrupt") * 2]
     step, faults = chooser.randint(1, steps), []
     for kind in chooser.choices(kinds, k=chooser.randint(2, 6)):
         if kind in WRITE_FAULTS:
@@ -69,7 +72,7 @@ def seeded(seed: int) -> Schedule:
             near = chooser.random() < 0.5
             step = step + chooser.randint(0, 8) if near else chooser.randint(1, steps)
             faults.append(Fault(kind, step))
-    return Schedule(scenario, seed, tuple(faults))
+    return Schedule(scenario, seed, tuple(faults), loop)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Plays one schedule: starts the run, lets the faults strike, and resumes until it completes."""
 
+import asyncio
 import json
 import time
 import traceback
@@ -8,21 +9,23 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-import trio
-import trio.testing
+import anyio
 
 import safepoint as sp
-from safepoint._api.results import open_questions
-from safepoint._engine.ledger import Ledger, load
 from safepoint._journal import codec
-from safepoint._verify.simulator import checks
-from safepoint._verify.simulator.cast import answer_to, is_whole_reply
+from safepoint._verify.simulator.activation_checks import check_activation
 from safepoint._verify.simulator.faults import STEP_FAULTS
+from safepoint._verify.simulator.loop import SimulatedLoop, until_idle
+from safepoint._verify.simulator.on_asyncio import AsyncioLoop
+from safepoint._verify.simulator.on_trio import TrioLoop
+from safepoint._verify.simulator.records import Journal
+from safepoint._verify.simulator.run_checks import check_run
 from safepoint._verify.simulator.scenarios import SCENARIOS
+from safepoint._verify.simulator.scripted import answer_to, is_whole_reply
 from safepoint._verify.simulator.store import WRITE_FAULTS, FaultyStore
 from safepoint._verify.simulator.world import PROCESS, RUN_ID, Process, World
-from safepoint.stores._protocol import Snapshot
 
+LOOPS: dict[str, type[SimulatedLoop]] = {"trio": TrioLoop, "asyncio": AsyncioLoop}
 MAX_ACTIVATIONS = 40
 MAX_SECONDS = 600  # of virtual time
 
@@ -41,9 +44,10 @@ class Schedule(NamedTuple):
     scenario: str
     seed: int
     faults: tuple[Fault, ...] = ()
+    loop: str = "trio"
 
     def __str__(self) -> str:
-        return " ".join(map(str, (self.scenario, self.seed, *self.faults)))
+        return " ".join(map(str, (self.scenario, self.seed, *self.faults, "--loop", self.loop)))
 
 
 class Report(NamedTuple):
@@ -78,10 +82,10 @@ def simulate(schedule: Schedule) -> Report:
     simulation = _Simulation(schedule)
     world = simulation.world
     try:
-        world.machinery.run(simulation.conduct)
+        world.loop.run(simulation.main)
     except Exception as error:
         world.demand(False, "no unexpected exception", "".join(traceback.format_exception(error)))
-    for logged in world.machinery.logged:
+    for logged in world.loop.logged:
         world.demand(False, "no unexpected exception", logged)
     return Report(
         schedule, world.violations, simulation.steps, world.writes, world.struck, world.transcript
@@ -91,7 +95,7 @@ def simulate(schedule: Schedule) -> Report:
 class _Simulation:
     def __init__(self, schedule: Schedule) -> None:
         self.scenario = SCENARIOS[schedule.scenario]
-        self.world = world = World(schedule.seed, self._strike)
+        self.world = world = World(LOOPS[schedule.loop](schedule.seed, self._strike))
         self.steps = 0  # until the run was over
         self._due: dict[int, list[str]] = {}
         self._prompts: list[str] = []
@@ -110,58 +114,70 @@ class _Simulation:
             except Exception:  # trio would only log it
                 world.demand(False, "no unexpected exception", traceback.format_exc())
 
-    async def conduct(self) -> None:
-        world, machinery = self.world, self.world.machinery
-        with machinery.patience, trio.move_on_after(MAX_SECONDS):
+    async def main(self) -> None:
+        world, loop = self.world, self.world.loop
+        with anyio.move_on_after(MAX_SECONDS) as loop.step_limit:
             await self._activate_until_complete()
             return
-        world.demand(False, "the run completes", f"it hangs in {machinery.runtime_tasks()}")
+        world.demand(False, "the run completes", f"it hangs in {loop.runtime_tasks()}")
         for process in world.processes:
             process.dead = True
 
     async def _activate_until_complete(self) -> None:
         world = self.world
-        stored: Snapshot | None = None
-        ledger: Ledger | None = None
+        last: sp.Result | None = None
         while not world.violations:
             too_many = len(world.processes) >= MAX_ACTIVATIONS
             world.demand(not too_many, "the run completes", "resuming gets it no further")
             process = Process(world, f"p{len(world.processes)}")
             world.processes.append(process)
-            world.machinery.spawn(partial(self._host, process, ledger))
+            world.loop.spawn(partial(self._host, process, last))
             await process.gone.wait()
             if process.offline:
                 world.end_lease(process)
-            stored = world.stored()
-            ledger = None if stored is None else load(stored.entries, RUN_ID)
-            if stored is not None and ledger is not None and _is_over(stored, ledger):
+            last = None if world.stored() is None else world.result()
+            if last is not None and self._is_over(last):
                 self._due.clear()
-                self.steps = world.machinery.steps
-                await self._check_end(stored, ledger)
+                self.steps = world.loop.steps
+                await self._check_end()
                 return
             if all(process.ended for process in world.processes) and world.random.random() < 0.5:
                 await self._check_quiet()
 
-    async def _host(self, process: Process, ledger: Ledger | None) -> None:
+    def _is_over(self, result: sp.Result) -> bool:
+        stored = self.world.stored()
+        if stored is None or result.status is not sp.Status.COMPLETED:
+            return False
+        return not stored.inbox.letters and not Journal(stored.entries).open_children()
+
+    async def _host(self, process: Process, last: sp.Result | None) -> None:
         PROCESS.set(process)
         world, error = self.world, None
-        process.run = run = self._open(process, ledger)
-        run.on_interrupt(lambda: process.interrupts.append(world.machinery.now()))
+        run, prompt = self._open(process, last)
+        process.run = run
+        process.task = asyncio.current_task() if isinstance(world.loop, AsyncioLoop) else None
+        run.on_interrupt(lambda: process.interrupts.append(world.loop.now()))
         try:
             with process.scope:
                 async with run:
-                    await self._attend(process, run)
+                    process.entered = True
+                    if prompt is not None:
+                        world.facts[prompt] = "accepted"
+                    await self._attend(run)
         except Exception as raised:
             error = raised
+        except asyncio.CancelledError:
+            if process.task is None or not process.host_cancelled:
+                raise
+            while process.task.uncancel():
+                pass
         process.ended = True
         if not process.dead:
             world.note(f"{process.name} ends" + ("" if error is None else f" with {error!r}"))
-            checks.check_activation(process, error)
+            await check_activation(process, run, error)
         process.gone.set()
 
-    async def _attend(self, process: Process, run: sp.Run) -> None:
-        if (prompt := run._activation.asked.prompt) in self._prompts:
-            self.world.facts[prompt] = "accepted"
+    async def _attend(self, run: sp.Run) -> None:
         if self.scenario.host is not None:
             with suppress(sp.Refused, sp.StoreError):  # the activation was over, or has failed
                 await self.scenario.host(self.world, run)
@@ -170,26 +186,27 @@ class _Simulation:
                 pass
         await run.wait()
 
-    def _open(self, process: Process, ledger: Ledger | None) -> sp.Run:
+    def _open(self, process: Process, last: sp.Result | None) -> tuple[sp.Run, str | None]:
+        """Start or resume the run. Also gives the prompt, if it is resumed with one."""
         world, scenario, random = self.world, self.scenario, self.world.random
-        if ledger is not None and (ledger.end or {}).get("reason") == "hook":
+        if last is not None and last.suspension is not None and last.suspension.reason == "hook":
             world.hook_stops += 1
         store: Any = FaultyStore(process)
         agent = scenario.agent(world, store)
-        if ledger is None:
+        if last is None:
             world.note(f"{process.name} starts")
-            return agent.start(scenario.prompt, run_id=RUN_ID, iterations=scenario.iterations)
+            return agent.start(scenario.prompt, run_id=RUN_ID, iterations=scenario.iterations), None
         if world.struck.total() and len(self._prompts) < 2 and random.random() < 0.25:
-            self._prompts.append(f"prompt {len(self._prompts)}")
+            self._prompts.append(prompt := f"prompt {len(self._prompts)}")
             world.closes_calls = True
-            world.note(f"{process.name} resumes with {self._prompts[-1]!r}")
-            return agent.resume(RUN_ID, self._prompts[-1])
-        questions = open_questions(ledger)
+            world.note(f"{process.name} resumes with {prompt!r}")
+            return agent.resume(RUN_ID, prompt), prompt
+        questions = list(last.questions)
         if len(questions) > 1 and random.random() < 0.3:
             questions.remove(random.choice(questions))
         answers = {question.id: self._answer(question) for question in questions}
         world.note(f"{process.name} resumes" + (f" with {answers}" if answers else ""))
-        return agent.resume(RUN_ID, answers=answers)
+        return agent.resume(RUN_ID, answers=answers), None
 
     def _answer(self, question: sp.Question) -> str | bool:
         world, roll = self.world, self.world.random.random()
@@ -204,34 +221,32 @@ class _Simulation:
         return True
 
     async def _check_quiet(self) -> None:
-        await trio.testing.wait_all_tasks_blocked()
-        left = self.world.machinery.runtime_tasks()
+        await until_idle()
+        left = self.world.loop.runtime_tasks()
         self.world.demand(not left, "no task is left", left)
 
-    async def _check_end(self, stored: Snapshot, ledger: Ledger) -> None:
-        world = self.world
+    async def _check_end(self) -> None:
+        world, entries = self.world, self.world.entries()
         if all(process.ended for process in world.processes):
             await self._check_quiet()
-        while world.machinery.errands:  # owners that lost the run, threads, and callers who wait
-            await trio.sleep(0.25)
+        while world.loop.own_tasks:  # owners that lost the run, threads, and callers who wait
+            await anyio.sleep(0.25)
         await self._check_quiet()
         final = world.stored()
         assert final is not None
-        world.demand(final.entries == stored.entries, "nothing is written after the end", "")
+        world.demand(final.entries == entries, "nothing is written after the end", "")
         world.demand(final.info.owner is None, "the run is released", final.info)
         world.demand(final.info.status == "completed", "the run completes", final.info)
-        replies = sum(map(is_whole_reply, ledger.root.messages))
+        result = world.result()
+        replies = sum(map(is_whole_reply, result.messages))
         before_an_answer = [*self.scenario.script, ()].index(())
-        is_played = replies > before_an_answer or "stopped" in world.facts
-        world.demand(is_played, "the run completes", f"{replies} replies")
+        script_was_played = replies > before_an_answer or "stopped" in world.facts
+        world.demand(script_was_played, "the run completes", f"{replies} replies")
         # A prompt whose resume failed to open may or may not have been saved.
-        said = {message.text for message in ledger.root.messages}
-        world.accepted["prompt"] = [p for p in self._prompts if p in world.facts or p in said]
-        checks.check_run(world, final.entries, ledger)
+        said = {message.text for message in result.messages}
+        world.accepted["prompt"] = [
+            prompt for prompt in self._prompts if prompt in world.facts or prompt in said
+        ]
+        check_run(world, Journal(entries), result)
         if self.scenario.check is not None:
-            self.scenario.check(world, ledger)
-
-
-def _is_over(stored: Snapshot, ledger: Ledger) -> bool:
-    children_ended = all(talk.end is not None for talk in ledger.conversations[1:])
-    return ledger.status is sp.Status.COMPLETED and children_ended and not stored.inbox.letters
+            self.scenario.check(world)

@@ -1,21 +1,19 @@
 """What outlives a process: the stored run, and a true record of all that was done."""
 
+import asyncio
 import math
+import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-import trio
+import anyio
 
-from safepoint._api.run import Run
-from safepoint._api.runs import Runs
-from safepoint._errors import UnknownRun
-from safepoint._runtime.control import CancelHandle
-from safepoint._verify.simulator.machinery import Machinery, at_once
-from safepoint.stores._memory import MemoryStore
-from safepoint.stores._protocol import Claim, Snapshot, Watcher
+import safepoint as sp
+from safepoint._verify.simulator.loop import SimulatedLoop, at_once
+from safepoint.stores import Claim, Snapshot, Watcher
 
 RUN_ID = "simulated"
 _TIME_TO_SAVE = 0.025  # more than three of the slowest writes
@@ -23,25 +21,32 @@ _TIME_TO_SAVE = 0.025  # more than three of the slowest writes
 
 @dataclass(eq=False)
 class Process:
-    """Serves one activation."""
+    """A simulated process, which serves one activation."""
 
     world: "World"
     name: str
-    run: Run | None = None
+    run: sp.Run | None = None
+    entered: bool = False  # its host is inside the run's block, or has been
     claim: Claim | None = None
     watcher: Watcher | None = None
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)  # around its host's block
-    gone: trio.Event = field(default_factory=trio.Event)  # the next one may start
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # around its host's block
+    task: asyncio.Task[Any] | None = None  # its host's, on asyncio
+    host_cancelled: bool = False
+    gone: anyio.Event = field(default_factory=anyio.Event)  # the next one may start
     ended: bool = False
     dead: bool = False  # its tasks wind down, but nothing that they do reaches the world
     deposed: bool = False  # its lease is lost
     offline: bool = False
     write_failed: bool = False
     cut_off_at: float = math.inf  # the first moment of any of those
+    first: int = 0  # the journal's length when it took the run
+    length: int = 0  # and after its last write
+    last_write: tuple[int, bytes] | None = None  # position and entry, whether or not it has landed
+    write_in_doubt: int | None = None  # the position of a write whose fate it has not learned
     model_fails: bool = False  # at its next chunk
     errors: list[BaseException] = field(default_factory=list)  # those that were injected
     interrupts: list[float] = field(default_factory=list)  # when its callback ran
-    handles: list[CancelHandle] = field(default_factory=list)  # for the root
+    handles: list[sp.CancelHandle] = field(default_factory=list)  # for the root
     calls_since_cancel: int = 0
     in_flight: int = 0  # model streams and async bodies
 
@@ -52,8 +57,12 @@ class Process:
     def had_time_to_save(self, moment: float | None) -> bool:
         return moment is not None and moment + _TIME_TO_SAVE < self.cut_off_at
 
+    def cancel_host(self) -> None:
+        self.host_cancelled = True
+        self.scope.cancel()
+
     def cut_off(self) -> None:
-        self.cut_off_at = min(self.cut_off_at, self.world.machinery.now())
+        self.cut_off_at = min(self.cut_off_at, self.world.loop.now())
 
 
 PROCESS: ContextVar[Process] = ContextVar("process")
@@ -83,14 +92,14 @@ class Attempt:
 
 
 class World:
-    def __init__(self, seed: int, on_step: Callable[[int], None]) -> None:
-        self.machinery = Machinery(seed, on_step)
-        self.random = self.machinery.random
-        self.disk = MemoryStore()
-        self.outsider = Runs(self.disk)  # another process, whose requests take no time
+    def __init__(self, loop: SimulatedLoop) -> None:
+        self.loop = loop
+        self.random = random.Random(loop.seed)
+        self.disk = sp.MemoryStore()
+        self.outsider = sp.Runs(self.disk)  # another process, whose requests take no time
         self.writes = 0
         self.write_faults: dict[int, str] = {}
-        self.news_delay = 0.0  # before an owner hears of the change that is being made
+        self.notice_delay = 0.0  # before an owner hears of the change that is being made
         self.processes: list[Process] = []
         self.model_calls: list[ModelCall] = []
         self.attempts: list[Attempt] = []
@@ -106,7 +115,7 @@ class World:
 
     def note(self, what: str | tuple[str, bytes]) -> None:
         """A line, or a line and the journal entry that it is about."""
-        self.transcript.append((self.machinery.steps, self.machinery.now(), what))
+        self.transcript.append((self.loop.steps, self.loop.now(), what))
 
     def demand(self, holds: object, check: str, detail: object) -> None:
         if not holds:
@@ -116,8 +125,15 @@ class World:
     def stored(self) -> Snapshot | None:
         try:
             return at_once(self.disk.read(RUN_ID))
-        except UnknownRun:
+        except sp.UnknownRun:
             return None
+
+    def entries(self) -> Sequence[bytes]:
+        stored = self.stored()
+        return () if stored is None else stored.entries
+
+    def result(self) -> sp.Result:
+        return at_once(self.outsider.result(RUN_ID))
 
     def end_lease(self, process: Process) -> None:
         if process.claim is not None:

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import trio
+import anyio
 
 import safepoint as sp
-from safepoint._messages import ModelItem
+from safepoint._verify.simulator.loop import ScriptedFailure
 from safepoint._verify.simulator.world import PROCESS, Attempt, ModelCall, Process
-from safepoint.testing._history import check_history
+from safepoint.testing import check_history
 
 SLOW = 0.5  # seconds: far longer than any stop may take
 
 Reply = Sequence[tuple[str, dict[str, Any]]]
-"""Its calls. A reply with none is a final answer."""
+"""The calls of one scripted reply. A reply with none is a final answer."""
 
 
 def use(name: str, **arguments: Any) -> tuple[str, dict[str, Any]]:
@@ -27,7 +27,9 @@ def is_whole_reply(message: sp.Message) -> bool:
 
 
 def _had_its_outcome(name: str, messages: Sequence[sp.Message]) -> bool:
-    results = [part for one in messages for part in one.content if isinstance(part, sp.ToolResult)]
+    results = [
+        part for message in messages for part in message.content if isinstance(part, sp.ToolResult)
+    ]
     return any(result.name == name and result.outcome != "unknown" for result in results)
 
 
@@ -47,23 +49,25 @@ def _in_flight(process: Process) -> Iterator[None]:
         process.in_flight -= 1
 
 
-class Playwright:
+class ScriptedModel:
     """Streams the reply whose place in the script is the number of whole replies so far.
 
     A call with no arguments gets a `what`, or a `task`, that no other call of the run has.
     """
 
-    name = "playwright"
+    name = "scripted"
 
     def __init__(self, *script: Reply) -> None:
         self.script = script
 
-    async def stream(self, request: sp.Request) -> AsyncIterator[ModelItem]:
+    async def stream(
+        self, request: sp.Request
+    ) -> AsyncIterator[sp.TextDelta | sp.ToolCall | sp.Usage]:
         process = PROCESS.get()
         call = self._begin(process, list(request.messages))
         with _in_flight(process):
             for text in (call.mark, " speaks."):
-                await trio.sleep(0.002)
+                await anyio.sleep(0.002)
                 if process.model_fails:
                     process.model_fails = False
                     process.errors.append(error := sp.ModelError("the provider fails"))
@@ -78,16 +82,15 @@ class Playwright:
                 arguments = arguments or {"what" if name in TOOLS else "task": label}
                 yield sp.ToolCall("", name, json.dumps(arguments))
             yield sp.Usage(7, 3)
-            call.finished_at = process.world.machinery.now()
+            call.finished_at = process.world.loop.now()
 
     def _begin(self, process: Process, messages: list[sp.Message]) -> ModelCall:
         world = process.world
-        stored = world.stored()
         call = ModelCall(
             process,
             messages[0].text,
             sum(map(is_whole_reply, messages)),
-            0 if stored is None else len(stored.entries),
+            len(world.entries()),
             f"<{len(world.model_calls)}>",
         )
         if not process.dead:
@@ -116,12 +119,12 @@ async def _work(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> At
     if not attempt.process.dead:
         _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
     with _in_flight(attempt.process):
-        await trio.sleep(seconds)
+        await anyio.sleep(seconds)
     return attempt
 
 
 def _finish(attempt: Attempt) -> str:
-    attempt.finished_at = attempt.process.world.machinery.now()
+    attempt.finished_at = attempt.process.world.loop.now()
     return attempt.text
 
 
@@ -137,7 +140,7 @@ def _plain(name: str, seconds: float, **options: Any) -> sp.Tool:
 
 
 async def broken(what: str, ctx: sp.ToolContext) -> str:
-    raise RuntimeError(await _act("broken", what, ctx, 0.002))
+    raise ScriptedFailure(await _act("broken", what, ctx, 0.002))
 
 
 async def doubtful(what: str, ctx: sp.ToolContext) -> str:
@@ -154,7 +157,7 @@ async def streamed(what: str, ctx: sp.ToolContext) -> AsyncIterator[str]:
 def threaded(what: str, ctx: sp.ToolContext) -> str:
     attempt = _attempt("threaded", what, ctx)
     if not ctx.interrupted:
-        attempt.finished_at = attempt.process.world.machinery.now()
+        attempt.finished_at = attempt.process.world.loop.now()
     return attempt.text
 
 
@@ -171,8 +174,8 @@ def answer_to(question: str) -> str:
 
 
 TOOLS: dict[str, sp.Tool] = {
-    one.name: one
-    for one in (
+    tool.name: tool
+    for tool in (
         _plain("write", 0.003),
         _plain("slow", SLOW),
         _plain("idempotent", 0.005, idempotent=True),

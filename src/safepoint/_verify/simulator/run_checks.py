@@ -1,0 +1,150 @@
+"""Holds what the run says in the end against what the world saw."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import safepoint as sp
+from safepoint._verify.simulator.records import Call, Journal, Record
+from safepoint._verify.simulator.scripted import TOOLS, is_whole_reply
+from safepoint._verify.simulator.world import Attempt, Process, World
+from safepoint.testing import check_history
+
+_NO_EFFECT = ("not_run", "denied")
+_ANOTHER_TURN = sp.Message("user", (sp.Text("And now?"),))
+
+
+async def check_is_over(process: Process, because: str) -> None:
+    """The run has told its host that it is too late, so it must do no more work."""
+    world = process.world
+    before = len(world.model_calls)
+    await process.gone.wait()
+    goes_on = any(call.process is process for call in world.model_calls[before:])
+    world.demand(not goes_on, "a host is turned away only at the end", because)
+
+
+async def check_checkpoint(world: World, checkpoint: sp.Checkpoint) -> None:
+    """Its JSON makes the same run in another store, and a fork with a valid history."""
+    runs = sp.Runs(sp.MemoryStore())
+    read = sp.Checkpoint.from_json(checkpoint.to_json())
+    if not read.messages:
+        return
+    restored = await runs.restore(read)
+    world.demand(restored.messages == checkpoint.messages, "a checkpoint restores", restored)
+    _check_history(world, (await runs.fork(read, "fork")).messages)
+
+
+def _check_history(world: World, messages: Sequence[sp.Message]) -> None:
+    try:
+        check_history([*messages, _ANOTHER_TURN])
+    except AssertionError as fault:
+        world.demand(False, "histories are valid", fault)
+
+
+def check_run(world: World, journal: Journal, result: sp.Result) -> None:
+    """The run has completed, and nothing is left to do."""
+    _check_history(world, result.messages)
+    for conversation in journal.conversations:
+        left = [call.name for call in conversation.open_calls()]
+        world.demand(not left, "the run completes", f"{conversation.address} has open calls {left}")
+    _check_messages(world, result, any(record["k"] == "loop" for record in journal.records))
+    _check_model_calls(world, journal, result)
+    _check_effects(world, journal, result)
+
+
+def _check_messages(world: World, result: sp.Result, has_loop: bool) -> None:
+    messages = result.messages
+    said = [message.text if message.role == "user" else None for message in messages]
+    for queue, accepted in world.accepted.items():
+        due = [text for text in accepted if text not in world.withdrawn]
+        found = [text for text in said if text in accepted]
+        world.demand(found == due, "each message once, in order", f"{found}, not {due}")
+        for text in found if queue == "follow_up" else ():
+            before = messages[said.index(text) - 1]
+            is_answer = is_whole_reply(before) and not before.tool_calls
+            world.demand(is_answer or has_loop, "a follow-up waits for an answer", text)
+    asked = [place for place, text in enumerate(said) if text is not None]
+    if "stopped" in world.facts:  # a stopped loop may leave its objective, or results, unanswered
+        sent = {text for accepted in world.accepted.values() for text in accepted}
+        asked = [place for place in asked if said[place] in sent]
+    else:
+        asked.append(len(messages) - 1)
+    answered = not asked or any(map(is_whole_reply, messages[asked[-1] :]))
+    world.demand(answered, "each message is answered", messages[-1])
+
+
+def _check_model_calls(world: World, journal: Journal, result: sp.Result) -> None:
+    saved: dict[str, tuple[int, Record]] = {}
+    for position, record in journal.replies:
+        if record["parts"]:
+            mark = record["parts"][0].partition(" ")[0]
+            world.demand(mark not in saved, "a reply is saved once", mark)
+            saved[mark] = (position, record)
+    answered: dict[tuple[str, int], int] = {}
+    for call in world.model_calls:
+        position, record = saved.get(call.mark, (0, {"parts": [""], "cut": True}))
+        if "cut" not in record:
+            world.demand(call.finished_at is not None, "a cut reply is marked", call.mark)
+            answered.setdefault((call.task, call.place), position)
+        if call.process.could_save:
+            kept = record["parts"][0].startswith(call.streamed)
+            world.demand(kept, "streamed text is kept", call.mark)
+        if call.process.had_time_to_save(call.finished_at):
+            world.demand("cut" not in record, "a finished reply is kept", call.mark)
+    for call in world.model_calls:
+        is_new = call.stored <= answered.get((call.task, call.place), call.stored)
+        world.demand(is_new or call.process.deposed, "no saved model call again", call.mark)
+    counted = len(journal.replies)
+    least = sum(call.process.could_save for call in world.model_calls)
+    world.demand(least <= counted <= len(world.model_calls), "usage is kept", counted)
+    tokens = sum(record["usage"][1] for _, record in journal.replies)
+    world.demand(result.usage.output_tokens == tokens, "usage is kept", result.usage)
+
+
+def _check_effects(world: World, journal: Journal, result: sp.Result) -> None:
+    told: dict[str, list[Call]] = defaultdict(list)
+    ends = [(conversation.end or {}).get("status") for conversation in journal.conversations]
+    may_close = world.closes_calls or "stopped" in ends or world.struck["model-error"]
+    tasks = {call.task for call in world.model_calls}
+    for call in journal.calls():
+        if call.name in TOOLS:
+            told[call.arguments["what"]].append(call)
+        elif call.arguments.get("task") in tasks:
+            world.demand(call.outcome not in _NO_EFFECT, "results are truthful", call.result)
+        world.demand(may_close or call.outcome != "not_run", "a resume runs open calls", call)
+    attempts: dict[str, list[Attempt]] = defaultdict(list)
+    for attempt in world.attempts:
+        attempts[attempt.what].append(attempt)
+    for what in sorted({*told, *attempts}):
+        _check_call(world, what, attempts[what], told[what])
+    keys = {attempt.key for attempt in world.attempts}
+    acted = {attempt.what for attempt in world.attempts}
+    world.demand(len(keys) == len(acted), "each call has its own key", sorted(keys))
+    texts = "".join(call.text for calls in told.values() for call in calls)
+    saved = sorted(attempt.text for attempt in world.attempts if attempt.text in texts)
+    in_data = sorted(result.data.get("effects", ()))
+    world.demand(in_data == saved, "data is saved with its result", f"{in_data}, not {saved}")
+
+
+def _check_call(world: World, what: str, attempts: list[Attempt], calls: list[Call]) -> None:
+    kinds = [kind for kind, approved in world.approved.values() if approved == what]
+    if attempts:
+        tool = TOOLS[attempts[0].tool]
+        if not (tool.idempotent or tool.read_only):
+            allowed = 1 + sum(kind != "approval" for kind in kinds)
+            times = f"{tool.name}({what}) began {len(attempts)} times"
+            world.demand(len(attempts) <= allowed, "an effect at most once", times)
+        world.demand(kinds or not tool.needs_approval, "nothing runs unapproved", what)
+        world.demand(len({attempt.key for attempt in attempts}) == 1, "a rerun keeps its key", what)
+        admits = any(call.outcome not in _NO_EFFECT for call in calls)
+        world.demand(admits, "results are truthful", f"{what} began, but has {calls}")
+    for attempt in attempts:
+        if attempt.process.had_time_to_save(attempt.finished_at):
+            kept = any(attempt.text in call.text for call in calls)
+            world.demand(kept, "a finished call is kept", f"{what} has {calls}")
+    was_cut_off = not all(process.could_save for process in world.processes)
+    for call in calls:
+        if call.outcome in ("ok", "failed"):
+            is_real = any(attempt.text in call.text for attempt in attempts)
+            world.demand(is_real or "A person" in call.text, "results are truthful", call)
+        elif call.outcome == "unknown":
+            world.demand(attempts or was_cut_off, "doubt has a cause", what)
