@@ -632,6 +632,11 @@ def test_a_restore_lists_equal_calls_once_and_its_spent_calls_count_in_a_key():
     assert audit(entries(*paid_twice, rewind, *doubted, repeat)) == []
 
 
+def test_a_repeat_may_take_the_key_of_a_background_call_that_is_still_running():
+    paying = [OPEN, background(), [reply("pay", n=1), start(n=1)]]
+    assert audit(entries(*paying, [reply("pay"), *APPROVED, start(key=SCOUT_KEY)])) == []
+
+
 def test_a_finding_names_the_rule_and_the_records():
     (finding,) = audit(entries(*UNKNOWN, child(), REPEAT | {"n": 1}, start(n=1)))
     assert str(finding).splitlines() == [

@@ -66,6 +66,8 @@ class RepeatChecks:
             report(Check.key_has_a_source, start)
         if start.get("read_only"):
             return
+        if call.conversation.parent:  # a background child's call is guarded while it runs
+            self._sources.add((call.name, key))
         causes = self._unknown.causes.get(call.signature) if self._unknown.causes else None
         if (causes or is_borrowed) and not is_allowed:
             report(Check.repeat_needs_approval, start, *causes or ())
@@ -98,7 +100,7 @@ class RepeatChecks:
 
     def _note_attempt(self, call: Call) -> None:
         conversation = call.conversation
-        if conversation.parent or call.doubt:
+        if call.doubt:
             self._sources.add((call.name, call.key))
         if conversation.parent:
             self._beneath[conversation].append(call)
