@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.postgres import pgbouncer, postgres, postgres_url  # noqa: F401
 
 
 @pytest.fixture
@@ -18,4 +18,7 @@ def counts(request):
 def store(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "runs.db")
-    return request.getfixturevalue("postgres_url")
+    url = request.getfixturevalue("postgres_url")
+    if request.param == "pgbouncer":
+        return request.getfixturevalue("pgbouncer")(size=4).url(url)
+    return url

@@ -91,9 +91,9 @@ class Owner:
 
 
 @contextmanager
-def crew_for(store, folder, counts, run_count):
+def crew_for(store, folder, counts, run_count, meddling=False):
     """New runs. When the block is left they are resumed to their ends, and audited."""
-    site = workload.Site(store, Path(tempfile.mkdtemp(dir=folder)))
+    site = workload.Site(store, Path(tempfile.mkdtemp(dir=folder)), meddling)
     run_ids = [f"{site.folder.name}-{number}" for number in range(run_count)]
     crew = Crew(site)
     try:

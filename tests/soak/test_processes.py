@@ -3,7 +3,9 @@
 import os
 import random
 import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -23,6 +25,7 @@ from tests.support.postgres import PostgresServer
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 LANES = 4  # owners that are killed or frozen side by side, with two runs each
+SERVERS = [pytest.param(name, marks=pytest.mark.service) for name in ("postgres", "pgbouncer")]
 PER_SET = 20  # faults that one set of runs takes, which keeps the journals short
 
 
@@ -31,10 +34,10 @@ def reach_a_random_moment(owner, chooser):
     time.sleep(chooser.uniform(0, 0.03))  # about one round, so that any part of it may be hit
 
 
-def in_lanes(strike, total, store, folder, counts):
+def in_lanes(strike, total, store, folder, counts, meddling=False):
     for seed, portion in enumerate(portions(total, PER_SET)):
         with (
-            crew_for(store, folder, counts, 2 * LANES) as (crew, run_ids),
+            crew_for(store, folder, counts, 2 * LANES, meddling) as (crew, run_ids),
             messages_flowing(crew, run_ids, seed),
         ):
             lanes = [
@@ -52,6 +55,7 @@ def in_lanes(strike, total, store, folder, counts):
 
 
 @pytest.mark.rule("H2", "H3", "Q1", "O3", "T6")
+@pytest.mark.parametrize("store", ["sqlite", *SERVERS], indirect=True)
 def test_kill_9(store, tmp_path, counts):
     def kill(crew, run_ids, times, chooser):
         for _ in range(times):
@@ -61,6 +65,28 @@ def test_kill_9(store, tmp_path, counts):
 
     in_lanes(kill, scaled(200), store, tmp_path, counts)
     counts["kills"] = scaled(200)
+
+
+@pytest.mark.rule("H3", "Q1", "O3")
+def test_kill_9_of_workers_that_read_the_stores_files_and_fork(store, tmp_path, counts):
+    def visit():
+        """Another program, which deletes the log if it finds no lock on the database."""
+        if not store.startswith("postgresql://"):
+            with closing(sqlite3.connect(store, timeout=PATIENCE)) as connection:
+                assert connection.execute("PRAGMA quick_check").fetchall() == [("ok",)]
+
+    def kill(crew, run_ids, times, chooser):
+        for _ in range(times):
+            owner = Owner(crew, run_ids)
+            owner.await_work(2)
+            visit()
+            reach_a_random_moment(owner, chooser)
+            crew.kill(owner.process)
+
+    in_lanes(kill, scaled(100), store, tmp_path, counts, meddling=True)
+    counts["kills"] = scaled(100)
+    assert counts["forks"] > 0
+    assert store.startswith("postgresql://") or not counts["failed activations"]
 
 
 @pytest.mark.service

@@ -12,6 +12,7 @@ for name in (
     "safepoint.stores._postgres",
     "safepoint.stores._postgres_tables",
     "safepoint.stores._sqlite",
+    "safepoint.stores._sqlite_tables",
     "tests.soak.workload",
 ):
     importlib.import_module(name)

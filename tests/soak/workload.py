@@ -8,6 +8,11 @@ import itertools
 import json
 import os
 import random
+import signal
+import threading
+import time
+import traceback
+import uuid
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -26,6 +31,7 @@ class Site:
 
     store: str
     folder: Path
+    meddling: bool = False  # the processes read the store's files, and their tools fork
 
     def open(self, lease=None):
         if self.store.startswith("postgresql://"):
@@ -36,6 +42,13 @@ class Site:
         with open(self.folder / name, "a") as file:  # one write, which no signal can split
             file.write(f"{line}\n")
 
+    def read_store_files(self):
+        """As a search of the working folder does. It drops this process's locks on them."""
+        if self.meddling and not self.store.startswith("postgresql://"):
+            for file in Path(self.store).parent.glob(f"{Path(self.store).name}*"):
+                with suppress(FileNotFoundError), file.open("rb") as opened:
+                    opened.read(4096)
+
     def lines(self, name):
         path = self.folder / name
         return path.read_text().splitlines() if path.exists() else []
@@ -45,12 +58,42 @@ class Shop:
     """What the tools of this process act on."""
 
     site = None
+    store = None
     pulse = None  # a pipe, which gets a run's number at each of its effects
     run_ids = ()
     closing = False  # the model starts no more work
 
 
+def keep_reading_store_files(site):
+    """So that locks are also dropped in mid-commit."""
+
+    def read():
+        while True:
+            site.read_store_files()
+            time.sleep(0.001)
+
+    if site.meddling:
+        threading.Thread(target=read, daemon=True).start()
+
+
+def fork_a_worker(site, store):
+    """It saves a checkpoint through the store that it inherits, and is killed with that open."""
+    if (pid := os.fork()) == 0:
+        try:
+            name = uuid.uuid4().hex
+            asyncio.run(store.save_checkpoint(name, b"forked"))
+            site.log("checkpoints", name)
+        except BaseException:
+            site.log("surprises", repr(traceback.format_exc()))
+        finally:
+            os.kill(os.getpid(), signal.SIGKILL)
+    os.waitpid(pid, 0)
+
+
 async def act(log, what, ctx):
+    Shop.site.read_store_files()
+    if Shop.site.meddling and Shop.store is not None and random.random() < 0.3:
+        await asyncio.to_thread(fork_a_worker, Shop.site, Shop.store)
     await asyncio.sleep(random.uniform(0, 0.002))
     Shop.site.log(log, f"{what} {ctx.idempotency_key}")
     if Shop.pulse is not None:
@@ -152,7 +195,9 @@ def own(site, run_ids, pulse):
         await asyncio.gather(*(keep_going(agent, run_id) for run_id in run_ids))
         watcher.cancel()
 
+    keep_reading_store_files(site)
     with site.open(LEASE) as store:
+        Shop.store = store
         asyncio.run(main(agent_for(store)))
 
 
@@ -175,6 +220,7 @@ def send(site, run_ids, seed):
             site.log("accepted", f"{run_id} {text}")
             await asyncio.sleep(chooser.uniform(0, 0.04))
 
+    keep_reading_store_files(site)
     with site.open() as store:
         asyncio.run(main(sp.Runs(store)))
 
@@ -192,6 +238,8 @@ def finish(site, run_ids):
     async def main(store):
         agent = agent_for(store)
         await asyncio.gather(*(complete(agent, run_id) for run_id in run_ids))
+        confirmed = set(site.lines("checkpoints"))
+        assert confirmed <= set(await store.checkpoints()), "a forked worker's commit is lost"
         return [await store.read(run_id) for run_id in run_ids]
 
     with site.open() as store:
@@ -234,6 +282,7 @@ def audit(site, snapshots):
     assert len(upserts) == len(dict(upserts)), "a rerun had another key"
     counts["effects"] = len(effects)
     counts["unknown outcomes"] = sum(outcome == "unknown" for outcome in outcomes.values())
+    counts["forks"] = len(site.lines("checkpoints"))
     counts["failed activations"] = len(site.lines("failures"))
     return counts
 

@@ -1,13 +1,17 @@
 """The other process of a store test: `child.py LOCATION SCENE`. It speaks in lines."""
 
 import asyncio
+import gc
 import os
 import resource
+import signal
 import sys
+from pathlib import Path
 
 from safepoint._errors import SafepointError
+from safepoint.stores import _sqlite_locks
 from safepoint.stores._open import open_store
-from safepoint.testing._store_probe import Owner, start, together
+from safepoint.testing._store_probe import Owner, message, start, together
 
 
 def say(*words):
@@ -65,6 +69,56 @@ async def fill_the_disk(store):
     say(await outcome(owner.write(bytes(1_000_000))), owner.position)
 
 
+async def write_when_told(store):
+    """Each line is a step. All but "read" and "fork" are an entry to write."""
+    owner = await start(store)
+    say("started")
+    while step := sys.stdin.readline().strip():
+        if step == "read":
+            say(len([file.read_bytes() for file in Path(sys.argv[1]).parent.iterdir()]) > 0)
+        elif step == "fork":
+            if (pid := os.fork()) == 0:
+                store.close()
+                gc.collect()
+                os._exit(0)
+            say(os.waitpid(pid, 0)[1])
+        else:
+            say(await outcome(owner.write(step.encode())))
+
+
+async def stay_idle(store):
+    await (await start(store)).release()
+    say("idle")
+    sys.stdin.readline()
+
+
+async def post_impatiently(store):
+    _sqlite_locks.BUSY_SECONDS = 0.05
+    await store.runs()
+    say("ready")
+    while sys.stdin.readline():
+        say(await outcome(store.post("run", message("a"))))
+
+
+def fork_and_leave(location):
+    """As a daemon does: the child goes on with the store that its parent had used."""
+    store = open_store(location)
+    asyncio.run(start(store, "parent"))
+    gate, opener = os.pipe()
+
+    async def work():
+        owner = await start(store)
+        say("started")
+        sys.stdin.readline()
+        say(await outcome(owner.write(b"second")))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if os.fork() == 0:
+        os.close(opener)
+        os.read(gate, 1)  # until the parent has gone
+        asyncio.run(work())
+
+
 def race(location, create):
     """Sixteen processes go for one run at the same moment, and stay until stdin closes."""
     gate, opener = os.pipe()
@@ -90,7 +144,11 @@ def race(location, create):
 
 if __name__ == "__main__":
     _, location, scene = sys.argv
-    if scene.startswith("race"):
+    if os.environ.get("PORTABLE_LOCKS"):
+        _sqlite_locks._has_descriptor_locks = lambda: False
+    if scene == "fork_and_leave":
+        fork_and_leave(location)
+    elif scene.startswith("race"):
         race(location, create=scene == "race_to_start")
     else:
         asyncio.run(globals()[scene](open_store(location)))

@@ -6,14 +6,21 @@ from pathlib import Path
 import pytest
 
 from safepoint.stores._open import open_store
-from tests.support.postgres import postgres, postgres_url  # noqa: F401
+from tests.support.postgres import pgbouncer, postgres, postgres_url  # noqa: F401
 
 
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+@pytest.fixture(
+    params=[
+        "sqlite",
+        pytest.param("postgres", marks=pytest.mark.service),
+        pytest.param("pgbouncer", marks=[pytest.mark.service, pytest.mark.slow]),
+    ]
+)
 def location(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "folder" / "runs.db")
-    return request.getfixturevalue("postgres_url")
+    url = request.getfixturevalue("postgres_url")
+    return request.getfixturevalue("pgbouncer")().url(url) if request.param == "pgbouncer" else url
 
 
 @pytest.fixture

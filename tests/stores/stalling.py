@@ -6,7 +6,7 @@ from contextlib import contextmanager
 def stalled(store):
     """Holds the committer, so that all that is sent meanwhile makes one batch."""
     go = threading.Event()
-    store._open()._queue.put(go.wait)
+    store._handle.start()._queue.put(go.wait)
     try:
         yield
     finally:

@@ -65,7 +65,7 @@ async def test_a_busy_owner_does_not_starve_a_sender(location, opened, spawn):
 async def test_concurrent_runs_share_a_commit(location, opened, monkeypatch):
     store = opened(location)
     owners = await together(*(start(store, str(number)) for number in range(200)))
-    database, saves = store._committer.database, []
+    database, saves = store._handle.committer.database, []
     save = database.save
     monkeypatch.setattr(database, "save", lambda rows: saves.append(len(rows)) or save(rows))
     results = await in_one_batch(store, *(owner.write() for owner in owners))
@@ -96,8 +96,10 @@ def test_an_abandoned_acquire_leaks_no_claim(location, opened, granted_first):
             if not granted_first:
                 task.cancel()
                 await asyncio.wait([task])
-        while granted_first and not store._committer.owned:  # blocks the loop, so no answer lands
-            store._committer._queue.put(granted.set)
+        while (
+            granted_first and not store._handle.committer.owned
+        ):  # blocks the loop, so no answer lands
+            store._handle.committer._queue.put(granted.set)
             granted.wait()
             granted.clear()
         task.cancel()
@@ -114,7 +116,7 @@ def test_an_abandoned_acquire_leaks_no_claim(location, opened, granted_first):
 async def test_a_failed_release_is_made_good(location, opened, monkeypatch):
     store, other = opened(location), opened(location)
     owner = await start(store)
-    database, saved = store._committer.database, threading.Event()
+    database, saved = store._handle.committer.database, threading.Event()
     save = database.save
 
     def refuse(rows):
@@ -149,7 +151,7 @@ def test_a_forgotten_store_ends_its_threads(location):
         await store.runs()
 
     anyio.run(use, store)
-    threads = [store._committer.thread, *store._committer.errands._threads]
+    threads = [store._handle.committer.thread, *store._handle.committer.pool._threads]
     del store
     gc.collect()
     for thread in threads:

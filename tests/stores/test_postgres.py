@@ -11,6 +11,7 @@ from safepoint._errors import DamagedData, OwnershipLost, Refused, RunBusy, Stor
 from safepoint.stores import PostgresStore, _postgres_connection
 from safepoint.stores import _postgres_sql as sql
 from safepoint.testing._store_probe import Owner, message, start, waiting
+from tests.support.postgres import execute
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service]
 
@@ -18,12 +19,6 @@ pytestmark = [pytest.mark.anyio, pytest.mark.service]
 @pytest.fixture
 def anyio_backend():
     return "asyncio"  # the server does not depend on it, and the checker runs on both
-
-
-def execute(url, statement):
-    with psycopg.connect(url, autocommit=True) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
 
 
 def outlast_leases(url):
@@ -91,7 +86,7 @@ async def test_a_write_decided_under_a_lease_is_not_saved_after_it(
 ):
     store = opened(f"{postgres_url}?lease=1")
     owner = await start(store)
-    database = store._committer.database
+    database = store._handle.committer.database
     save = database.save
 
     def save_late(rows):
@@ -146,13 +141,13 @@ async def test_the_listener_catches_up_on_what_it_missed(postgres_url, opened, m
 async def test_a_grant_whose_answer_is_lost_is_given_back(postgres_url, opened, monkeypatch):
     store = opened(postgres_url)
     await (await start(store)).release()
-    database = store._committer.database
+    database = store._handle.committer.database
     save = database.save
 
     def lose_the_answer(rows):
-        beaten = save(rows)
+        conflicts = save(rows)
         if not rows:
-            return beaten
+            return conflicts
         monkeypatch.undo()
         raise psycopg.OperationalError("the connection is lost")
 
@@ -164,9 +159,9 @@ async def test_a_grant_whose_answer_is_lost_is_given_back(postgres_url, opened, 
 
 
 async def test_a_silent_server_fails_a_write_in_bounded_time(postgres_url, opened, monkeypatch):
-    monkeypatch.setattr(_postgres_connection, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(_postgres_connection, "TIMEOUT_SECONDS", 1)
     owner = await start(opened(postgres_url))
-    backend = owner.store._committer.database._pool[0].connection().info.backend_pid
+    backend = owner.store._handle.committer.database._pool[0].connection().info.backend_pid
     os.kill(backend, signal.SIGSTOP)
     try:
         with anyio.fail_after(20), pytest.raises(StoreError, match="no answer"):

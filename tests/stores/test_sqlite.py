@@ -1,4 +1,5 @@
 import os
+import queue
 import shutil
 import signal
 import sqlite3
@@ -8,7 +9,7 @@ import anyio
 import pytest
 
 from safepoint._errors import DamagedData, OwnershipLost, RunBusy, StoreError, UnknownRun
-from safepoint.stores import Letter, _sqlite_file
+from safepoint.stores import Letter, _sqlite_locks
 from safepoint.testing._store_probe import Owner, message, start, together
 
 pytestmark = pytest.mark.anyio
@@ -31,6 +32,12 @@ def execute(path, statement):
 
 def contents(folder):
     return {file.name: file.is_file() and file.read_bytes() for file in folder.iterdir()}
+
+
+def writing_connection(store):
+    committer, found = store._handle.committer, queue.SimpleQueue()
+    committer._queue.put(lambda: found.put(committer.database._thread.connection))
+    return found.get()
 
 
 async def make(store):
@@ -131,7 +138,7 @@ async def test_only_a_write_makes_the_store(tmp_path, opened):
 async def test_a_write_is_flushed_in_a_versioned_file(path, opened):
     store, statements = opened(path), []
     owner = await start(store)
-    (connection,) = store._committer.database._connections
+    connection = writing_connection(store)
     await owner.release()
     await owner.acquire()
     connection.set_trace_callback(statements.append)
@@ -146,7 +153,7 @@ async def test_a_write_is_flushed_in_a_versioned_file(path, opened):
 async def test_a_lone_append_is_one_flushed_statement(path, opened):
     store, statements = opened(path), []
     owner = await start(store)
-    (connection,) = store._committer.database._connections
+    connection = writing_connection(store)
     await owner.release()
     await owner.acquire()
     connection.set_trace_callback(statements.append)
@@ -174,7 +181,7 @@ async def test_a_lone_append_heeds_a_change_that_no_poll_has_seen(path, opened, 
 async def test_a_lone_append_sees_a_message_that_no_poll_has_seen(path, opened, monkeypatch):
     store = opened(path)
     owner = await start(store)
-    monkeypatch.setattr(store._committer.database, "news", list)
+    monkeypatch.setattr(store._handle.committer.database, "changed_keys", list)
     await owner.write()
     await opened(path).post("run", message("late"))
     written = await owner.write(must_drain=True)
@@ -267,7 +274,7 @@ def test_a_full_disk_fails_one_write_and_the_store_goes_on(path, spawn):
 
 
 async def test_a_database_that_stays_locked_fails_in_bounded_time(path, opened, monkeypatch):
-    monkeypatch.setattr(_sqlite_file, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(_sqlite_locks, "BUSY_SECONDS", 0.05)
     owner = await start(opened(path))
     with closing(sqlite3.connect(path)) as intruder:
         intruder.execute("BEGIN IMMEDIATE")

@@ -12,10 +12,10 @@ from typing import Any
 
 from safepoint._errors import SafepointError, StoreError
 from safepoint.machines import ownership
-from safepoint.stores._database import Database, NoStore, Row, Unavailable, Want
-from safepoint.stores._jobs import Errands, Job, Outage, own_copy, start_thread
+from safepoint.stores._database import Database, LoadRequest, NoStore, Row, Unavailable
+from safepoint.stores._jobs import Job, JobPool, Outage, copy_error, start_thread
 from safepoint.stores._protocol import Claim, Inbox, Watcher
-from safepoint.stores._record import tell, unknown_run
+from safepoint.stores._record import call_watcher, unknown_run
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
@@ -33,7 +33,7 @@ class Owned:
 
 
 class Change(Job):
-    """`act(row)` decides, and may run more than once."""
+    """A change to one run. `function(row)` makes it, and runs again if the row was out of date."""
 
     __slots__ = (
         "creates",
@@ -50,7 +50,7 @@ class Change(Job):
     def __init__(
         self,
         run_id: str,
-        act: Callable[[Row], Any],
+        function: Callable[[Row], Any],
         *,
         size: int = 0,
         flush: bool = True,
@@ -60,7 +60,7 @@ class Change(Job):
         ends: Claim | None = None,
         awaited: bool = True,
     ) -> None:
-        super().__init__(act, awaited=awaited)
+        super().__init__(function, awaited=awaited)
         self.run_id = run_id
         self.size = size
         self.flush = flush
@@ -75,7 +75,7 @@ class Change(Job):
 class Committer:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.errands = Errands(database.readers)
+        self.pool = JobPool(database.readers)
         self.owned: dict[str, Owned] = {}
         self.holder: int | None = None  # under which `owned` were granted
         self._queue: queue.SimpleQueue[Change | Callable[[], None]] = queue.SimpleQueue()
@@ -111,7 +111,7 @@ class Committer:
         owned = self.owned.get(claim.run_id)
         return owned is not None and owned.claim == claim
 
-    def settle(self, row: Row) -> Row:
+    def apply_releases(self, row: Row) -> Row:
         """Apply a release that the database has not heard of."""
         for token in tuple(self._given_up.get(row.run_id, ())):
             if row.holder == self.holder:
@@ -124,7 +124,7 @@ class Committer:
             self._watch()
             if self._pending:
                 self._commit(self._next_batch())
-        self.errands.close()
+        self.pool.close()
         self.database.close()
         self._lose_all()
 
@@ -150,13 +150,16 @@ class Committer:
     def _wake(self) -> None:
         self._queue.put(lambda: setattr(self, "_next_poll", 0.0))
 
+    def _held_keys(self) -> list[int]:
+        return [key for key in self._by_key.copy() if key is not None]
+
     def _watch(self) -> None:
         if self.database.holder != self.holder:
             self._lose_all()
         now = time.monotonic()
         if self.owned and now >= self._next_poll:
             self._next_poll = now + self.database.poll_seconds / 2
-            keys = self.database.news()
+            keys = self.database.changed_keys()
             for key in list(self._by_key) if keys is None else keys:
                 if key in self._by_key:
                     self._touch(self._by_key[key])
@@ -198,7 +201,7 @@ class Committer:
             self._outage.note(error)
             for change in fresh:
                 if len(fresh) == 1 or isinstance(error, Unavailable):
-                    self._fail(change, own_copy(error))
+                    self._fail(change, copy_error(error))
                 else:  # nothing was saved, and the fault may be one run's alone
                     self._commit([change])
         else:
@@ -211,7 +214,7 @@ class Committer:
             return False
         row, owned.row = owned.row, None
         try:
-            change.result = change.act(row)
+            change.result = change.function(row)
         except SafepointError:  # only the stored row can justify a refusal
             return False
         if not (row.added and self.database.extend(row, owned.key, row.added.pop())):
@@ -221,45 +224,52 @@ class Committer:
 
     def _attempt(self, batch: list[Change]) -> tuple[dict[str, Row], set[Change]]:
         database = self.database
-        wants: dict[str, Want] = {}
+        requests: dict[str, LoadRequest] = {}
         create = flush = acquires = False
         for change in batch:
             change.result = change.error = None
-            want = wants.get(change.run_id)
-            if want is None:
-                want = wants[change.run_id] = self._want(change.run_id)
+            request = requests.get(change.run_id)
+            if request is None:
+                request = requests[change.run_id] = self._load_request(change.run_id)
             if change.letter_id is not None:
-                want.letter_ids.append(change.letter_id)
+                request.letter_ids.append(change.letter_id)
             if change.watcher is not None:
-                acquires = want.bodies = True
+                acquires = request.bodies = True
             create |= change.creates
             flush |= change.flush
         again = set()
         with database.transaction(write=True, create=create, flush=flush):
-            if acquires and (holder := database.enlist(self._wake)) != self.holder:
-                self._lose_all()
-                self.holder = holder
-            rows = {run_id: self.settle(row) for run_id, row in database.load(wants).items()}
+            if acquires:
+                self._register()
+            rows = {
+                run_id: self.apply_releases(row) for run_id, row in database.load(requests).items()
+            }
             for change in batch:
                 row = rows[change.run_id]
                 if row.sealed:
                     again.add(change)
                     continue
                 try:
-                    change.result = change.act(row)
+                    change.result = change.function(row)
                 except SafepointError as error:
                     change.error = error
-            beaten = database.save([row for row in rows.values() if row.is_changed()])
-        if beaten:
-            again.update(change for change in batch if change.run_id in beaten)
-            rows = {run_id: row for run_id, row in rows.items() if run_id not in beaten}
+            conflicts = database.save([row for row in rows.values() if row.is_changed()])
+        if conflicts:
+            again.update(change for change in batch if change.run_id in conflicts)
+            rows = {run_id: row for run_id, row in rows.items() if run_id not in conflicts}
         return rows, again
 
-    def _want(self, run_id: str) -> Want:
+    def _register(self) -> None:
+        holder = self.database.register(self._wake, self._held_keys)
+        if holder != self.holder:
+            self._lose_all()
+            self.holder = holder
+
+    def _load_request(self, run_id: str) -> LoadRequest:
         owned = self.owned.get(run_id)
         if owned is None:
-            return Want()
-        return Want(True, [], (owned.claim.token, owned.inbox.stamp), owned.inbox.letters)
+            return LoadRequest()
+        return LoadRequest(True, [], (owned.claim.token, owned.inbox.stamp), owned.inbox.letters)
 
     def _conclude(self, batch: list[Change], rows: dict[str, Row], again: set[Change]) -> None:
         done = [change for change in batch if change not in again] if again else batch
@@ -288,14 +298,14 @@ class Committer:
         owned = self.owned.get(row.run_id)
         if owned is None:
             return
-        if ownership.owner(row.hold) != owned.claim.token:
+        if ownership.owner(row.owner_state) != owned.claim.token:
             self._forget(owned.claim)
-            tell(owned.watcher, None)
+            call_watcher(owned.watcher, None)
             return
         owned.row = self._to_remember(row)
         if row.stamp != owned.inbox.stamp:
-            owned.inbox = row.mail()
-            tell(owned.watcher, owned.inbox)
+            owned.inbox = row.as_inbox()
+            call_watcher(owned.watcher, owned.inbox)
 
     def _to_remember(self, row: Row) -> Row | None:
         if not self.database.can_extend:
@@ -343,4 +353,4 @@ class Committer:
         self._given_up.clear()
         self._to_retry.clear()
         for owned in lost.values():
-            tell(owned.watcher, None)
+            call_watcher(owned.watcher, None)

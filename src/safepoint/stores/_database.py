@@ -27,8 +27,8 @@ class Unavailable(StoreError):
 
 
 @dataclass(slots=True)
-class Want:
-    """How much of a run's inbox to load."""
+class LoadRequest:
+    """How much of a run's inbox to load with its row."""
 
     bodies: bool = False
     letter_ids: list[str] = field(default_factory=list)  # about to be posted
@@ -67,14 +67,14 @@ class Row(RunRecord):
     def restore(self, key: int, holder: int | None, hold: ownership.State, *rest: Any) -> "Row":
         """Fill in a stored run: `rest` is its stamp, status, length and time of update."""
         self.key, self.holder = key, holder
-        self.hold = hold if holder is not None else ownership.State(token=hold.token)
+        self.owner_state = hold if holder is not None else ownership.State(token=hold.token)
         self.stamp, self.status, self.length, self.updated_at = rest
         self.loaded, self.loaded_length = self.head(), self.length
         return self
 
     def head(self) -> tuple[int | None, int, int, str]:
         """All that a decision rests on, but the length, which only the owner changes."""
-        return self.holder, self.hold.token, self.stamp, self.status
+        return self.holder, self.owner_state.token, self.stamp, self.status
 
     def disown(self, event: ownership.Release | ownership.Die | ownership.Tick) -> bool:
         ended = super().disown(event)
@@ -82,14 +82,14 @@ class Row(RunRecord):
             self.holder = None
         return ended
 
-    def is_void(self) -> bool:
+    def is_empty(self) -> bool:
         """With no entry and no owner, the row is not kept."""
         return not self.length and self.holder is None
 
     def is_changed(self) -> bool:
         return bool(self.added) or self.head() != self.loaded
 
-    def holder_to_tell(self, me: int | None) -> int | None:
+    def holder_to_notify(self, me: int | None) -> int | None:
         """Another store that held the run when it was loaded, and must hear of this change."""
         return self.loaded[0] if self.loaded[0] != me else None
 
@@ -117,7 +117,7 @@ class Database(Protocol):
     lease: int
     """In the unit of `Row.now`. Zero for a lock."""
     poll_seconds: float
-    """How often to ask for `news`, unless the database calls `wake` itself."""
+    """How often to ask for `changed_keys`, unless the database calls `wake` itself."""
     readers: int
     can_extend: bool
 
@@ -130,10 +130,14 @@ class Database(Protocol):
     ) -> AbstractContextManager[None]:
         """Surrounds each use of the methods below. Without `create`, may raise `NoStore`."""
 
-    def enlist(self, wake: Callable[[], None]) -> int:
-        """Take the lock or the lease if need be, and return `holder`."""
+    def register(self, wake: Callable[[], None], held_keys: Callable[[], list[int]]) -> int:
+        """Take the lock or the lease if need be, and return `holder`.
 
-    def load(self, wants: Mapping[str, Want]) -> dict[str, Row]:
+        Any thread may call `wake` when `changed_keys` has something to say, and `held_keys` to
+        learn which runs the store owns.
+        """
+
+    def load(self, requests: Mapping[str, LoadRequest]) -> dict[str, Row]:
         """A row for every id, already told of its owner's death or of the time."""
 
     def save(self, rows: Sequence[Row]) -> set[str]:
@@ -159,7 +163,7 @@ class Database(Protocol):
 
     def delete_checkpoint(self, name: bytes) -> bool: ...
 
-    def news(self) -> Iterable[int] | None:
+    def changed_keys(self) -> Iterable[int] | None:
         """The keys of held runs that others have written to; None for all. No transaction."""
 
     def close(self) -> None:

@@ -15,9 +15,9 @@ from safepoint.machines import ownership
 from safepoint.stores._committer import Change, Committer
 from safepoint.stores._database import (
     Database,
+    LoadRequest,
     NoStore,
     Row,
-    Want,
     decode,
     encode,
     read_entries,
@@ -31,35 +31,69 @@ T = TypeVar("T")
 
 _CLOSE_SECONDS = 30
 _EXIT_SECONDS = 1
-_stores: "weakref.WeakSet[DurableStore]" = weakref.WeakSet()
-_inherited: list[Committer] = []
+_handles: "weakref.WeakSet[_CommitterHandle]" = weakref.WeakSet()
+_threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()  # also of stores that are gone
+_inherited: list[Committer] = []  # kept, so that a forked child finalizes none of its parent's
+
+
+class _CommitterHandle:
+    """Starts a store's committer at its first use, and stops it when the store is gone."""
+
+    def __init__(self, connect: Callable[[], Database]) -> None:
+        self._connect = connect
+        self.lock = threading.RLock()  # held to submit, so that no job is queued behind a stop
+        self.committer: Committer | None = None
+        _handles.add(self)
+
+    def start(self) -> Committer:
+        if self.committer is None:
+            self.committer = Committer(self._connect())
+            self._finalizer = weakref.finalize(self, self.committer.stop)
+            self._finalizer.atexit = False
+            _threads.add(self.committer.thread)
+        return self.committer
+
+    def stop(self) -> threading.Thread | None:
+        """The thread to wait for, if there is one."""
+        with self.lock:
+            committer, self.committer = self.committer, None
+            if committer is None:
+                return None
+            self._finalizer.detach()
+            committer.stop()
+        return committer.thread
+
+    def forget(self) -> None:
+        """A forked child has none of the threads, and must leave its parent's connections alone."""
+        self.lock = threading.RLock()
+        if self.committer is not None:
+            _inherited.append(self.committer)
+            self._finalizer.detach()
+            self.committer = None
 
 
 class DurableStore:
     def __init__(self, connect: Callable[[], Database]) -> None:
-        self._connect = connect
-        self._lock = threading.RLock()  # no job may be queued behind a stop
-        self._committer: Committer | None = None
-        _stores.add(self)
+        self._handle = _CommitterHandle(connect)
 
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
     ) -> tuple[Claim, Snapshot]:
         def grant(row: Row) -> tuple[Claim, Snapshot]:
-            database, before = committer.database, row.hold
+            database, before = committer.database, row.owner_state
             claim = row.acquire(create=create, floor=row.floor, lease=database.lease, now=row.now)
             try:
                 entries = read_entries(database, row, 0)
             except DamagedData:
-                row.hold = before
+                row.owner_state = before
                 raise
             row.holder, row.sealed = committer.holder, True
-            return claim, Snapshot(row.info(), entries, row.mail())
+            return claim, Snapshot(row.info(), entries, row.as_inbox())
 
         # A lock's grant or release needs no flush: a power cut ends every lock anyway.
         change = Change(run_id, grant, flush=False, watcher=watcher, creates=create)
-        with self._lock:
-            committer = self._open()
+        with self._handle.lock:
+            committer = self._handle.start()
             committer.submit(change)
         try:
             return cast(tuple[Claim, Snapshot], await change.outcome())
@@ -89,9 +123,12 @@ class DurableStore:
 
     async def read(self, run_id: str, *, after: int = 0) -> Snapshot:
         def snapshot(committer: Committer) -> Snapshot:
-            row = committer.settle(committer.database.load({run_id: Want(bodies=True)})[run_id])
+            rows = committer.database.load({run_id: LoadRequest(bodies=True)})
+            row = committer.apply_releases(rows[run_id])
             row.must_exist()
-            return Snapshot(row.info(), read_entries(committer.database, row, after), row.mail())
+            return Snapshot(
+                row.info(), read_entries(committer.database, row, after), row.as_inbox()
+            )
 
         def confirmed(committer: Committer) -> Snapshot:
             try:
@@ -99,7 +136,7 @@ class DurableStore:
             except DamagedData:  # a run that is deleted meanwhile loses its entries too
                 return snapshot(committer)
 
-        found = await self._errand(confirmed)
+        found = await self._query(confirmed)
         if found is None:
             raise unknown_run(run_id)
         return found
@@ -114,7 +151,9 @@ class DurableStore:
         return bool(await self._submit(change).outcome())
 
     async def runs(self) -> Sequence[RunInfo]:
-        found = await self._errand(lambda c: [c.settle(r).info() for r in c.database.all_rows()])
+        found = await self._query(
+            lambda c: [c.apply_releases(r).info() for r in c.database.all_rows()]
+        )
         return sorted(found or (), key=lambda info: -info.updated_at)
 
     async def delete(self, claim: Claim) -> None:
@@ -126,85 +165,67 @@ class DurableStore:
         await self._submit(Change(claim.run_id, erase, ends=claim), claim).outcome()
 
     async def save_checkpoint(self, name: str, document: bytes) -> None:
-        await self._errand(
+        await self._query(
             lambda c: c.database.save_checkpoint(encode(name), zlib.crc32(document), document),
             write=True,
             create=True,
         )
 
     async def load_checkpoint(self, name: str) -> bytes | None:
-        found = await self._errand(lambda c: c.database.load_checkpoint(encode(name)))
+        found = await self._query(lambda c: c.database.load_checkpoint(encode(name)))
         return None if found is None else verified(*found, f"checkpoint {name!r}")
 
     async def checkpoints(self) -> Sequence[str]:
-        return await self._errand(lambda c: sorted(map(decode, c.database.checkpoints()))) or []
+        return await self._query(lambda c: sorted(map(decode, c.database.checkpoints()))) or []
 
     async def delete_checkpoint(self, name: str) -> bool:
         key = encode(name)
-        return bool(await self._errand(lambda c: c.database.delete_checkpoint(key), write=True))
+        return bool(await self._query(lambda c: c.database.delete_checkpoint(key), write=True))
 
     def close(self) -> None:
         """Finish the work in hand, then free threads, connections and claims."""
-        thread = self._stop()
+        thread = self._handle.stop()
         if thread is not None and thread is not threading.current_thread():
             thread.join(_CLOSE_SECONDS)
 
-    def _open(self) -> Committer:
-        if self._committer is None:
-            self._committer = Committer(self._connect())
-            self._finalizer = weakref.finalize(self, self._committer.stop)
-            self._finalizer.atexit = False
-        return self._committer
-
-    def _stop(self) -> threading.Thread | None:
-        with self._lock:
-            committer, self._committer = self._committer, None
-            if committer is None:
-                return None
-            self._finalizer.detach()
-            committer.stop()
-        return committer.thread
-
     def _submit(self, change: Change, claim: Claim | None = None) -> Change:
-        with self._lock:
-            if claim is not None and not (self._committer and self._committer.holds(claim)):
+        with self._handle.lock:
+            committer = self._handle.committer
+            if claim is not None and not (committer and committer.holds(claim)):
                 raise ownership_lost(claim.run_id)
-            self._open().submit(change)
+            self._handle.start().submit(change)
         return change
 
-    async def _errand(
-        self, act: Callable[[Committer], T], *, write: bool = False, create: bool = False
+    async def _query(
+        self, function: Callable[[Committer], T], *, write: bool = False, create: bool = False
     ) -> T | None:
-        """The act's result, or None if there is no store yet."""
+        """The function's result, or None if there is no store yet."""
 
         def in_transaction() -> T | None:
             with suppress(NoStore), committer.database.transaction(write=write, create=create):
-                return act(committer)
+                return function(committer)
             return None
 
         job = Job(in_transaction)
-        with self._lock:
-            committer = self._open()
-            committer.errands.submit(job)
+        with self._handle.lock:
+            committer = self._handle.start()
+            committer.pool.submit(job)
         return cast(T | None, await job.outcome())
 
 
 @atexit.register
 def _close_at_exit() -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
-    for thread in [store._stop() for store in list(_stores)]:
-        if thread is not None:
-            thread.join(max(deadline - time.monotonic(), 0))
+    for handle in list(_handles):
+        handle.stop()
+    for thread in list(_threads):
+        thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _forget_in_child() -> None:
-    """A forked child has none of the threads, and must leave its parent's connections alone."""
-    for store in list(_stores):
-        store._lock = threading.RLock()
-        if store._committer is not None:
-            _inherited.append(store._committer)
-            store._finalizer.detach()
-            store._committer = None
+    _threads.clear()
+    for handle in list(_handles):
+        handle.forget()
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,10 +17,10 @@ from safepoint.stores._database import Unavailable
 
 
 class Job:
-    __slots__ = ("_wait", "act", "error", "finish", "result", "since")
+    __slots__ = ("_wait", "error", "finish", "function", "result", "since")
 
-    def __init__(self, act: Callable[..., Any], *, awaited: bool = True) -> None:
-        self.act = act
+    def __init__(self, function: Callable[..., Any], *, awaited: bool = True) -> None:
+        self.function = function
         self.result: Any = None
         self.error: Exception | None = None
         self.since = time.monotonic()
@@ -58,7 +58,7 @@ def _resolve(future: "asyncio.Future[None]") -> None:
         future.set_result(None)
 
 
-def own_copy(error: Exception) -> SafepointError:
+def copy_error(error: Exception) -> SafepointError:
     """The failure as one of safepoint's errors, which one task alone will raise."""
     if isinstance(error, SafepointError):
         copy = StoreError(*error.args) if type(error) is Unavailable else type(error)(*error.args)
@@ -81,10 +81,10 @@ class Outage:
 
     def error_for(self, job: Job) -> Exception | None:
         last = self._last
-        return own_copy(last[1]) if last is not None and job.since <= last[0] else None
+        return copy_error(last[1]) if last is not None and job.since <= last[0] else None
 
 
-class Errands:
+class JobPool:
     """Threads for the work that shares no commit: reads, and checkpoints."""
 
     def __init__(self, count: int) -> None:
@@ -114,10 +114,10 @@ class Errands:
         job.error = self._outage.error_for(job)
         if job.error is None:
             try:
-                job.result = job.act()
+                job.result = job.function()
             except Exception as error:
                 self._outage.note(error)
-                job.error = own_copy(error)
+                job.error = copy_error(error)
         job.finish()
         return True
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from safepoint.machines import ownership
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
-from safepoint.stores._record import RunRecord, ownership_lost, tell, unknown_run
+from safepoint.stores._record import RunRecord, call_watcher, ownership_lost, unknown_run
 
 
 class _Run(RunRecord):
@@ -17,11 +17,11 @@ class _Run(RunRecord):
         self.watcher: Watcher | None = None
 
     def snapshot(self, after: int = 0) -> Snapshot:
-        return Snapshot(self.info(), self.entries[max(after, 0) :], self.mail())
+        return Snapshot(self.info(), self.entries[max(after, 0) :], self.as_inbox())
 
     def announce(self) -> None:
         if self.watcher is not None:
-            tell(self.watcher, self.mail())
+            call_watcher(self.watcher, self.as_inbox())
 
 
 class MemoryStore:
@@ -119,7 +119,7 @@ class MemoryStore:
             for run in list(self._runs.values()):
                 if (watcher := run.watcher) is not None:
                     self._disown(run, ownership.Die())
-                    tell(watcher, None)
+                    call_watcher(watcher, None)
 
     def _existing(self, run_id: str) -> _Run:
         run = self._runs.get(run_id)

@@ -1,4 +1,8 @@
-"""Connections to PostgreSQL that wait only so long, and that come back after a restart."""
+"""Connections to PostgreSQL that wait only so long, and that come back after a restart.
+
+A pooler may give each transaction another of its server connections, which other programs share.
+Behind one, nothing is left in the session: no setting, no prepared statement and no LISTEN.
+"""
 
 import math
 import time
@@ -8,27 +12,47 @@ from typing import Any
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import Identifier
 
 from safepoint._errors import DamagedData, Refused, StoreError
+from safepoint.stores import _postgres_sql as sql
 from safepoint.stores._database import Unavailable
+from safepoint.stores._postgres_schema import Schema, find_schema
 
-PATIENCE_SECONDS = 10.0
-
-_SETTINGS = """
-SET default_transaction_isolation = 'read committed';
-SET lock_timeout = '2s';
-SET plan_cache_mode = force_generic_plan;
-SET enable_seqscan = off; -- or a plan made while a table was tiny would be kept as it grows
-SET jit = off;
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') = 'off'
-"""
+TIMEOUT_SECONDS = 10.0
 
 
 class Connection(psycopg.Connection[Any]):
     """Gives up on a server that goes silent. libpq bounds only the wait for a connection."""
 
-    patience = math.inf
+    timeout = math.inf
+    is_pooled = False
+    is_read_only = False
+    _local_settings = ""
+
+    def describe(self) -> None:
+        ((process, self.is_read_only),) = self.run(sql.DESCRIBE_SESSION)
+        # A pooler makes up the process id that it announces, for it has no one process to name.
+        self.is_pooled = process != self.info.backend_pid
+
+    def configure(self, schema: str) -> None:
+        quoted = Identifier(schema).as_string(self)
+        if self.is_pooled:
+            self._local_settings = sql.LOCAL_SETTINGS.format(schema=quoted)
+        else:
+            self.run(sql.SETTINGS.format(schema=quoted))
+
+    def run(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
+        """One transaction, and the rows of its last statement. With `values`, one statement."""
+        cursor: psycopg.Cursor[Any]
+        if values is not None and not self.is_pooled:
+            cursor = self.execute(statement, values, binary=True, prepare=True)
+        else:  # a single message of text, in which psycopg has quoted the values
+            settings = self._local_settings
+            escaped = settings if values is None else settings.replace("%", "%%")
+            cursor = psycopg.ClientCursor(self).execute(escaped + statement, values)
+            cursor.set_result(-1)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._bounded(gen), *args, **kwargs)
@@ -44,8 +68,8 @@ class Connection(psycopg.Connection[Any]):
                 else:
                     quiet_polls += 1
                     # One poll proves nothing: it may be this process that stood still.
-                    if quiet_polls > 1 and time.monotonic() - heard > self.patience:
-                        raise psycopg.OperationalError(f"no answer for {self.patience:g} s")
+                    if quiet_polls > 1 and time.monotonic() - heard > self.timeout:
+                        raise psycopg.OperationalError(f"no answer for {self.timeout:g} s")
                 wanted = steps.send(ready)
         except StopIteration as stop:
             return stop.value
@@ -64,29 +88,72 @@ class Server:
             ) from None
         port = f":{given['port']}" if given.get("port") else ""
         self.name = f"{given.get('host') or 'localhost'}{port}/{given.get('dbname') or ''}"
-        self._parameters: dict[str, Any] = {"application_name": "safepoint", **given}
+        # Whatever the database's encoding is, the server converts to this one or passes it through.
+        self._parameters: dict[str, Any] = {
+            "application_name": "safepoint",
+            **given,
+            "client_encoding": "UTF8",
+        }
+        self._schema: Schema | None = None
         self.has_answered = False
+        self.has_been_writable = False
 
-    def connect(self, patience: float) -> Connection:
-        parameters = {"connect_timeout": math.ceil(patience), **self._parameters}
-        connection = Connection.connect(autocommit=True, **parameters)
-        connection.patience = patience
+    def connect(self, timeout: float) -> Connection:
+        """To the primary. A standby will do, for reading, only if no primary has ever answered."""
+        connection = self._open(timeout)
+        if connection.is_read_only:
+            try:
+                primary = self._open(timeout, target_session_attrs="read-write")
+            except psycopg.OperationalError:
+                if self.has_been_writable:
+                    connection.close()
+                    raise psycopg.OperationalError(
+                        "only a read-only standby answers, and no primary"
+                    ) from None
+            else:
+                connection.close()
+                connection = primary
         try:
-            connection.execute(_SETTINGS, prepare=False)
+            connection.configure(self.schema(connection).name)
         except BaseException:
             connection.close()
             raise
         self.has_answered = True
+        self.has_been_writable |= not connection.is_read_only
         return connection
+
+    def schema(self, connection: Connection) -> Schema:
+        """Found once, so that all of a store's connections agree for as long as it lives."""
+        if self._schema is None:
+            self._schema = find_schema(connection.run, f"PostgreSQL at {self.name}")
+        return self._schema
 
     def explain(self, error: psycopg.Error) -> StoreError:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         where = f"PostgreSQL at {self.name}"
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return StoreError(f"{where} is a standby, or is read-only: name the primary in the URL")
         if is_lost(error):
             return Unavailable(f"cannot reach {where} ({cause}): check the server and the URL")
         if isinstance(error, errors.UndefinedTable | errors.UndefinedColumn | errors.DataCorrupted):
             return DamagedData(f"the store in {where} is damaged ({cause}): restore from a backup")
+        if isinstance(error, errors.ObjectNotInPrerequisiteState):
+            return StoreError(
+                f"{where} refused a request ({cause}): as the tables' owner, open the store once, "
+                f"or set REPLICA IDENTITY FULL on {', '.join(sql.TABLES_WITHOUT_KEY)}"
+            )
         return StoreError(f"{where} refused a request: {cause}")
+
+    def _open(self, timeout: float, **overrides: str) -> Connection:
+        parameters = {"connect_timeout": math.ceil(timeout), **self._parameters, **overrides}
+        connection = Connection.connect(autocommit=True, **parameters)
+        connection.timeout = timeout
+        try:
+            connection.describe()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
 
 def is_lost(error: psycopg.Error) -> bool:
@@ -96,35 +163,44 @@ def is_lost(error: psycopg.Error) -> bool:
     return error.sqlstate.startswith(("08", "57P"))
 
 
-class Line:
+class Client:
     """One thread's connection, made again when it breaks."""
 
-    def __init__(self, server: Server, patience: float = math.inf) -> None:
+    def __init__(self, server: Server, timeout: float = math.inf) -> None:
         self._server = server
-        self._patience = min(patience, PATIENCE_SECONDS)
+        self._timeout = min(timeout, TIMEOUT_SECONDS)
         self._connection: Connection | None = None
 
     def connection(self) -> Connection:
+        if self._connection and self._connection.is_read_only and self._server.has_been_writable:
+            self.close()  # a standby may lack what the store has just written
         if self._connection is None:
-            self._connection = self._server.connect(self._patience)
+            self._connection = self._server.connect(self._timeout)
         return self._connection
 
-    def once(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
+    def require_primary(self) -> None:
+        """Before a change is decided, for a standby's rows may be out of date."""
+        if self._connection is not None and self._connection.is_read_only:
+            self.close()  # it may have been promoted, or the primary may be back
+        if not self._server.has_been_writable and self.connection().is_read_only:
+            raise errors.ReadOnlySqlTransaction
+
+    def execute(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
         try:
-            binary = values is not None  # a script of several statements must go as text
-            cursor = self.connection().execute(statement, values, binary=binary, prepare=binary)
-            return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
+            return self.connection().run(statement, values)
         except psycopg.Error as error:
-            if is_lost(error):
+            if is_lost(error) or isinstance(error, errors.ReadOnlySqlTransaction):
                 self.close()
             raise
 
-    def ask(self, statement: str, values: Mapping[str, Any] | None = None) -> list[Any]:
+    def execute_retrying(
+        self, statement: str, values: Mapping[str, Any] | None = None
+    ) -> list[Any]:
         """For a statement that is safe to repeat: waits for a server that is restarting."""
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._timeout
         while True:
             try:
-                return self.once(statement, values)
+                return self.execute(statement, values)
             except psycopg.Error as error:
                 if not (is_lost(error) and self._server.has_answered):
                     raise

@@ -1,4 +1,4 @@
-"""The statements of the PostgreSQL store. spec/store.md describes the format.
+"""The statements of the PostgreSQL store. spec/store-format.md describes the format.
 
 Each is a transaction by itself, so no lock is held while a client decides.
 """
@@ -7,6 +7,62 @@ from safepoint.stores._database import FORMAT
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 _SETUP_LOCK = int.from_bytes(b"sfpt")
+
+# The plan of a prepared statement is kept, so it must not be one that suits only a tiny table.
+SETTINGS = """
+SET default_transaction_isolation = 'read committed';
+SET lock_timeout = '2s';
+SET plan_cache_mode = force_generic_plan;
+SET enable_seqscan = off;
+SET jit = off;
+SET search_path = {schema};
+SELECT set_config('synchronous_commit', 'on', false)
+WHERE current_setting('synchronous_commit') = 'off'
+"""
+# Sent in one message with each statement, which makes them one transaction and ends them with it.
+LOCAL_SETTINGS = """
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET LOCAL lock_timeout = '2s';
+SET LOCAL enable_seqscan = off;
+SET LOCAL jit = off;
+SET LOCAL extra_float_digits = 3;
+SET LOCAL search_path = {schema};
+SELECT set_config('synchronous_commit', 'on', true)
+WHERE current_setting('synchronous_commit') = 'off';
+"""
+
+DESCRIBE_SESSION = "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on'"
+SEARCH_PATH = """
+SELECT current_schemas(false)::text[], source = 'client' FROM pg_settings WHERE name = 'search_path'
+"""
+_DEFAULT_MARK = "The safepoint store that is used when the URL names no schema"
+# Each store that this role can read, and whether it is the role's own default store.
+FIND_STORES = f"""
+SELECT n.nspname::text, pg_get_userbyid(c.relowner) = current_user
+    AND (n.nspname IN ('public', current_user)
+        OR obj_description(c.oid, 'pg_class') IS NOT DISTINCT FROM '{_DEFAULT_MARK}')
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relname = 'safepoint_store' AND c.relkind = 'r'
+    AND (n.nspname = current_schema() OR has_table_privilege(c.oid, 'SELECT'))
+ORDER BY 1
+"""
+IS_UNMARKED = """
+SELECT 1 FROM pg_class WHERE oid = 'safepoint_store'::regclass
+    AND pg_has_role(relowner, 'USAGE') AND obj_description(oid, 'pg_class') IS NULL
+"""
+MARK_AS_DEFAULT = f"COMMENT ON TABLE safepoint_store IS '{_DEFAULT_MARK}'"
+
+# A published table with no primary key can be updated only if it has a replica identity.
+TABLES_WITHOUT_KEY = ("safepoint_store", "safepoint_letters", "safepoint_checkpoints")
+SET_IDENTITY = "ALTER TABLE {table} REPLICA IDENTITY FULL"
+LACKS_IDENTITY = f"""
+SELECT relname::text FROM pg_class c
+WHERE oid = ANY ('{{{",".join(TABLES_WITHOUT_KEY)}}}'::regclass[])
+    AND relreplident = 'd' AND pg_has_role(relowner, 'USAGE')
+    AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+"""
+# Other clients queue behind a migration that waits for its lock, so it does not wait long.
+MIGRATION_TIMEOUT = "SET LOCAL lock_timeout = '200ms';"
 
 IS_MADE = """
 SELECT 1 FROM pg_tables WHERE tablename = 'safepoint_store' AND schemaname = current_schema()
@@ -39,11 +95,12 @@ IF NOT EXISTS ({IS_MADE}) THEN
     CREATE TABLE safepoint_checkpoints (
         name bytea NOT NULL, checksum bigint NOT NULL, body bytea NOT NULL);
     CREATE UNIQUE INDEX ON safepoint_checkpoints (sha256(name));
+    {"; ".join(SET_IDENTITY.format(table=table) for table in TABLES_WITHOUT_KEY)};
 END IF;
 END $$
 """
 
-ENLIST = f"""
+REGISTER = f"""
 WITH swept AS (
     DELETE FROM safepoint_holders WHERE id IN (
         SELECT id FROM safepoint_holders WHERE expires < {_NOW} FOR UPDATE SKIP LOCKED))
@@ -56,7 +113,8 @@ RENEW = f"""
 UPDATE safepoint_holders SET expires = %(expires)s WHERE id = %(holder)s AND expires > {_NOW}
 RETURNING 1
 """
-RESIGN = "DELETE FROM safepoint_holders WHERE id = %(holder)s"
+VERSIONS = "SELECT key, version FROM safepoint_runs WHERE key = ANY (%(keys)s::bigint[])"
+UNREGISTER = "DELETE FROM safepoint_holders WHERE id = %(holder)s"
 
 _RUN = """r.key, r.version, r.holder, r.token,
 coalesce((SELECT expires FROM safepoint_holders WHERE id = r.holder), 0),
@@ -66,7 +124,7 @@ r.stamp, r.status, r.length, r.updated_at"""
 LOAD = f"""
 SELECT w.place, {_NOW}, (SELECT floor FROM safepoint_store), {_RUN},
     l.name, l.queue, CASE WHEN w.bodies THEN l.body ELSE '' END, l.token
-FROM json_to_recordset(%(wants)s::json)
+FROM json_to_recordset(%(requests)s::json)
     AS w (place integer, hash text, bodies boolean, token bigint, stamp bigint)
 LEFT JOIN LATERAL (
     SELECT * FROM safepoint_runs WHERE sha256(name) = decode(w.hash, 'hex') LIMIT 1) r ON true
@@ -78,7 +136,7 @@ ORDER BY w.place, l.stamp
 """
 LOAD_GONE = """
 SELECT w.place, l.phase
-FROM json_to_recordset(%(wants)s::json) AS w (place integer, run bigint, hash text),
+FROM json_to_recordset(%(requests)s::json) AS w (place integer, run bigint, hash text),
 LATERAL (
     SELECT phase FROM safepoint_letters
     WHERE run = w.run AND sha256(name) = decode(w.hash, 'hex') LIMIT 1) l
@@ -100,7 +158,7 @@ WITH passed AS MATERIALIZED (
     SELECT g.* FROM json_to_recordset(%(runs)s::json) AS g (
         key bigint, version bigint, was_length bigint, until bigint, next_version bigint,
         holder bigint, token bigint, stamp bigint, status text, added bigint, updated_at float8,
-        void boolean, tell bigint),
+        void boolean, listener bigint),
     LATERAL (
         SELECT 1 FROM safepoint_runs r
         WHERE r.key = g.key AND r.version = g.version
@@ -120,14 +178,14 @@ WITH passed AS MATERIALIZED (
     FROM passed p WHERE r.key = p.key AND NOT p.void
 ), entries AS (
     INSERT INTO safepoint_entries
-    SELECT run, position, checksum, substring(%(bodies)b::bytea FROM start FOR size)
+    SELECT run, position, checksum, substring(%(entry_bodies)b::bytea FROM start FOR size)
     FROM json_to_recordset(%(entries)s::json)
         AS e (run bigint, position bigint, checksum bigint, start integer, size integer)
     WHERE (run IN (SELECT key FROM passed)) IS TRUE
 ), letters AS (
     INSERT INTO safepoint_letters
     SELECT run, decode(name, 'hex'), phase, stamp, queue, token,
-        substring(%(bodies)b::bytea FROM start FOR size)
+        substring(%(letter_bodies)b::bytea FROM start FOR size)
     FROM json_to_recordset(%(letters)s::json) AS l (
         run bigint, name text, phase text, stamp bigint, queue text, token bigint,
         start integer, size integer)
@@ -145,7 +203,7 @@ WITH passed AS MATERIALIZED (
     WHERE floor < (SELECT max(token) FROM passed WHERE void)
 )
 SELECT key, NULL::bytea,
-    CASE WHEN tell IS NOT NULL THEN pg_notify('safepoint_' || tell, key::text)::text END
+    CASE WHEN listener IS NOT NULL THEN pg_notify('safepoint_' || listener, key::text)::text END
 FROM passed
 UNION ALL SELECT key, name, NULL FROM created
 """

@@ -29,8 +29,8 @@ class RunRecord:
     __slots__ = (
         "changes",
         "gone",
-        "hold",
         "length",
+        "owner_state",
         "run_id",
         "stamp",
         "status",
@@ -40,20 +40,20 @@ class RunRecord:
 
     def __init__(self, run_id: str) -> None:
         self.run_id = run_id
-        self.hold = ownership.initial
+        self.owner_state = ownership.initial
         self.status = ""
         self.length = 0
         self.updated_at = 0.0
         self.stamp = 0
         self.waiting: dict[str, Letter] = {}  # oldest first
         self.gone: dict[str, inbox.Phase] = {}  # need hold only the id that is being posted
-        self.changes: dict[str, LetterChange] | None = None  # a dict, if the store wants to know
+        self.changes: dict[str, LetterChange] | None = None  # a dict, if the store requests to know
 
     def info(self) -> RunInfo:
-        owner = ownership.owner(self.hold)
+        owner = ownership.owner(self.owner_state)
         return RunInfo(self.run_id, self.status, self.length, owner, self.updated_at)
 
-    def mail(self) -> Inbox:
+    def as_inbox(self) -> Inbox:
         return Inbox(self.stamp, tuple(self.waiting.values()))
 
     def must_exist(self) -> None:
@@ -61,23 +61,23 @@ class RunRecord:
             raise unknown_run(self.run_id)
 
     def must_be_owned_by(self, claim: Claim) -> None:
-        if _step_ownership(self.hold, _new(ownership.Save, (claim.token,)))[1]:
+        if _step_ownership(self.owner_state, _new(ownership.Save, (claim.token,)))[1]:
             raise ownership_lost(self.run_id)
 
     def acquire(self, *, create: bool, floor: int, lease: int = 0, now: int = 0) -> Claim:
         event = ownership.Acquire(create, self.length > 0, floor, lease, now)
-        self.hold, effects = ownership.step(self.hold, event)
+        self.owner_state, effects = ownership.step(self.owner_state, event)
         if ownership.Effect.REFUSE_BUSY in effects:
             raise RunBusy(f"run {self.run_id!r} is running elsewhere: wait for it, or cancel it")
         if ownership.Effect.REFUSE_EXISTS in effects:
             raise RunExists(f"run {self.run_id!r} exists already: resume it, or choose another id")
         if ownership.Effect.REFUSE_UNKNOWN in effects:
             raise unknown_run(self.run_id)
-        return Claim(self.run_id, self.hold.token)
+        return Claim(self.run_id, self.owner_state.token)
 
     def disown(self, event: ownership.Release | ownership.Die | ownership.Tick) -> bool:
         """Say whether the event ends the ownership, and if so drop what was addressed to it."""
-        self.hold, effects = ownership.step(self.hold, event)
+        self.owner_state, effects = ownership.step(self.owner_state, event)
         if ownership.Effect.DISOWN not in effects:
             return False
         for letter_id in list(self.waiting):
@@ -94,7 +94,7 @@ class RunRecord:
             )
         if write.take or write.must_drain or write.put:
             if self._declines(write):
-                return Written(False, None if self.stamp == write.stamp else self.mail())
+                return Written(False, None if self.stamp == write.stamp else self.as_inbox())
             for letter_id in write.take:
                 self._move(letter_id, inbox.Take())
             for letter in write.put:
@@ -103,14 +103,14 @@ class RunRecord:
         if write.status is not None:
             self.status = write.status
             self.updated_at = time.time()
-        return Written(True, None if self.stamp == write.stamp else self.mail())
+        return Written(True, None if self.stamp == write.stamp else self.as_inbox())
 
     def post(self, letter: Letter) -> bool:
         self.must_exist()
         control = letter.queue == "control"
-        token = (letter.token or 0) if control else self.hold.token
+        token = (letter.token or 0) if control else self.owner_state.token
         address = ownership.Address(token, self.status in lifecycle.ACTIVE)
-        reaches = ownership.Effect.REACH in ownership.step(self.hold, address)[1]
+        reaches = ownership.Effect.REACH in ownership.step(self.owner_state, address)[1]
         alike = sum((other.queue == "control") == control for other in self.waiting.values())
         event = inbox.Post(control, len(letter.body), alike, reaches)
         effects = self._move(letter.id, event, letter)
@@ -174,10 +174,10 @@ def ownership_lost(run_id: str) -> OwnershipLost:
     return OwnershipLost(f"this process no longer owns run {run_id!r}: resume it to go on")
 
 
-def tell(watcher: Watcher, news: Inbox | None) -> None:
+def call_watcher(watcher: Watcher, inbox_now: Inbox | None) -> None:
     """Call a watcher. Its fault must not undo a committed change, or reach another run."""
     try:
-        watcher(news)
+        watcher(inbox_now)
     except Exception:
         import logging
 

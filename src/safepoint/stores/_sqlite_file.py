@@ -1,153 +1,219 @@
-"""Opens, checks and creates the file of a SQLite store. spec/store.md describes the format."""
+"""One store's use of its SQLite file, such that a commit is either safe or refused.
+
+Each use runs under locks that the process cannot drop by accident (`_sqlite_locks`), and between
+two looks at the paths. If the log or its index has been removed, the log is copied into the
+database and the connections are made again. If the database has, the store refuses until closed.
+
+No connection is carried across a fork. The child would inherit SQLite's record of its locks but not
+the locks, and perhaps a mutex that another thread held. So a fork waits for the transactions under
+way and closes every connection, and each side connects again when it needs to.
+"""
 
 import os
-import random
 import sqlite3
-import stat
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from safepoint._errors import DamagedData, StoreError
-from safepoint.stores._database import FORMAT, NoStore, Unavailable, check_format
+from safepoint.stores import _sqlite_format as file_format
+from safepoint.stores._database import Unavailable
+from safepoint.stores._jobs import copy_error
+from safepoint.stores._sqlite_connection import Connection, Identity, identity, stat
+from safepoint.stores._sqlite_locks import Busy, Mismatched
 
-BUSY_SECONDS = 30.0
-
-_APPLICATION_ID = int.from_bytes(b"sfpt")
-_SCHEMA = f"""
-CREATE TABLE store (floor INTEGER NOT NULL, news INTEGER NOT NULL);
-INSERT INTO store VALUES (0, 0);
-CREATE TABLE runs (
-    key INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, holder INTEGER, token INTEGER NOT NULL,
-    stamp INTEGER NOT NULL, status TEXT NOT NULL, length INTEGER NOT NULL,
-    updated_at REAL NOT NULL, news INTEGER NOT NULL DEFAULT 0);
-CREATE INDEX runs_by_holder ON runs (holder, news) WHERE holder IS NOT NULL;
-CREATE TABLE entries (place INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
-CREATE TABLE letters (
-    run INTEGER NOT NULL, name BLOB NOT NULL, phase TEXT NOT NULL, stamp INTEGER NOT NULL,
-    queue TEXT, token INTEGER, body BLOB, UNIQUE (run, name));
-CREATE INDEX letters_waiting ON letters (run, stamp) WHERE phase = 'waiting';
-CREATE TABLE checkpoints (name BLOB PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT}
-"""
-# These live in the connection, not in the file. They make a guarded append a single statement.
-_NEXT_ENTRY = (
-    "PRAGMA temp_store = MEMORY",
-    "CREATE TEMP VIEW next_entry (key, holder, token, stamp, position, place, checksum, body) "
-    "AS VALUES (0, 0, 0, 0, 0, 0, 0, 0)",
-    """CREATE TEMP TRIGGER add_entry INSTEAD OF INSERT ON next_entry BEGIN
-    UPDATE runs SET length = length + 1 WHERE key = NEW.key AND holder = NEW.holder
-        AND token = NEW.token AND stamp = NEW.stamp AND length = NEW.position;
-    INSERT INTO entries SELECT NEW.place, NEW.checksum, NEW.body WHERE changes();
-    END""",
-)
-_jitter = random.SystemRandom()
+# Time for a process that owns runs to notice a missing file, and to let go of the others.
+MISMATCH_SECONDS = 2.0
+_ATTEMPTS = 5
+_FAILURES = (sqlite3.Error, OSError, Busy)
 
 
-def connect(path: str, *, create: bool) -> sqlite3.Connection:
-    """A connection to a store of this format. Any other file is left as it is."""
-    _check_file(path, create=create)
-    connection = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        made = _is_made(connection, path)
-        if not (made or create):
-            raise NoStore
-        for pragma in ("synchronous = FULL", "fullfsync = ON", "journal_size_limit = 16777216"):
-            patiently(connection, f"PRAGMA {pragma}")
-        if patiently(connection, "PRAGMA journal_mode = WAL").fetchall() != [("wal",)]:
-            raise StoreError(f"{path} cannot have a write-ahead log: put it on a local disk")
-        if not made:
-            patiently(connection, "BEGIN IMMEDIATE")
-            if not _is_made(connection, path):
-                for statement in _SCHEMA.split(";"):
-                    connection.execute(statement)
-            connection.execute("COMMIT")
-        for statement in _NEXT_ENTRY:
-            patiently(connection, statement)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+class _Slot:
+    """One thread's connection. Whoever holds `lock` may use it, or close it."""
 
+    def __init__(self, file: "SqliteFile") -> None:
+        self.file = file
+        self.lock = threading.RLock()
+        self.connection: Connection | None = None
 
-def patiently(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
-    """SQLite's own waiting backs off to 100 ms, and so starves beside a busy writer."""
-    started = time.monotonic()
-    while True:
+    def is_stale(self) -> bool:
+        connection = self.connection
+        return connection is not None and not connection.is_using(connection.look())
+
+    def disconnect(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection is None:
+            return
         try:
-            return connection.execute(statement)
-        except sqlite3.OperationalError as error:
-            waited = time.monotonic() - started
-            if not is_busy(error) or waited > BUSY_SECONDS:
-                raise
-        time.sleep(_jitter.uniform(0, 0.001 if waited < 1 else 0.01))
-
-
-def explain(error: sqlite3.Error | OSError, path: str) -> StoreError:
-    if isinstance(error, OSError):
-        return StoreError(f"cannot use {path}: {error.strerror or error}; check the path and disk")
-    match _code(error):
-        case sqlite3.SQLITE_NOTADB:
-            return _not_a_database(path)
-        case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_ERROR:
-            return DamagedData(f"{path} is damaged ({error}): restore it from a backup")
-        case sqlite3.SQLITE_BUSY:
-            return Unavailable(
-                f"another process has kept {path} locked for {BUSY_SECONDS:g} s: "
-                "let it go on, or end it"
+            files = connection.look()
+            if connection.is_using(files):
+                connection.restore_index(files)
+            else:
+                self.file.check_identity()
+                if not isinstance(self.file.fault, DamagedData):
+                    connection.rescue()
+        except _FAILURES as error:
+            self.file.fault = self.file.fault or StoreError(
+                f"a file beside {self.file.path} was removed while in use, and its latest writes "
+                f"could not be saved ({error}): check the runs before you resume them"
             )
-        case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
-            return StoreError(f"cannot write {path} ({error}): free disk space, then try again")
-        case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN:
-            return StoreError(f"cannot open {path} ({error}): make it and its folder writable")
-    return StoreError(f"cannot use {path}: {error}")
+        connection.close(leave_files=self.file.fault is not None)
 
 
-def is_busy(error: sqlite3.Error) -> bool:
-    return _code(error) == sqlite3.SQLITE_BUSY
+class _Slots:
+    """Those of the whole process, in the order in which their locks are taken."""
+
+    def __init__(self) -> None:
+        self._all: tuple[_Slot, ...] = ()
+        self._lock = threading.RLock()
+        self._held_for_fork = ExitStack()
+
+    def add(self, slot: _Slot) -> None:
+        with self._lock:
+            self._all += (slot,)
+
+    def remove(self, file: "SqliteFile") -> None:
+        with self._lock:
+            self._all = tuple(slot for slot in self._all if slot.file is not file)
+
+    @contextmanager
+    def paused(self, path: str) -> Iterator[list[_Slot]]:
+        """Closing one connection's descriptors drops SQLite's locks for the others too."""
+        slots = [slot for slot in self._all if slot.file.path == path]
+        with ExitStack() as stack:
+            for slot in slots:
+                stack.enter_context(slot.lock)
+            yield slots
+
+    def disconnect_stale(self, path: str) -> None:
+        """All at once, because SQLite's connections in one process share one open index."""
+        if any(slot.file.path == path and slot.is_stale() for slot in self._all):
+            with self.paused(path) as slots:
+                for slot in [slot for slot in slots if slot.is_stale()]:
+                    slot.disconnect()
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        self._held_for_fork.callback(self._lock.release)
+        for slot in self._all:
+            self._held_for_fork.enter_context(slot.lock)
+        for slot in self._all:
+            slot.disconnect()
+
+    def after_fork_in_parent(self) -> None:
+        with self._lock:
+            self._held_for_fork.close()
+
+    def after_fork_in_child(self) -> None:
+        self._all, self._lock, self._held_for_fork = (), threading.RLock(), ExitStack()
 
 
-def _code(error: sqlite3.Error) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+_slots = _Slots()
+os.register_at_fork(
+    before=_slots.before_fork,
+    after_in_parent=_slots.after_fork_in_parent,
+    after_in_child=_slots.after_fork_in_child,
+)
 
 
-def _check_file(path: str, *, create: bool) -> None:
-    # Only stat: closing a descriptor of this file would drop the process's SQLite locks on it.
-    try:
-        found = os.stat(path)
-    except FileNotFoundError:
-        if not create:
-            raise NoStore from None
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return
-    if not stat.S_ISREG(found.st_mode):
-        kind = "a directory" if stat.S_ISDIR(found.st_mode) else "not a regular file"
-        raise StoreError(f"{path} is {kind}: give the path of a store file, such as runs.db")
-    if not found.st_mode & 0o222 or not os.access(path, os.W_OK):
-        raise StoreError(f"{path} is read-only: make it writable, or use a copy")
-    # SQLite would pad a last page that is cut short, and write over a file of one byte.
-    if found.st_size % 512 and not os.path.exists(path + "-wal"):
-        raise _not_a_database(path)
+class _PerThread(threading.local):
+    slot: _Slot | None = None
 
 
-def _is_made(connection: sqlite3.Connection, path: str) -> bool:
-    application, version, tables, size = patiently(
-        connection,
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), "
-        "page_count * page_size FROM pragma_application_id, pragma_user_version, "
-        "pragma_page_count, pragma_page_size",
-    ).fetchall()[0]
-    if not (application or version or tables):
-        return False
-    if application != _APPLICATION_ID:
-        raise DamagedData(f"{path} is another program's database, not a store: choose another path")
-    check_format(version, path)
-    logged = os.path.exists(path + "-wal") and os.path.getsize(path + "-wal")
-    if not logged and os.path.getsize(path) < size:
-        raise DamagedData(f"{path} is damaged (it is truncated): restore it from a backup")
-    return True
+class SqliteFile:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.fault: StoreError | None = None  # once set, every use raises it
+        self._database: Identity = None
+        self._thread = _PerThread()
 
+    @contextmanager
+    def use(
+        self, *, write: bool, create: bool = False, seconds: float | None = None
+    ) -> Iterator[Connection]:
+        """This thread's connection. What the block commits is safe if no error comes out of it."""
+        slot = self._slot()
+        try:
+            for _ in range(_ATTEMPTS):
+                with slot.lock:
+                    if (connection := slot.connection) is not None:
+                        connection.locks.lock(write=write, seconds=seconds)
+                        try:
+                            if self._is_usable(connection, write):
+                                yield connection
+                                if not write or self._confirms(connection):
+                                    return
+                                break
+                        finally:
+                            connection.locks.unlock(write=write)
+                self._connect(slot, create)
+            _slots.disconnect_stale(self.path)
+        except _FAILURES as error:
+            raise file_format.explain(error, self.path) from error
+        raise Unavailable(
+            str(self.fault or "")
+            or f"a file of {self.path} was removed, replaced or hard-linked during a write, "
+            "which may or may not be saved: leave the store's files alone, then resume the run"
+        )
 
-def _not_a_database(path: str) -> DamagedData:
-    return DamagedData(
-        f"{path} is not a database, or is truncated: choose another path, or restore a backup"
-    )
+    def check_identity(self) -> None:
+        """Set `fault` if the path no longer leads to the database that this store opened."""
+        if self._database is not None and identity(stat(self.path)) != self._database:
+            self.fault = self.fault or StoreError(
+                f"{self.path} was removed, moved or replaced while the store was open: "
+                "put the right file there, then close the store or restart the program"
+            )
+
+    def close(self) -> None:
+        with _slots.paused(self.path) as slots:
+            for slot in slots:
+                if slot.file is self:
+                    slot.disconnect()
+        _slots.remove(self)
+
+    def _slot(self) -> _Slot:
+        if self._thread.slot is None:
+            self._thread.slot = _Slot(self)
+            _slots.add(self._thread.slot)
+        return self._thread.slot
+
+    def _is_usable(self, connection: Connection, write: bool) -> bool:
+        files = connection.look()
+        if self.fault is not None or not connection.is_using(files):
+            return False
+        file_format.check_links(files.database, self.path)
+        connection.restore_index(files)
+        if write:
+            try:
+                connection.check_contents(files)
+            except DamagedData as error:
+                self.fault = error
+                return False
+        return True
+
+    def _confirms(self, connection: Connection) -> bool:
+        files = connection.look()
+        if not connection.is_using(files):
+            return False
+        connection.remember(files)
+        return files.database is not None and files.database.st_nlink <= 1
+
+    def _connect(self, slot: _Slot, create: bool) -> None:
+        deadline = time.monotonic() + MISMATCH_SECONDS
+        while True:
+            _slots.disconnect_stale(self.path)
+            with slot.lock, suppress(Mismatched):
+                self.check_identity()
+                if self.fault is not None:
+                    raise copy_error(self.fault)
+                if slot.connection is None:
+                    slot.connection = Connection(self.path, create=create)
+                    self._database = self._database or slot.connection.database
+                return
+            if time.monotonic() > deadline:
+                raise Unavailable(
+                    f"{self.path} is open in another process, but under another name or with "
+                    "files that have since been removed or replaced: end that process first"
+                )
+            time.sleep(0.02)

@@ -20,7 +20,7 @@ class HolderLock:
         _sweep(database)
         self.holder = int.from_bytes(os.urandom(8)) >> 1
         self._path = _path(database, self.holder)
-        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, _mode(database))
         _held.add(self._descriptor)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
@@ -55,6 +55,12 @@ def is_alive(database: str, holder: int) -> bool:
 
 def _path(database: str, holder: int) -> str:
     return f"{database}-holder-{holder:016x}"
+
+
+def _mode(database: str) -> int:
+    """Private, unless other users of the store may have to probe the file. It stays empty."""
+    found = os.stat(database)
+    return 0o644 if found.st_mode & 0o077 or found.st_uid != os.geteuid() else 0o600
 
 
 def _sweep(database: str) -> None:
