@@ -8,9 +8,29 @@ from typing import Any
 import anyio
 
 from safepoint._eventloop import current_loop
-from safepoint.stores import Claim, Inbox, Letter, Store, Write, Written
+from safepoint.stores import Claim, Inbox, Letter, Snapshot, Store, Write, Written
 
 WAIT_SECONDS = 10.0
+TEST_SECONDS = 120.0
+
+
+def check(body: Callable[[Store, Store], Awaitable[None]]) -> Callable[[Any, str], None]:
+    """Make a test of a coroutine function that takes two store objects on the same storage."""
+
+    async def bounded(store: Store, other: Store) -> None:
+        with anyio.move_on_after(TEST_SECONDS):
+            return await body(store, other)
+        raise AssertionError(f"every call ends in bounded time, but {TEST_SECONDS:g} s have passed")
+
+    def test(self: Any, store_backend: str) -> None:
+        store, other = self.open_store(), self.open_store()
+        try:
+            anyio.run(bounded, store, other, backend=store_backend)
+        finally:
+            store.close()
+            other.close()
+
+    return test
 
 
 def expect(found: object, wanted: object, rule: str) -> None:
@@ -52,6 +72,12 @@ def ids(inbox: Inbox | None) -> list[str] | None:
     return None if inbox is None else [letter.id for letter in inbox.letters]
 
 
+def contents(snapshot: Snapshot) -> tuple[object, ...]:
+    """A copy that compares equal whichever kinds of sequence the store uses."""
+    inbox = snapshot.inbox
+    return snapshot.info, list(snapshot.entries), inbox.stamp, list(inbox.letters)
+
+
 class Owner:
     """Holds one run, as the runtime would, and keeps what its watcher is told."""
 
@@ -86,7 +112,7 @@ class Owner:
         return Letter(letter_id, "control", b"cancel", self.claim.token)
 
     async def hears(self, wanted: list[str] | None, rule: str) -> None:
-        """Wait until the watcher's last news is an inbox with these ids, or the claim's loss."""
+        """Wait until the watcher's last call gave an inbox with these ids, or the claim's loss."""
         loop = current_loop()
         with anyio.move_on_after(WAIT_SECONDS):
             while True:
@@ -98,9 +124,9 @@ class Owner:
                 await changed.wait()
         raise AssertionError(f"{rule}: the watcher was told only {list(map(ids, self.heard))}")
 
-    def _hear(self, news: Inbox | None) -> None:
+    def _hear(self, inbox: Inbox | None) -> None:
         with self._lock:
-            self.heard.append(news)
+            self.heard.append(inbox)
             self._wake()
 
 
