@@ -2,35 +2,23 @@ import asyncio
 import contextvars
 import datetime
 import functools
-import json
 import logging
 import subprocess
 import sys
 import textwrap
 import threading
 from typing import Annotated, Literal
-from unittest import mock
 
 import anyio
 import pydantic
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import safepoint as sp
-from safepoint._tools import signatures
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import crashed, outcomes, results, resume, rule
+from tests.support.tools import told
 
 pytestmark = pytest.mark.anyio
-
-SCALARS = st.sampled_from([None, True, 0, 7, 1.5, 2.0, "3", "no", "\ud83d", []])
-
-
-async def told(tool, **arguments):
-    tool = tool if isinstance(tool, sp.Tool) else sp.tool(tool, name="t")
-    agent = sp.Agent(ScriptedModel([call(tool.name, **arguments), "Done."]), tools=[tool])
-    return results((await agent.run("Go.")).messages)[0]
 
 
 class Place(pydantic.BaseModel):
@@ -72,25 +60,6 @@ async def test_the_schema_comes_from_hints_and_docstring(docstring):
     assert properties["_seats"]["minimum"] == 1
     result = await told(tool, to={"city": "Oslo"}, on="2030-01-02")
     assert result.text == '["Oslo",2030,"a",1,"none"]'
-
-
-@given(st.dictionaries(st.sampled_from("abcdz"), SCALARS))
-def test_scalar_arguments_are_checked_as_a_pydantic_model_would(arguments):
-    def function(a: int, b: str = "x", c: float = 1, d: bool = False):
-        """Args:
-        b: A note.
-        """
-
-    def outcome(signature):
-        try:
-            return repr(signature.bind(json.dumps(arguments)))
-        except ValueError as error:
-            return sorted(str(error).split("; "))
-
-    by_core = signatures.Signature(function, "f")
-    with mock.patch.object(signatures.Argument, "is_scalar", return_value=False):
-        by_model = signatures.Signature(function, "f")
-    assert (by_core.schema, outcome(by_core)) == (by_model.schema, outcome(by_model))
 
 
 async def coroutine(n: int):

@@ -1,35 +1,40 @@
 """Splits a docstring into a description and a note for each parameter."""
 
 import re
+import textwrap
+from collections.abc import Iterable, Iterator
 
-_SECTION = re.compile(r"^(?:Args|Arguments|Parameters)(?::|\n-{3,})[ \t]*\n", re.MULTILINE)
-_SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+): *(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
-_ENTRY = re.compile(r"(\w+)(?: *\(.*?\))? *(?::(.*))?")
-
-
-def split_docstring(docstring: str, names: set[str]) -> tuple[str, dict[str, str]]:
-    """The description, and each parameter's note in Google, NumPy or Sphinx style."""
-    notes = dict(_SPHINX.findall(docstring))
-    description = _SPHINX.sub("", docstring)
-    if section := _SECTION.search(description):
-        lines = description[section.end() :].splitlines()
-        is_numpy = "---" in section[0]
-        margin = _indent(lines[0]) if lines else 0
-        current = None
-        while lines:
-            line = lines[0]
-            if line.strip() and _indent(line) <= margin:
-                entry = _ENTRY.fullmatch(line.strip())
-                if _indent(line) < margin or entry is None or (is_numpy and entry[1] not in names):
-                    break
-                current = entry[1]
-                notes[current] = "" if is_numpy else entry[2] or ""
-            elif current is not None:
-                notes[current] += line + " "
-            del lines[0]
-        description = description[: section.start()] + "\n".join(lines)
-    return description.strip(), {name: " ".join(note.split()) for name, note in notes.items()}
+_TITLE = r"^(?:Args|Arguments|Parameters|Params|Keyword Args|Keyword Arguments)"
 
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip())
+def split_docstring(docstring: str, names: Iterable[str]) -> tuple[str, dict[str, str]]:
+    """The description, and each parameter's note in Google, NumPy or Sphinx style.
+
+    The parser sees the parameters' sections alone. It would drop the text that follows them, and
+    sections that it does not know, and the model must read a warning wherever it stands.
+    """
+    description, notes = docstring + "\n", {}
+    for style, written, section in _sections(description, names):
+        import docstring_parser  # it takes long to load, and many tools have no such section
+
+        try:
+            parsed = docstring_parser.parse(section, docstring_parser.DocstringStyle[style])
+        except docstring_parser.ParseError:
+            continue  # the model reads it as it was written
+        description = description.replace(written, "", 1)
+        for parameter in parsed.params:
+            for name in parameter.arg_name.split(","):
+                notes[name.strip()] = " ".join((parameter.description or "").split())
+    return description.strip(), {name: note for name, note in notes.items() if note}
+
+
+def _sections(docstring: str, names: Iterable[str]) -> Iterator[tuple[str, str, str]]:
+    """Each section on parameters: its style, its text, and that text as the parser wants it."""
+    name = "|".join(map(re.escape, names))
+    entries = rf"((?:(?:[ \t].*|(?:{name})(?: *[:(,].*)?|)\n)+)"
+    for found in re.finditer(rf"{_TITLE}:[ \t]*\n{entries}", docstring, re.MULTILINE):
+        yield "GOOGLE", found[0], "\nArgs:\n" + textwrap.indent(textwrap.dedent(found[1]), "    ")
+    for found in re.finditer(rf"{_TITLE}\n-{{3,}}[ \t]*\n{entries}", docstring, re.MULTILINE):
+        yield "NUMPYDOC", found[0], "\nParameters\n----------\n" + textwrap.dedent(found[1])
+    for found in re.finditer(r"^:(?:param|type) .*\n(?:[ \t].*\n)*", docstring, re.MULTILINE):
+        yield "REST", found[0], "\n" + found[0]

@@ -15,7 +15,7 @@ from typing import Any
 from safepoint._journal import codec
 
 _MAX_DEPTH = 100
-_MAX_STEPS = 2_000_000
+_STEPS_FOR_DEFAULTS = 20_000
 
 
 class InDoubt(Exception):
@@ -25,12 +25,12 @@ class InDoubt(Exception):
 class Budget:
     """Bounds a walk over values, which may be cyclic, endless or shared many times over."""
 
-    def __init__(self) -> None:
-        self._steps = 0
+    def __init__(self, arguments: str) -> None:
+        self._steps = len(arguments) + _STEPS_FOR_DEFAULTS
 
     def spend(self, depth: int) -> None:
-        self._steps += 1
-        if depth > _MAX_DEPTH or self._steps > _MAX_STEPS:
+        self._steps -= 1
+        if depth > _MAX_DEPTH or self._steps < 0:
             raise InDoubt
 
 
@@ -44,7 +44,7 @@ def fingerprints(
         values = comparable(arguments, identity)
         given = codec.parse_object(arguments) or {}
         return _digest("json", only(identity, given)), _digest("values", values)
-    except Exception:  # a user's validator may raise anything
+    except (Exception, SystemExit):  # a user's validator may raise anything
         return ()
 
 

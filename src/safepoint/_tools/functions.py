@@ -1,27 +1,22 @@
 """`@tool`: makes a tool of an async function, a sync one or a generator (H8)."""
 
-import contextvars
+import copy
 import inspect
-import io
-import threading
 from collections.abc import Callable, Collection, Iterable
-from contextlib import aclosing, closing
-from typing import Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from functools import partial
+from types import MethodType
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
-import anyio
-import anyio.lowlevel
-
-from safepoint._errors import OutcomeUnknown
-from safepoint._eventloop import current_loop
+from safepoint._tools import callables
 from safepoint._tools.context import ToolContext
-from safepoint._tools.results import MAX_RESULT, TOO_LONG, as_text
-from safepoint._tools.signatures import Signature
-from safepoint._tools.tool import Options, Tool
+from safepoint._tools.generators import collect, collect_sync
+from safepoint._tools.threads import run_in_thread
+from safepoint._tools.tool import Implementation, Options, Tool
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 R = TypeVar("R")
-
-_PIECES_BETWEEN_YIELDS = 2048  # a generator that is always ready would never let a canceller run
+Owner = TypeVar("Owner")
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -34,114 +29,84 @@ class FunctionTool(Tool, Generic[P, R]):
         description: str | None,
         options: Options,
     ) -> None:
-        name = name or getattr(function, "__name__", "")
+        # It loads pydantic's models, which a program that has no such tool need not wait for.
+        from safepoint._tools.signatures import Signature
+
+        for layer in callables.layers(function):
+            if isinstance(layer, Tool):  # a new tool would lack its options, such as an approval
+                raise TypeError(
+                    f"{layer.name} is a tool already; use its with_options(...), "
+                    "or make the new tool of the plain function"
+                )
+        name = name or callables.name_of(function)
         self._function: Callable[..., Any] = function
-        self._signature = signature = Signature(function, name)
-        target = function if inspect.isroutine(function) else getattr(function, "func", None)
-        target = target or type(function).__call__
-        if inspect.iscoroutinefunction(target):
-            body = self._call_async
-        elif inspect.isasyncgenfunction(target):
-            body = self._call_generator
-        else:
-            body = self._call_in_thread
-        super().__init__(
-            name, description or signature.description, signature.schema, body, **options
-        )
+        self._needs_self = callables.is_unbound_method(function)
+        self._is_async = _is_async(function)
+        self._signature = signature = Signature(function, name, skip_self=self._needs_self)
+        description = description or signature.description
+        super().__init__(name, description, signature.schema, self._run, **options)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._function(*args, **kwargs)
         return result
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "FunctionTool[Concatenate[Owner, Q], R]", instance: Owner, owner: type | None = None
+    ) -> "FunctionTool[Q, R]": ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Self: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Of a method, the tool that calls it on `instance`."""
+        if instance is None or not self._needs_self:
+            return self
+        bound = copy.copy(self)
+        # Each access makes a new tool, so an option that was assigned to one would be lost.
+        function = MethodType(self._function, instance)
+        vars(bound).update(_function=function, _needs_self=False, _is_fixed=True)
+        return bound
+
+    def _implementation(self) -> Implementation:
+        if self._needs_self:
+            raise TypeError(f"tool {self.name} is a method; take it from an instance of its class")
+        return super()._implementation()._replace(call=self._run)  # a copy runs its own function
+
     def _prepare(self, arguments: str) -> dict[str, Any]:
-        return self._signature.bind(arguments)
+        return self._signature.validate(arguments)
 
     def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
         return self._signature.comparable(arguments, identity)
 
-    def _call_async(self, arguments: dict[str, Any], ctx: ToolContext) -> Any:
-        if self._signature.context is not None:
-            arguments = arguments | {self._signature.context: ctx}
-        return self._function(**arguments)
+    def _argument_name(self, name: str) -> str:
+        return self._signature.key_of(name)
 
-    async def _call_generator(self, arguments: dict[str, Any], ctx: ToolContext) -> str:
-        return await _collect(self._call_async(arguments, ctx), ctx)
-
-    async def _call_in_thread(self, arguments: dict[str, Any], ctx: ToolContext) -> Any:
-        if self._signature.context is not None:
-            _ = ctx.data  # copied here, for the loop may change the original at any moment
-        loop = current_loop()
-        outcome: list[tuple[Any, BaseException | None]] = []
-        done = anyio.Event()
-
-        def work() -> None:
-            try:
-                value = self._call_async(arguments, ctx)
-                value = _drain(value, ctx) if inspect.isgenerator(value) else value
-                if ctx.interrupted:  # it may have given up half way
-                    raise InterruptedError
-                outcome.append((value, None))
-            except BaseException as error:
-                outcome.append((None, error))
-            loop.call_soon(done.set)
-
-        # Not one of anyio's threads: an abandoned one of those keeps the process from exiting.
-        run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(work,), name=f"tool {self.name}", daemon=True).start()
-        try:
-            await done.wait()
-        except anyio.get_cancelled_exc_class():
-            if not outcome or outcome[0][1] is not None:
-                raise
-        value, error = outcome[0]
-        if error is not None:
-            raise error
+    async def _run(self, values: dict[str, Any], ctx: ToolContext) -> Any:
+        args, keywords = self._signature.bind(values, ctx)
+        if self._is_async:
+            value = self._function(*args, **keywords)
+        else:
+            if self._signature.contexts:
+                _ = ctx.data  # copied here, for the loop may change the original at any moment
+            body = partial(_call_sync, partial(self._function, *args, **keywords), ctx)
+            value = await run_in_thread(body, ctx, f"tool {self.name}")
         # A sync wrapper may hand back an async function's work.
         if inspect.isasyncgen(value):
-            return await _collect(value, ctx)
+            return await collect(value, ctx)
         return await value if inspect.isawaitable(value) else value
 
 
-class _Output:
-    """Reports a generator's pieces, and joins them."""
-
-    def __init__(self, ctx: ToolContext) -> None:
-        self._ctx = ctx
-        self._text = io.StringIO()
-        self.pieces = 0
-
-    def add(self, piece: Any) -> None:
-        text = piece if type(piece) is str else as_text(piece)
-        if self._text.tell() + len(text) > MAX_RESULT:
-            raise OutcomeUnknown(f"It was stopped half way, because its output {TOO_LONG}.")
-        self._text.write(text)
-        self.pieces += 1
-        self._ctx.report(text)
-
-    def joined(self) -> str:
-        return self._text.getvalue()
+def _is_async(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    target = function if inspect.isroutine(function) else type(function).__call__
+    return inspect.iscoroutinefunction(target) or inspect.isasyncgenfunction(target)
 
 
-async def _collect(pieces: Any, ctx: ToolContext) -> str:
-    output = _Output(ctx)
-    async with aclosing(pieces):
-        async for piece in pieces:
-            output.add(piece)
-            if ctx.interrupted or not output.pieces % _PIECES_BETWEEN_YIELDS:
-                await anyio.lowlevel.checkpoint()
-            if ctx.interrupted:  # the generator holds a shield across its yield
-                raise InterruptedError
-    return output.joined()
-
-
-def _drain(pieces: Any, ctx: ToolContext) -> str:
-    output = _Output(ctx)
-    with closing(pieces):
-        for piece in pieces:
-            if ctx.interrupted:
-                raise InterruptedError
-            output.add(piece)
-    return output.joined()
+def _call_sync(function: Callable[[], Any], ctx: ToolContext) -> Any:
+    value = function()
+    return collect_sync(value, ctx) if inspect.isgenerator(value) else value
 
 
 @overload

@@ -11,6 +11,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from decimal import Decimal
+from itertools import chain
 from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,8 @@ from uuid import UUID
 
 import pydantic_core
 
+_MAX_DRAWN = 250_000  # short items would take many seconds to reach the limit on characters
+_TEXTS = (str, bytes, bytearray)
 _SCALARS = (float, Decimal, UUID, PurePath, datetime.date, datetime.time)
 
 
@@ -41,6 +44,7 @@ class JsonText:
         self._stop_at = limit
         self._head = 0
         self._converted = 0  # the characters that `_convert` has given pydantic in one pass
+        self._drawn = 0  # the items that iterators have given
         self._text = io.StringIO()
         self._open: set[int] = set()  # the ids of the values that are being taken apart
 
@@ -65,7 +69,7 @@ class JsonText:
         size, is_lazy = sizes.measure(value)
         if size > self._limit:
             self._stop_at = self._head
-        elif not is_lazy:
+        elif not is_lazy and size <= self._stop_at:
             self._converted = 0
             try:
                 text = pydantic_core.to_json(value, fallback=self._convert).decode()
@@ -78,7 +82,7 @@ class JsonText:
         if id(value) in self._open:
             raise CircularReference("the value contains itself")
         self._open.add(id(value))
-        self._take_apart(value, sizes, is_too_long=size > self._limit)
+        self._take_apart(value, sizes, is_too_long=size > self._stop_at)
         self._open.remove(id(value))
 
     def _take_apart(self, value: Any, sizes: "_Sizes", is_too_long: bool) -> None:
@@ -99,6 +103,9 @@ class JsonText:
             self._add("[")
             is_lazy = isinstance(value, Iterator)
             for position, item in enumerate(value):
+                self._drawn += is_lazy
+                if self._drawn > _MAX_DRAWN:
+                    raise OverflowError(f"an iterator gives more than {_MAX_DRAWN:,} items")
                 self._add("," * bool(position))
                 self._write(item, _Sizes(self._limit) if is_lazy else sizes)
             self._add("]")
@@ -129,7 +136,7 @@ class _Sizes:
 
     def measure(self, value: Any) -> tuple[int, bool]:
         """The length, and whether the value holds an iterator, whose length nobody knows."""
-        if isinstance(value, str | bytes | bytearray):
+        if isinstance(value, _TEXTS):
             return len(value) + 2, False
         if value is None or isinstance(value, int):
             return (value or 0).bit_length() * 3 // 10 or 1, False
@@ -184,7 +191,7 @@ def _least_length(value: Any) -> int:
 
 def _parts(value: Any) -> Iterable[Any]:
     if _is_mapping(value):
-        return (part for item in value.items() for part in item)
+        return chain(value.keys(), value.values())
     if _is_collection(value):
         return value  # type: ignore[no-any-return]
     if isinstance(value, SimpleNamespace):

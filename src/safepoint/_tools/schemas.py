@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from safepoint._journal import codec
-from safepoint._tools.fingerprints import Budget, InDoubt, canonical, number_text
+from safepoint._tools.fingerprints import Budget, InDoubt, canonical, number_text, only
 
 Schema = Mapping[str, Any]
 
@@ -18,12 +18,12 @@ _NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?", re.ASCII)
 def argument_names(schema: Schema) -> list[str]:
     names: dict[str, None] = {}
     with suppress(InDoubt):
-        for branch in branches(schema, [schema]):
+        for branch in _branches(schema, [schema]):
             names |= dict.fromkeys([*_properties(branch), *_listed(branch.get("required"))])
     return list(names)
 
 
-def branches(root: Schema, schemas: Iterable[Any]) -> Iterator[Schema]:
+def _branches(root: Schema, schemas: Iterable[Any]) -> Iterator[Schema]:
     """The schemas, and all that they bring in for the same value by reference or as a choice."""
     seen, pending = set(), list(schemas)
     while pending:
@@ -38,37 +38,46 @@ def branches(root: Schema, schemas: Iterable[Any]) -> Iterator[Schema]:
             pending.append(_resolve(root, schema["$ref"]))
 
 
-def comparable(root: Schema, values: dict[str, Any], identity: Collection[str] | None) -> Any:
+def comparable(root: Schema, arguments: str, identity: Collection[str] | None) -> Any:
     """The values in a form that is equal for all calls which may mean the same.
 
     A default is taken out where it was given, which compares as filling it in would, and ends
     even if the schema refers to itself.
     """
-    given = {name: v for name, v in values.items() if identity is None or name in identity}
-    return _Normalizer(root).normal(given, [root], 0)
+    values = codec.parse_object(arguments)
+    if values is None:
+        raise InDoubt
+    return _Normalizer(root, Budget(arguments)).normal(only(identity, values), [root], 0)
 
 
-def decode_nested(root: Schema, value: Any, schemas: list[Any]) -> Any:
+def decode_nested(root: Schema, values: dict[str, Any]) -> dict[str, Any]:
     """Decode, at every depth, the JSON text that stands where only an array or object can."""
+    try:
+        return dict(_decode_nested(root, values, [root]))
+    except Exception:  # the schema may be a stranger's, and hold anything
+        return values
+
+
+def _decode_nested(root: Schema, value: Any, schemas: list[Any]) -> Any:
     if not schemas or not isinstance(value, str | dict | list):
         return value
-    choices = list(branches(root, schemas))
+    choices = list(_branches(root, schemas))
     value = _decoded(value, choices)
     if isinstance(value, dict):
-        return {k: decode_nested(root, v, _of_property(choices, k)) for k, v in value.items()}
+        return {k: _decode_nested(root, v, _of_property(choices, k)) for k, v in value.items()}
     if isinstance(value, list):
-        return [decode_nested(root, v, _of_item(choices, n)) for n, v in enumerate(value)]
+        return [_decode_nested(root, v, _of_item(choices, n)) for n, v in enumerate(value)]
     return value
 
 
 class _Normalizer:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, budget: Budget) -> None:
         self._root = root
-        self._budget = Budget()
+        self._budget = budget
 
     def normal(self, value: Any, schemas: list[Any], depth: int) -> Any:
         self._budget.spend(depth)
-        choices = list(branches(self._root, schemas))
+        choices = list(_branches(self._root, schemas))
         value = _decoded(value, choices)
         if isinstance(value, Mapping):
             return self._object(value, choices, depth + 1)
@@ -85,7 +94,7 @@ class _Normalizer:
             item = self.normal(item, schemas, depth)
             defaults = [
                 self.normal(branch["default"], schemas, depth)
-                for branch in branches(self._root, schemas)
+                for branch in _branches(self._root, schemas)
                 if branch.get("default") is not None
             ]
             # A schema does not show a default that is made anew for each call, as [] is.

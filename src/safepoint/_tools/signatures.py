@@ -1,132 +1,198 @@
 """Derives a tool's description and argument schema from a function's hints and docstring."""
 
-import inspect
-import typing
-from collections.abc import Callable, Collection
-from typing import Annotated, Any, NamedTuple
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from inspect import Parameter
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.errors import PydanticUndefinedAnnotation
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
 
 from safepoint._journal import codec
+from safepoint._tools import callables, schemas
 from safepoint._tools.context import ToolContext
 from safepoint._tools.docstrings import split_docstring
-from safepoint._tools.fingerprints import only
+from safepoint._tools.fingerprints import Budget, InDoubt
 from safepoint._tools.values import Defaults, Normalizer
 
-_SCALARS: dict[Any, tuple[str, core_schema.CoreSchema]] = {
-    str: ("string", core_schema.str_schema()),
-    int: ("integer", core_schema.int_schema()),
-    float: ("number", core_schema.float_schema()),
-    bool: ("boolean", core_schema.bool_schema()),
-}
-
-
-class Argument(NamedTuple):
-    name: str
-    hint: Any
-    default: Any  # an Ellipsis if there is none
-    note: dict[str, str]  # empty, or its "description"
-
-    def is_scalar(self) -> bool:
-        is_plain = type(self.hint) is type and self.hint in _SCALARS
-        return is_plain and (self.default is ... or type(self.default) in _SCALARS)
+_MAX_FAULTS = 10
 
 
 class Signature:
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        parameters = _parameters(function, name)
-        self.description, notes = split_docstring(inspect.getdoc(function) or "", set(parameters))
-        self.context: str | None = None  # the parameter that takes the ToolContext
-        arguments = []
-        for key, parameter in parameters.items():
-            hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-            if ToolContext in (hint, *typing.get_args(hint)) or (key, hint) == ("ctx", Any):
-                self.context = key
+    """A function's parameters, as one pydantic model.
+
+    With `skip_self` the function is a method, and its first parameter is not the model's to give.
+    """
+
+    def __init__(self, function: Callable[..., Any], tool: str, skip_self: bool = False) -> None:
+        parameters = callables.parameters_of(function)
+        self.description, notes = split_docstring(callables.docstring_of(function), parameters)
+        bound = callables.bound_keywords(function)
+        free = [one for one in list(parameters.values())[skip_self:] if one.name not in bound]
+        self._positional = [one.name for one in free if one.kind is one.POSITIONAL_ONLY]
+        self.contexts: list[str] = []  # the parameters that take the ToolContext
+        self._names: dict[str, str] = {}  # of the parameters, by those of the model's fields
+        namespace = callables.namespace_of(function)
+        fields: dict[str, Any] = {}
+        for parameter in free:
+            hint = _hint(parameter, namespace, tool)
+            if _is_context(hint) or (parameter.name, hint) == ("ctx", Any):
+                self.contexts.append(parameter.name)
                 continue
-            default = ... if parameter.default is parameter.empty else parameter.default
-            note = {"description": notes[key]} if key in notes else {}
-            arguments.append(Argument(key, hint, default, note))
-        # Loading pydantic's model machinery would be a third of a first run's time.
-        by_core = all(argument.is_scalar() for argument in arguments)
-        self.schema, checks = _by_core(arguments) if by_core else by_model(arguments, name)
-        self._checks, self._validator = checks, SchemaValidator(checks)
-        self._fields = {f"f{number}": one.name for number, one in enumerate(arguments)}
+            # Fields are numbered, for pydantic reserves names such as `schema` and `_id`.
+            field = f"field {len(fields)}"
+            self._names[field] = parameter.name
+            fields[field] = _field(parameter, hint, notes.get(parameter.name))
+        self._model, self.schema = _model_and_schema(tool, fields, namespace)
+        self._keys = {field: _key(info) for field, info in self._model.model_fields.items()}
+
+    def validate(self, arguments: str) -> dict[str, Any]:
+        """The parameters' values, or a ValueError that tells the model what is wrong."""
+        checked = self._check(arguments)
+        return {name: getattr(checked, field) for field, name in self._names.items()}
+
+    def bind(self, values: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
+        """What to call the function with, by position and by keyword."""
+        keywords = values | dict.fromkeys(self.contexts, ctx)
+        return [keywords.pop(name) for name in self._positional], keywords
+
+    def key_of(self, name: str) -> str:
+        """What the model calls a parameter: its alias, if it has one."""
+        keys = (key for field, key in self._keys.items() if self._names[field] == name)
+        return name if name in self._keys.values() else next(keys, name)
 
     def comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
-        defaults = Defaults(self._checks)
-        model = self._checks.get("schema", {})
-        model = model.get("schema", model) if model.get("type") == "definitions" else model
-        varying = defaults.varying(model["cls"].model_construct(), set()) if model else set()
-        left_out = {self._fields[field] for field in varying}
-        values = only(identity, self.bind(arguments))
-        return Normalizer(defaults).normal({k: v for k, v in values.items() if k not in left_out})
+        """The values that count, in a form that is equal if the function would get the same."""
 
-    def bind(self, arguments: str) -> dict[str, Any]:
+        def normal() -> Any:
+            checked = self._check(arguments)
+            varying = self._defaults.varying(checked, self._keys.keys())
+            values = {
+                key: getattr(checked, field)
+                for field, key in self._keys.items()
+                if field not in varying and (identity is None or key in identity)
+            }
+            normalizer = Normalizer(self._defaults, Budget(arguments))
+            return {key: normalizer.normal(value) for key, value in values.items()}
+
+        if (values := normal()) != normal():  # a validator makes something up, such as an id
+            raise InDoubt
+        return values
+
+    @cached_property
+    def _defaults(self) -> Defaults:
+        return Defaults(self._model.__pydantic_core_schema__)
+
+    def _check(self, arguments: str) -> BaseModel:
         try:
-            try:
-                values = self._validator.validate_json(arguments)
-            except ValidationError as error:
-                if error.errors()[0]["type"] not in ("json_invalid", "string_unicode"):
-                    raise
-                # Its parser refuses lone surrogates.
-                values = self._validator.validate_python(codec.parse_object(arguments))
+            return self._parse(arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10])
-            raise ValueError("; ".join(faults)) from None
-        return typing.cast("dict[str, Any]", values)
+            faults = error
+        given = codec.parse_object(arguments)
+        if given is not None and (repaired := self._repair(given)) != given:
+            try:
+                return self._parse(json.dumps(repaired))
+            except ValidationError as error:
+                faults = error
+        shown = faults.errors(include_url=False, include_input=False)[:_MAX_FAULTS]
+        raise ValueError("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in shown))
+
+    def _parse(self, arguments: str) -> BaseModel:
+        try:
+            return self._model.model_validate_json(arguments)
+        except ValidationError as error:
+            if error.errors()[0]["type"] not in ("json_invalid", "string_unicode"):
+                raise
+        # pydantic's parser refuses lone surrogates.
+        return self._model.model_validate(codec.parse_object(arguments))
+
+    def _repair(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Undo two habits of models: JSON inside a string, and null for `limit: int = None`."""
+        fields = self._model.model_fields
+        none_by_default = [k for field, k in self._keys.items() if fields[field].default is None]
+        kept = {k: v for k, v in given.items() if v is not None or k not in none_by_default}
+        return schemas.decode_nested(self.schema, kept)
 
 
-def _by_core(arguments: list[Argument]) -> tuple[dict[str, Any], Any]:
-    """What `by_model` gives for scalars, from pydantic's core alone."""
-    properties, fields = {}, {}
-    for name, hint, default, note in arguments:
-        kind, checks = _SCALARS[hint]
-        properties[name] = {**note, "type": kind}
-        if default is not ...:
-            properties[name]["default"] = default
-            checks = core_schema.with_default_schema(checks, default=default)
-        fields[name] = core_schema.typed_dict_field(checks, required=default is ...)
-    schema = {"type": "object", "properties": properties, "additionalProperties": False}
-    if required := [argument.name for argument in arguments if argument.default is ...]:
-        schema["required"] = required
-    return schema, core_schema.typed_dict_schema(fields, extra_behavior="forbid")
-
-
-def by_model(arguments: list[Argument], tool: str) -> tuple[dict[str, Any], Any]:
-    from pydantic import ConfigDict, Field, PydanticUserError, create_model
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class Untitled(GenerateJsonSchema):
-        def field_title_should_be_set(self, schema: Any) -> bool:
-            return False
-
-    # Fields are numbered, for pydantic reserves names such as `schema` and `_id`.
-    names = {f"f{number}": argument.name for number, argument in enumerate(arguments)}
-    fields: dict[str, Any] = {
-        field: (Annotated[hint, Field(alias=name, **note)], default)  # type: ignore[call-overload]
-        for field, (name, hint, default, note) in zip(names, arguments, strict=True)
-    }
+def _hint(parameter: Parameter, namespace: Mapping[str, Any], tool: str) -> Any:
+    if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        raise TypeError(f"tool {tool} must take its arguments by name, unlike {parameter}")
+    if parameter.annotation is parameter.empty:
+        return Any
     try:
-        model = create_model(tool, __config__=ConfigDict(extra="forbid"), **fields)
-        schema = model.model_json_schema(schema_generator=Untitled)
+        return callables.resolve(parameter.annotation, namespace)
+    except (NameError, AttributeError, SyntaxError) as error:
+        if re.search(r"\bToolContext\b", str(parameter.annotation)):
+            return ToolContext  # imported for type checkers only
+        raise _unresolved(tool, f"{parameter.name}: {error}") from error
+
+
+def _unresolved(tool: str, cause: str) -> TypeError:
+    return TypeError(
+        f"tool {tool} has a type hint that cannot be resolved ({cause}); "
+        "define or import the type before the tool is made, and not only for type checkers"
+    )
+
+
+def _is_context(hint: Any) -> bool:
+    return hint is ToolContext or any(map(_is_context, get_args(hint)))
+
+
+def _field(parameter: Parameter, hint: Any, note: str | None) -> Any:
+    """The definition of a parameter's field. Of two settings, pydantic takes the later."""
+    kind, *metadata = get_args(hint) if get_origin(hint) is Annotated else (hint,)
+    settings: dict[str, Any] = {"alias": parameter.name}
+    for item in metadata:
+        if isinstance(text := getattr(item, "documentation", item), str):  # text, or a `Doc`
+            settings["description"] = text
+    metadata = [Field(**settings), *metadata, *([Field(description=note)] if note else [])]
+    annotated = Annotated[kind, *metadata]  # type: ignore[valid-type]
+    return annotated if parameter.default is parameter.empty else (annotated, parameter.default)
+
+
+def _key(field: FieldInfo) -> str:
+    """The field's name in the schema."""
+    choices = getattr(field.validation_alias, "choices", [field.validation_alias])
+    return next((choice for choice in choices if isinstance(choice, str)), str(field.alias))
+
+
+def _model_and_schema(
+    tool: str, fields: dict[str, Any], namespace: Mapping[str, Any]
+) -> tuple[type[BaseModel], dict[str, Any]]:
+    try:
+        config = ConfigDict(extra="forbid", defer_build=True)
+        model: type[BaseModel] = create_model(tool, __config__=config, **fields)
+        model.model_rebuild(_types_namespace=namespace)
+        schema = model.model_json_schema(schema_generator=_ToolSchema)
+    except PydanticUndefinedAnnotation as error:
+        raise _unresolved(tool, error.message) from error
     except PydanticUserError as error:
-        reason = str(error).partition(". ")[0].partition("\n")[0]
-        raise TypeError(f"tool {tool} has a parameter that JSON cannot give: {reason}") from error
+        reason = error.message.partition(". ")[0].partition("\n")[0].removesuffix(".")
+        raise TypeError(
+            f"tool {tool} has a parameter that JSON cannot give: {reason}. "
+            "A value that is not the model's to choose can be bound with functools.partial"
+        ) from error
     del schema["title"]
-
-    def by_name(checked: Any) -> dict[str, Any]:
-        return {name: getattr(checked, field) for field, name in names.items()}
-
-    checks = core_schema.no_info_after_validator_function(by_name, model.__pydantic_core_schema__)
-    return schema, checks
+    return model, schema
 
 
-def _parameters(function: Callable[..., Any], name: str) -> dict[str, inspect.Parameter]:
-    try:
-        parameters = dict(inspect.signature(function, eval_str=True).parameters)
-    except NameError as error:
-        raise TypeError(f"tool {name} has a type hint that cannot be resolved: {error}") from error
-    for parameter in parameters.values():
-        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            raise TypeError(f"tool {name} must take its arguments by name, unlike {parameter}")
-    return parameters
+class _ToolSchema(GenerateJsonSchema):
+    """Leaves out titles, which cost tokens, and defaults that JSON cannot hold."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        result = super().default_schema(schema)
+        try:
+            json.dumps(result.get("default"), allow_nan=False)
+        except ValueError:
+            del result["default"]
+        return result

@@ -45,7 +45,7 @@ class Tool:
     The options are those of `tool`. They are fixed once an agent has the tool.
     """
 
-    _in_use = False
+    _is_fixed = False
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Tool:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"a tool has no option {min(unknown)!r}")
         changed = copy.copy(self)
-        vars(changed).pop("_in_use", None)
+        vars(changed).pop("_is_fixed", None)
         if name is not None:
             changed.name = _check_name(name)
         if description is not None:
@@ -102,10 +102,10 @@ class Tool:
             value = check_flag(option, value)
         elif value is not None:
             check_seconds(option, value)
-        if self._in_use and value != getattr(self, option):
+        if self._is_fixed and value != getattr(self, option):
             raise AttributeError(
-                f"an agent has read the options of the tool {self.name} already; "
-                f"give a new agent tool.with_options({option}={value!r})"
+                f"the options of the tool {self.name} are fixed, as an agent has it or it is a "
+                f"method; give an agent the copy that tool.with_options({option}=...) makes"
             )
         return value
 
@@ -114,7 +114,8 @@ class Tool:
             return None
         if not isinstance(identity, Iterable):
             raise TypeError(f"identity must be the names of arguments, not {identity!r}")
-        names = (identity,) if isinstance(identity, str) else tuple(identity)
+        given = (identity,) if isinstance(identity, str) else identity
+        names = tuple(map(self._argument_name, given))
         known = schemas.argument_names(self.parameters)
         for name in names:
             if name not in known:
@@ -124,8 +125,11 @@ class Tool:
                 )
         return names
 
+    def _argument_name(self, name: str) -> str:
+        return name
+
     def _implementation(self) -> Implementation:
-        self._in_use = True
+        self._is_fixed = True
         compare = partial(fingerprints, comparable=self._comparable, identity=self.identity)
         return Implementation(self._prepare, self._call, compare)
 
@@ -137,7 +141,7 @@ class Tool:
 
     def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
         self._prepare(arguments)  # a subclass may refuse more
-        return schemas.comparable(self.parameters, Tool._prepare(self, arguments), identity)
+        return schemas.comparable(self.parameters, arguments, identity)
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"

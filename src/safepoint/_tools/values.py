@@ -47,9 +47,11 @@ class Defaults:
         if isinstance(kind, str):  # a schema, and not a mapping of names to fields
             owner = {"typed-dict": dict, "call": tuple}.get(kind) or node.get("cls", owner)
             fields = node.get("fields", node.get("arguments_schema"))
-            if isinstance(fields, list):
+            if kind in ("dataclass", "call"):  # their fields are in the schema inside
+                fields = None
+            elif isinstance(fields, list):
                 fields = {field["name"]: field for field in fields}
-            if kind != "call" and fields:
+            if fields:
                 varying = {name for name, field in fields.items() if _varies(field["schema"])}
                 if varying:
                     self._records.append((owner, set(fields), varying))
@@ -80,9 +82,9 @@ class Normalizer:
     must equal the date that the same text gives as an argument.
     """
 
-    def __init__(self, defaults: Defaults) -> None:
+    def __init__(self, defaults: Defaults, budget: Budget) -> None:
         self._defaults = defaults
-        self._budget = Budget()
+        self._budget = budget
 
     def normal(self, value: Any, depth: int = 0) -> Any:
         self._budget.spend(depth)
