@@ -89,7 +89,10 @@ async def test_a_server_from_its_list_to_its_death(address, server, connect, cal
 
         assert (await call(tools, "die"))[0] == sp.Outcome.UNKNOWN
         outcome, text, _ = await call(tools, "echo", text="Anybody?")
-        assert outcome == sp.Outcome.FAILED and "not sent" in text
+        if address.startswith("http"):
+            assert outcome == sp.Outcome.FAILED and "not sent" in text
+        else:
+            assert (outcome, text) == (sp.Outcome.OK, "Anybody?")
 
 
 @on_asyncio
