@@ -10,9 +10,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import Context, copy_context
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVarTuple
 
 from safepoint._verify.simulator.loop import MAX_STEPS, Job, SimulatedLoop
+
+Ts = TypeVarTuple("Ts")
 
 
 class AsyncioLoop(SimulatedLoop):
@@ -20,7 +22,8 @@ class AsyncioLoop(SimulatedLoop):
 
     def __init__(self, seed: int, on_step: Callable[[int], None] = lambda step: None) -> None:
         super().__init__(seed, on_step)
-        self._loop = _VirtualTimeLoop(random.Random(seed), self.logged.append)
+        chooser = random.Random(seed)
+        self._loop = _VirtualTimeLoop(chooser, self.logged.append)  # type: ignore[abstract]
         self._own: set[asyncio.Task[None]] = set()
 
     def now(self) -> float:
@@ -104,20 +107,34 @@ class _VirtualTimeLoop(asyncio.AbstractEventLoop):
     def time(self) -> float:
         return self._now
 
-    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:
+    def call_soon(
+        self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
+    ) -> Any:
         handle = asyncio.Handle(callback, args, self, context)
         self._ready.append(_bound(handle, callback, args, context))
         return handle
 
     call_soon_threadsafe = call_soon
 
-    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_at(
+        self,
+        when: float,
+        callback: Callable[[*Ts], object],
+        *args: *Ts,
+        context: Context | None = None,
+    ) -> Any:
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         timer = _bound(handle, callback, args, context)
         heapq.heappush(self._timers, (when, self._chooser.random(), timer))
         return handle
 
-    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:
+    def call_later(
+        self,
+        delay: float,
+        callback: Callable[[*Ts], object],
+        *args: *Ts,
+        context: Context | None = None,
+    ) -> Any:
         return self.call_at(self._now + delay, callback, *args, context=context)
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
