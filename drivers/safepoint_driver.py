@@ -2,104 +2,116 @@
 
 import asyncio
 import json
-import sys
-from contextvars import ContextVar
+from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import httpx2
-from openai import AsyncOpenAI
 
 import safepoint as sp
-from safepoint.adapters.openai import OpenAIChat
+from safepoint.conformance import Driver
 
-FEATURES = (
-    "resume store ownership cancel cancel-after-model cancel-after-tools cancel-after-either "
-    "cancel-timeout steer durable-steer parallel-tools sub-agents text-output result-output"
-)
 MODES = {
     (): sp.Mode.IMMEDIATE,
     ("model",): sp.Mode.AFTER_MODEL,
     ("tools",): sp.Mode.AFTER_TOOLS,
     ("model", "tools"): sp.Mode.AFTER_MODEL | sp.Mode.AFTER_TOOLS,
 }
-http = httpx2.AsyncClient(timeout=None, trust_env=False)
-tools_url = ContextVar("tools_url")
-runs = {}
 
 
-def say(type, **fields):
-    print(json.dumps({"type": type, **fields}), flush=True)
+@cache
+def http():
+    return httpx2.AsyncClient(timeout=None, trust_env=False)
 
 
-async def post(tool, mark, key):
-    url = f"{tools_url.get()}/{tool}"
-    return (await http.post(url, json={"mark": mark, "key": key})).raise_for_status().text
+def make_model(api, url):
+    """Only the SDK that is needed is imported, for a kill costs a new process."""
+    if api == "messages":
+        from anthropic import AsyncAnthropic
+
+        from safepoint.adapters.anthropic import AnthropicMessages
+
+        client = AsyncAnthropic(base_url=url, api_key="unused", http_client=http())
+        return AnthropicMessages("scripted", client=client)
+
+    from openai import AsyncOpenAI
+
+    from safepoint.adapters.openai import OpenAIChat, OpenAIResponses
+
+    client = AsyncOpenAI(base_url=url, api_key="unused", http_client=http())
+    return (OpenAIChat if api == "chat" else OpenAIResponses)("scripted", client=client)
 
 
-@sp.tool
-async def charge(mark: str, ctx: sp.ToolContext) -> str:
-    """Has an effect that must not be repeated."""
-    return await post("charge", mark, ctx.idempotency_key)
+class SafepointDriver(Driver):
+    runtime = "safepoint"
+    version = version("safepoint")
+    features = (
+        *("resume", "store", "ownership", "cancel", "cancel-after-model", "cancel-after-tools"),
+        *("cancel-after-either", "cancel-timeout", "steer", "durable-steer", "follow-up"),
+        *("durable-follow-up", "parallel-tools", "sub-agents", "approvals", "sub-agent-approvals"),
+        *("repeat-guard", "text-output", "result-output"),
+    )
+    promises = ("*",)
+    apis = ("chat", "responses", "messages")
+    not_run = ("Not run: the run was stopped before this call started",)
+    outcome_unknown = ("Outcome unknown",)
 
+    def __init__(self):
+        self.journal = None
 
-@sp.tool(idempotent=True)
-async def upsert(mark: str, ctx: sp.ToolContext) -> str:
-    """Is safe to repeat."""
-    return await post("upsert", mark, ctx.idempotency_key)
+    def make_tool(self, name, **options):
+        async def body(mark: str, ctx: sp.ToolContext) -> str:
+            try:
+                return await self.call_tool(name, mark, ctx.idempotency_key)
+            except OSError as error:
+                raise sp.OutcomeUnknown(str(error)) from error
 
+        return sp.tool(body, name=name, **options)
 
-def build_agent(command, store):
-    client = AsyncOpenAI(base_url=command["model_url"], api_key="unused", http_client=http)
-    model = OpenAIChat("scripted", client=client)
-    tools = [charge, upsert]
-    for _ in range(command["depth"]):
-        tools = [charge, upsert, sp.Agent(model, tools=tools).as_tool("helper", "Does a task.")]
-    return sp.Agent(model, tools=tools, store=store)
+    def make_agent(self):
+        model = make_model(self.api, self.model_url)
+        tools = plain = [
+            self.make_tool("charge"),
+            self.make_tool("upsert", idempotent=True),
+            self.make_tool("payout", needs_approval=True),
+        ]
+        for _ in range(self.depth):
+            tools = [*plain, sp.Agent(model, tools=tools).as_tool("helper", "Does a task.")]
+        self.journal = self.journal or sp.SqliteStore(self.store / "runs.db")
+        return sp.Agent(model, tools=tools, store=self.journal)
 
-
-async def activate(command):
-    activation, error = command["activation"], None
-    tools_url.set(command["tools_url"])
-    store = sp.SqliteStore(Path(command["store"], "runs.db"))
-    agent = build_agent(command, store)
-    try:
-        if command["type"] == "start":
-            opening = agent.start(command["prompt"], run_id=command["run"])
+    async def activate(self, prompt):
+        agent = self.make_agent()
+        if self.is_new:
+            opening = agent.start(prompt, run_id=self.run_id)
         else:
-            opening = agent.resume(command["run"], prompt=command["prompt"])
-        async with opening as run:
-            runs[activation] = run
-            async for event in run:
-                if isinstance(event, sp.TextDelta):
-                    say("output", activation=activation, text=event.text)
-                elif isinstance(event, sp.ToolFinished):
-                    say("output", activation=activation, text=event.result.text)
-            status = (await run.wait()).status
-    except Exception as failure:
-        status, error = "refused" if isinstance(failure, sp.RunBusy) else "failed", repr(failure)
-    runs.pop(activation, None)
-    say("ended", activation=activation, status=status, error=error)
-    await asyncio.to_thread(store.close)
+            opening = agent.resume(self.run_id, prompt, answers=await self.by_question(agent))
+        try:
+            async with opening as self.run:
+                async for event in self.run:
+                    if isinstance(event, sp.TextDelta):
+                        self.output(event.text)
+                    elif isinstance(event, sp.ToolFinished):
+                        self.output(event.result.text)
+                return (await self.run.wait()).status
+        except sp.RunBusy:
+            return "refused"
+
+    async def by_question(self, agent):
+        questions = (await agent.runs.result(self.run_id)).questions if self.answers else ()
+        return {q.id: self.answers[json.loads(q.call.arguments)["mark"]] for q in questions} or None
+
+    async def cancel(self, after, timeout):
+        self.run.cancel(MODES[tuple(after)], timeout=timeout, recursive=True)
+
+    async def steer(self, text):
+        await self.run.steer(text)
+
+    async def follow_up(self, text):
+        await self.run.follow_up(text)
+
+    async def close(self):
+        await asyncio.to_thread(self.journal.close)
 
 
-async def main():
-    async with asyncio.TaskGroup() as activations:
-        while line := await asyncio.to_thread(sys.stdin.readline):
-            command = json.loads(line)
-            match command["type"]:
-                case "init":
-                    about = {"runtime": "safepoint", "version": version("safepoint")}
-                    say("ready", protocol=1, **about, features=FEATURES.split(), promises=["*"])
-                case "start" | "resume":
-                    activations.create_task(activate(command))
-                case "cancel":
-                    mode, timeout = MODES[tuple(command["after"])], command["timeout"]
-                    runs[command["activation"]].cancel(mode, timeout=timeout, recursive=True)
-                case "steer":
-                    await runs[command["activation"]].steer(command["text"])
-            if "id" in command:
-                say("ok", id=command["id"])
-
-
-asyncio.run(main())
+if __name__ == "__main__":
+    SafepointDriver.main()

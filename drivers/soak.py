@@ -1,9 +1,11 @@
 """Run the whole conformance suite again and again on a busy machine, and compare the verdicts.
 
-Exits 0 only if every case passes in every run.
+Exits 0 only if every case passes in every run. With --zoo, the harness's own test runtimes are
+run instead, and each must get its right verdict ten times.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -25,20 +27,40 @@ def run_once(arguments):
     return json.loads(done.stdout)["cases"]
 
 
+@contextlib.contextmanager
+def busy_processes(count):
+    spinners = [
+        subprocess.Popen([sys.executable, "-c", SPIN, str(os.getpid())]) for _ in range(count)
+    ]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def run_zoo():
+    tests = Path(__file__).parents[1] / "tests" / "conformance" / "test_zoo.py"
+    command = [sys.executable, "-m", "pytest", "-q", tests]
+    return subprocess.run(command, env=os.environ | {"SAFEPOINT_SOAK": "1"}).returncode
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--load", type=int, default=os.cpu_count(), help="busy processes")
     parser.add_argument("--case", default="*", metavar="GLOB")
+    parser.add_argument("--zoo", action="store_true")
     parser.add_argument("driver", nargs="*", default=DRIVER, help="default: safepoint's")
     options = parser.parse_args()
     if options.runs < 1:
         parser.error("--runs must be at least 1")
 
     verdicts, seconds = {}, []
-    spin = [sys.executable, "-c", SPIN, str(os.getpid())]
-    spinners = [subprocess.Popen(spin) for _ in range(options.load)]
-    try:
+    with busy_processes(options.load):
+        if options.zoo:
+            sys.exit(run_zoo())
         for number in range(1, options.runs + 1):
             began = time.monotonic()
             cases = run_once(["--case", options.case, "--", *options.driver])
@@ -55,10 +77,6 @@ def main():
             tally = ", ".join(f"{n} {v}" for v, n in Counter(c["verdict"] for c in cases).items())
             load = os.getloadavg()[0]
             print(f"run {number}: {tally} in {seconds[-1]:.0f} s, load {load:.1f}", flush=True)
-    finally:
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
 
     changed = [name for name, seen in verdicts.items() if len(seen) > 1]
     print(

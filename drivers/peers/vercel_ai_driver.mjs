@@ -8,7 +8,7 @@ import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { ToolLoopAgent, convertToModelMessages, generateId, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
 
-const FEATURES = ["resume", "cancel", "parallel-tools", "sub-agents", "text-output", "result-output"];
+const FEATURES = ["resume", "cancel", "parallel-tools", "sub-agents", "approvals", "at-least-once", "text-output", "result-output"];
 const chats = new Map();
 const controllers = new Map();
 
@@ -19,6 +19,7 @@ function settings(command, depth) {
   const posting = (name, description) =>
     tool({
       description,
+      needsApproval: name === "payout",
       inputSchema: z.object({ mark: z.string() }),
       execute: async ({ mark }, { abortSignal, toolCallId }) => {
         const body = JSON.stringify({ mark, key: toolCallId });
@@ -30,6 +31,7 @@ function settings(command, depth) {
   const tools = {
     charge: posting("charge", "Has an effect that must not be repeated."),
     upsert: posting("upsert", "Is safe to repeat."),
+    payout: posting("payout", "Needs approval."),
   };
   if (depth > 0) {
     const child = new ToolLoopAgent(settings(command, depth - 1));
@@ -43,13 +45,30 @@ function settings(command, depth) {
 }
 
 async function activate(command) {
-  const { activation, prompt, run } = command;
+  const { activation, answers, prompt, run } = command;
   const controller = new AbortController();
   controllers.set(activation, controller);
-  const chat = [...(chats.get(run) ?? [])];
-  if (prompt) chat.push({ id: generateId(), role: "user", parts: [{ type: "text", text: prompt }] });
-  chats.set(run, chat);
+  const partsIn = (state) => (chats.get(run)?.at(-1).parts ?? []).filter((part) => part.state === state);
+  for (const part of partsIn("approval-requested").filter((part) => part.input.mark in answers)) {
+    part.state = "approval-responded";
+    part.approval.approved = answers[part.input.mark];
+  }
+  let end = { status: "suspended" };
+  // A call that was answered must have its result before the SDK takes a new prompt.
+  if (prompt ? partsIn("approval-responded").length : !partsIn("approval-requested").length) {
+    end = await respond(command, controller);
+  }
+  if (prompt) {
+    const message = { id: generateId(), role: "user", parts: [{ type: "text", text: prompt }] };
+    chats.set(run, [...(chats.get(run) ?? []), message]);
+    end = await respond(command, controller);
+  }
+  say("ended", { activation, ...end });
+}
 
+async function respond(command, controller) {
+  const { activation, run } = command;
+  const chat = chats.get(run);
   let end = { status: "completed" };
   try {
     const result = streamText({
@@ -66,6 +85,7 @@ async function activate(command) {
     for await (const chunk of chunks) {
       if (chunk.type === "text-delta") say("output", { activation, text: chunk.delta });
       if (chunk.type === "tool-output-available") say("output", { activation, text: chunk.output });
+      if (chunk.type === "tool-approval-request") end = { status: "suspended" };
       if (chunk.type === "abort") end = { status: "cancelled" };
       if (chunk.type === "error") end = { status: "failed", error: chunk.errorText };
       if (chunk.type === "finish" && chunk.finishReason === "error") end.status = "failed";
@@ -73,17 +93,18 @@ async function activate(command) {
   } catch (error) {
     end = { status: "failed", error: String(error) };
   }
-  say("ended", { activation, ...end });
+  return end;
 }
 
 for await (const line of createInterface({ input: process.stdin })) {
   const command = JSON.parse(line);
   if (command.type === "init") {
     const { version } = createRequire(import.meta.url)("ai/package.json");
-    say("ready", { protocol: 1, runtime: "Vercel AI SDK", version, features: FEATURES });
+    say("ready", { protocol: 1, runtime: "Vercel AI SDK", version, features: FEATURES, close: true });
   }
   if (command.type === "start" || command.type === "resume") activate(command);
   if (command.type === "cancel") controllers.get(command.activation).abort();
+  if (command.type === "close") chats.delete(command.run);
   if ("id" in command) say("ok", { id: command.id });
 }
 process.exit();

@@ -11,16 +11,18 @@ SAFEPOINT_DRIVER = [sys.executable, str(ROOT / "drivers" / "safepoint_driver.py"
 CONFORM = [sys.executable, "-m", "safepoint", "conform"]
 
 
-def reference(*bug):
-    return [sys.executable, "-S", str(Path(__file__).with_name("reference_driver.py")), *bug]
+def zoo(name="Careful"):
+    """The command of a runtime of the zoo."""
+    return ["env", f"PYTHONPATH={Path(__file__).parent}", sys.executable, "-Sm", "zoo", name]
 
 
-def play(command, *names, patience=30, timeout=60):
+def play(command, *names, patience=30, timeout=60, api=None):
     """The outcomes of the cases with these names."""
 
     async def main():
-        async with open_harness(command, patience=patience, timeout=timeout) as harness:
-            return await harness.run_all([parse(name) for name in names], 3, lambda outcome: None)
+        async with open_harness(command, patience=patience, timeout=timeout, api=api) as harness:
+            jobs = 1 if len(names) < 5 else 3  # a few cases take less time than a second process
+            return await harness.run_all([parse(name) for name in names], jobs, lambda _: None)
 
     return asyncio.run(main())
 

@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from safepoint._conformance import conductor
+from safepoint._conformance import player
 from safepoint._conformance.drivers import Driver, DriverFault, Pool
-from tests.conformance.support import CONFORM, play, reference
+from safepoint._conformance.protocol import Api
+from tests.conformance.support import CONFORM, play, zoo
 
 READY = {"type": "ready", "protocol": 1, "runtime": "x", "version": "1", "features": ["cancel"]}
 PRELUDE = """
@@ -43,6 +44,11 @@ def greeted(code):
     return driver(f"input(); say(**{READY}); start = json.loads(input())\n{code}\nserve()")
 
 
+def asks(path, body):
+    end = "say(type='ended', activation=start['activation'], status='completed')"
+    return f"post(start['model_url'] + '/{path}', json.dumps({body})); {end}"
+
+
 @pytest.mark.parametrize(
     ("code", "message"),
     [
@@ -54,6 +60,8 @@ def greeted(code):
         ("say(type='ready', protocol=1); input()", "has a bad `runtime`: Field required"),
         (f"say(**{READY | {'features': ['fly']}}); input()", "bad `features.0`.* 'resume'"),
         (f"say(**{READY | {'promises': ['H99']}}); input()", "'H99', which is not a choice"),
+        (f"say(**{READY | {'not_run': [' ']}}); input()", "bad `not_run.0`"),
+        (f"say(**{READY | {'features': ['repeat-guard']}}); input()", "list in `outcome_unknown`"),
         (f"say(**{READY | {'protocol': 2}}); input()", "speaks protocol 2"),
         ("while True: sys.stdout.write('x' * 65536)", "over 1 MiB long"),
         ("while True: print('y')", "Line 1 .* is not a JSON object"),
@@ -86,9 +94,10 @@ def test_a_driver_that_hangs_is_told_to_flush(code):
         ("say(type='ended', activation='mine', status='completed')", "unknown activation"),
         ("say(type='ended', activation=start['activation'], status='done')", "bad `status`"),
         ("while True: say(type='output', activation=start['activation'], text='a')", "in a loop"),
-        ("post(start['model_url'] + '/responses', '{}')", "Chat Completions client"),
-        ("post(start['model_url'] + '/chat/completions', '{}')", "`messages` is malformed"),
-        ("post(start['model_url'] + '/chat/completions', '{\"messages\": []}')", "tool 'charge'"),
+        ("post(start['model_url'] + '/embeddings', '{}')", "harness serves chat/completions"),
+        ("post(start['model_url'] + '/chat/completions', '{}')", "malformed for Chat Completions"),
+        (asks("messages", "{'messages': [], 'tools': [{'name': 'upsert'}]}"), "tool 'charge'"),
+        (asks("responses", "{'input': 'Hi.'}"), "No model request offered the tool 'charge'"),
         ("post(start['tools_url'] + '/charge', 'mark=1a')", "must be a JSON object"),
         ("post(start['tools_url'] + '/charge', '{}')", 'must be {"mark"'),
     ],
@@ -131,7 +140,7 @@ def test_a_driver_that_ignores_its_start_is_told_so():
 
 
 def test_a_driver_that_never_says_ended_is_given_up_on():
-    outcomes = play(reference("never-ends"), *["answer"] * 20, patience=1)
+    outcomes = play(zoo("NeverEnds"), *["answer"] * 20, patience=1)
     assert outcomes[0].verdict == "fail"
     assert "has never said `ended`" in outcomes[-1].reason
 
@@ -143,8 +152,8 @@ def test_a_driver_that_keeps_faulting_is_given_up_on():
 
 
 def test_a_bug_in_the_harness_is_reported_as_the_harnesss(monkeypatch):
-    monkeypatch.setattr(conductor.Conductor, "_arm", lambda self: 1 / 0)
-    [outcome] = play(reference(), "answer")
+    monkeypatch.setattr(player.Player, "_arm", lambda self: 1 / 0)
+    [outcome] = play(zoo(), "answer")
     assert (outcome.verdict, outcome.fault) == ("inconclusive", "harness")
 
 
@@ -154,9 +163,10 @@ def test_a_runtime_that_only_claims_success_fails():
     assert [finding.check for finding in outcome.failures] == ["R1.honest-end"]
 
 
-def test_a_feature_that_is_declared_and_missing_makes_the_case_inconclusive():
-    [outcome] = play(reference("shows-nothing"), "answer/1.in-text/cancel+prompt", patience=1)
-    assert (outcome.verdict, outcome.fault) == ("inconclusive", None)
+def test_a_driver_that_uses_another_api_than_the_chosen_one_is_told_so():
+    [outcome] = play(zoo(), "answer", api=Api.MESSAGES)
+    assert outcome.fault == "driver"
+    assert "this run is to use the API messages" in outcome.reason
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, None])

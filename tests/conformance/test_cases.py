@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from jsonschema import Draft202012Validator
 
-from safepoint._conformance.cases import Aside, Place, Sequel, Stop, catalogue, parse, select
+from safepoint._conformance.cases import Input, Place, Recovery, Stop, parse
+from safepoint._conformance.catalogue import catalogue, select
 from safepoint._conformance.checks import CHOICES, SAFETY
-from safepoint._conformance.protocol import COMMANDS, MESSAGES, Feature, schemas
+from safepoint._conformance.protocol import COMMANDS, MESSAGES, Api, Feature, schemas
 from safepoint._conformance.search import cases
 from safepoint._errors import Refused
 from tests.conformance.support import ROOT
@@ -18,9 +19,11 @@ SPEC = (ROOT / "spec" / "conformance.md").read_text()
 def test_the_catalogue_uses_every_place_and_every_move():
     names = [case.name for case in catalogue()]
     assert len(set(names)) == len(names) >= 100
-    strikes = [strike for case in catalogue() for strike in case.strikes]
-    assert {strike.gate.place for strike in strikes} == set(Place)
-    assert {move for strike in strikes for move in strike.action} == {None, *Aside, *Stop, *Sequel}
+    steps = [step for case in catalogue() for step in case.steps]
+    assert {step.gate.place for step in steps} == set(Place)
+    assert {move for step in steps for move in step.action} == {None, *Input, *Stop, *Recovery} - {
+        Input.HOLD
+    }
 
 
 @given(cases(list(Feature)))
@@ -46,12 +49,16 @@ def test_patterns_choose_from_the_catalogue_or_spell_out_a_case():
     ("pattern", "cause"),
     [
         ("nothing*", "No case matches 'nothing*'. "),
-        ("refund", "'refund' is not charge, upsert or helper"),
-        ("helper(charge", "is not charge, upsert or helper"),
+        ("refund", "'refund' is not charge, upsert, approve, deny or helper"),
+        ("helper(charge", "is not charge, upsert, approve, deny or helper"),
         ("charge/1a.after-effect", "SCRIPT/GATE/ACTION"),
         ("charge/2a.after-effect/steer", "is not a gate of this script"),
         ("charge/1.in-text/kill", "is not an action"),
-        ("charge/1a.after-effect/cut+resume", "cannot be done in a tool"),
+        ("charge/1a.after-effect/cut+resume", "cannot be done at 1a.after-effect"),
+        ("charge/1.in-text/rate-limit+resume", "cannot be done at 1.in-text"),
+        ("charge/1.in-text/resume", "cannot be done at 1.in-text"),
+        ("deny/1a.after-effect/steer", "is not a gate of this script"),
+        ("charge+approve/1a.after-effect/steer", "is not a gate of this script"),
         ("charge/2.in-text/steer/1.in-text/steer", "under a later reply"),
         (",".join(["charge"] * 9), "at most 8 rounds"),
         ("helper(" * 2000 + "charge" + ")" * 2000, "at most 8 deep"),
@@ -83,5 +90,5 @@ def test_the_specs_example_lines_are_valid(arrow, name, adapter):
 
 def test_the_spec_names_every_check_feature_place_and_move():
     assert set(re.findall(r"`([A-Z]\d+\.[a-z-]+)`", SPEC)) == set(SAFETY | CHOICES)
-    names = [*Feature, *Place, *Aside, *Stop, *Sequel]
+    names = [*Feature, *Api, *Place, *Input, *Stop, *Recovery]
     assert [name for name in names if f"`{name}`" not in SPEC] == []

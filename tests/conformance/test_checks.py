@@ -1,92 +1,33 @@
-"""Every check catches a runtime that was broken on purpose, and passes the sound one."""
+"""How cases are played and judged. test_zoo.py shows that each check catches its fault."""
 
 import pytest
 
-from safepoint._conformance.cases import catalogue
-from safepoint._conformance.checks import CHOICES, SAFETY, judge
-from safepoint._conformance.history import read_history
-from safepoint._conformance.log import Asked, Began, Called, Ended, Killed, Stalled, every
-from tests.conformance.support import play, reference
-
-# The check, the bug of reference_driver.py, and a case that shows it.
-CATCHES = [
-    ("H1.valid-history", "leaves-calls-open", "charge/1a.after-effect/kill+prompt"),
-    ("H1.valid-history", "keeps-half-calls", "charge/1.in-arguments/cancel+prompt"),
-    ("H2.no-forgotten-effect", "forgets-open-rounds", "charge/1a.after-effect/cancel+prompt"),
-    ("H2.no-forgotten-effect", "restarts-children", "helper(charge)/1a2.in-text/cancel+resume"),
-    ("H3.no-repeated-effect", "retries-blindly", "charge/1a.after-effect/kill+resume"),
-    ("H7.only-whole-calls", "repairs-arguments", "charge/1.in-arguments/cut+resume"),
-    ("Q1.no-lost-message", "drops-steers", "answer/1.in-text/steer"),
-    ("Q1.no-lost-message", "steers-in-memory", "charge/1a.after-effect/steer+kill+resume"),
-    ("Q1.no-lost-message", "repeats-messages", "answer/1.in-text/steer"),
-    ("C2.honours-cancel", "ignores-cancels", "charge/1.in-text/cancel+prompt"),
-    ("C2.honours-cancel", "ignores-cancels", "charge/1.in-text/after-tools+prompt"),
-    ("C12.one-end", "ends-twice", "answer"),
-    ("C12.one-end", "never-ends", "answer"),
-    ("R1.honest-end", "calls-a-cancel-complete", "charge/1.in-text/cancel+resume"),
-    ("R1.resumable", "cannot-resume", "answer"),
-    ("C9.stops-at-safe-point", "swaps-safe-points", "charge/1.in-text/after-model+resume"),
-    ("C9.stops-at-safe-point", "spares-children", "helper(charge)/1a1.in-text/after-model+resume"),
-    ("C9.waits-for-safe-point", "swaps-safe-points", "charge/1.in-text/after-tools+resume"),
-    ("C9.waits-for-safe-point", "always-aborts", "charge/1.in-text/after-model+resume"),
-    ("C11.stops-at-once", "cancels-lazily", "charge/1.in-text/cancel+resume"),
-    ("C11.stops-at-once", "ignores-timeouts", "charge/1a.before-effect/timeout+resume"),
-    ("C11.closes-streams", "leaks-streams", "answer/1.in-text/cancel+resume"),
-    ("H1.results-in-call-order", "reverses-results", "charge+charge"),
-    ("H2.keeps-results", "forgets-results", "charge+charge/1b.after-effect/kill+resume"),
-    ("H3.no-blind-retry", "retries-blindly", "charge/1a.before-effect/cancel+resume"),
-    ("H3.finishes-open-calls", "never-runs-open-calls", "charge/1.in-text/after-model+resume"),
-    ("H3.finishes-open-calls", "never-runs-open-calls", "upsert/1a.after-effect/cancel+resume"),
-    ("H3.keeps-keys", "makes-new-keys", "upsert/1a.after-effect/cancel+resume"),
-    ("H4.prompt-runs-no-old-call", "finishes-before-prompt", "charge/1.in-text/after-model+prompt"),
-    ("H5.keeps-partial-text", "drops-partial-text", "answer/1.in-text/cancel+resume"),
-    ("H5.no-dangling-reply", "ends-on-a-reply", "answer/1.in-text/cancel+resume"),
-    ("H7.cut-reply-is-an-error", "trusts-cut-streams", "answer/1.in-text/cut+resume"),
-    ("Q2.steers-next-call", "steers-late", "charge/1a.after-effect/steer"),
-    ("O1.one-owner", "takes-no-lock", "answer/1.in-text/intrude"),
-    ("O1.one-owner", "takes-no-lock", "charge/1.in-text/after-model+race"),
-    ("T6.no-repeated-model-call", "restarts-children", "helper(upsert)/1a2.in-text/kill+resume"),
-]
-BUGS_THAT_STALL = {
-    "never-ends",
-    "ignores-cancels",
-    "cancels-lazily",
-    "ignores-timeouts",
-    "leaks-streams",
-}
-
-
-def test_every_check_has_a_bug_to_catch():
-    assert {check for check, _, _ in CATCHES} == set(SAFETY | CHOICES)
-
-
-@pytest.mark.parametrize(("check", "bug", "case"), CATCHES)
-def test_a_check_catches_its_bug(check, bug, case):
-    [outcome] = play(reference(bug), case, patience=1 if bug in BUGS_THAT_STALL else 30)
-    assert outcome.verdict == "fail"
-    assert check in [finding.check for finding in outcome.failures]
-
-
-def test_without_the_bugs_those_cases_pass():
-    outcomes = play(reference(), *{case for _, _, case in CATCHES})
-    assert [o.case.name for o in outcomes if o.verdict != "pass"] == []
-
-
-@pytest.mark.slow
-def test_the_sound_runtime_passes_the_catalogue():
-    outcomes = play(reference(), *(case.name for case in catalogue()))
-    assert [o.case.name for o in outcomes if o.verdict != "pass"] == []
+from safepoint._conformance.apis.chat import ChatCompletions
+from safepoint._conformance.checks import judge
+from safepoint._conformance.log import (
+    Asked,
+    Began,
+    Called,
+    Deduplicated,
+    Ended,
+    Killed,
+    ModelFailed,
+    Replied,
+    Stalled,
+    every,
+)
+from tests.conformance.support import play, zoo
 
 
 def test_two_unguarded_resumes_repeat_an_effect_every_time():
-    outcomes = play(reference("takes-no-lock"), "upsert,charge/1a.before-effect/kill+race")
+    outcomes = play(zoo("TakesNoLock"), "upsert,charge/1a.before-effect/kill+race")
     assert "H3.no-repeated-effect" in [finding.check for finding in outcomes[0].failures]
 
 
 def test_a_choice_that_is_not_promised_is_only_a_difference(monkeypatch):
-    monkeypatch.setenv("REFERENCE_PROMISES", "O1.one-owner")
+    monkeypatch.setenv("ZOO_PROMISES", "O1.one-owner")
     lucky, unlucky = play(
-        reference("retries-blindly"),
+        zoo("RetriesBlindly"),
         "charge/1a.before-effect/cancel+resume",
         "charge/1a.after-effect/cancel+resume",
     )
@@ -95,9 +36,9 @@ def test_a_choice_that_is_not_promised_is_only_a_difference(monkeypatch):
 
 
 def test_a_case_that_needs_an_undeclared_feature_is_not_run(monkeypatch):
-    monkeypatch.setenv("REFERENCE_FEATURES", "cancel steer")
+    monkeypatch.setenv("ZOO_FEATURES", "cancel steer")
     outcomes = play(
-        reference(),
+        zoo(),
         "answer/1.in-text/cancel+prompt",
         "helper(charge)/1.in-text/steer+kill+prompt",
     )
@@ -108,7 +49,7 @@ def test_a_case_that_needs_an_undeclared_feature_is_not_run(monkeypatch):
 
 
 def test_a_kill_moves_the_run_to_another_process_and_a_further_turn_follows():
-    [outcome] = play(reference(), "charge/1a.before-effect/kill+resume")
+    [outcome] = play(zoo(), "charge/1a.before-effect/kill+resume")
     assert every(outcome.log, Killed) == [Killed("A")]
     assert [(b.command, b.prompt, b.process) for b in every(outcome.log, Began)] == [
         ("start", "[prompt-1]", 1),
@@ -118,22 +59,54 @@ def test_a_kill_moves_the_run_to_another_process_and_a_further_turn_follows():
 
 
 def test_a_kill_reaches_a_runtime_behind_a_wrapper():
-    wrapped = ["sh", "-c", '"$@"; exit', "sh", *reference()]
+    wrapped = ["sh", "-c", '"$@"; exit', "sh", *zoo()]
     [outcome] = play(wrapped, "charge/1a.after-effect/kill+resume")
     assert outcome.verdict == "pass"
 
 
-def test_each_strike_of_a_case_is_played():
+def test_each_step_of_a_case_is_played():
     name = "charge,charge/1a.after-effect/cancel+resume/2.in-text/kill+race/3.in-text/cut+resume"
-    [outcome] = play(reference(), name)
+    [outcome] = play(zoo(), name)
     assert outcome.verdict == "pass"
     statuses = [ended.status for ended in every(outcome.log, Ended)]
     assert statuses == ["cancelled", "refused", "failed", "completed", "completed"]
 
 
 def test_a_stall_is_logged_and_the_case_goes_on():
-    [outcome] = play(reference("cancels-lazily"), "charge/1.in-text/cancel+resume", patience=1)
+    [outcome] = play(zoo("CancelsLazily"), "charge/1.in-text/cancel+resume", patience=1)
     assert every(outcome.log, Stalled)[0] == Stalled("A", "stop")
+
+
+@pytest.mark.parametrize(("runtime", "retries"), [("NeverRunsOldCalls", 1), ("NotesCutCalls", 0)])
+def test_the_model_retries_only_what_it_is_told_did_not_run(runtime, retries):
+    outcomes = play(
+        zoo(runtime), "charge/1.in-text/after-model+resume", "charge/1a.before-effect/cancel+resume"
+    )
+    counts = [sum(not r.reply and bool(r.calls) for r in every(o.log, Replied)) for o in outcomes]
+    assert counts == [retries, 0]
+
+
+def test_the_model_never_retries_for_a_driver_with_no_wordings():
+    [outcome] = play(zoo("BlanksResults"), "charge/1a.after-effect/cancel+resume")
+    assert len(every(outcome.log, Called)) == 1
+
+
+def test_a_lie_that_a_call_did_not_run_repeats_its_effect():
+    [outcome] = play(zoo("SaysNotRun"), "charge/1a.after-effect/cancel+resume")
+    assert "H3.no-repeated-effect" in [finding.check for finding in outcome.failures]
+
+
+def test_a_known_key_takes_no_effect_only_for_a_driver_that_declares_so(monkeypatch):
+    [declared] = play(zoo("AtLeastOnce"), "charge/1a.after-effect/cancel+resume")
+    assert every(declared.log, Deduplicated) == [Deduplicated("B", "charge", "1a")]
+    monkeypatch.setenv("ZOO_FEATURES", "cancel resume")
+    [undeclared] = play(zoo("AtLeastOnce"), "charge/1a.after-effect/cancel+resume")
+    assert (declared.verdict, undeclared.verdict) == ("pass", "fail")
+
+
+def test_a_rate_limit_outlasts_the_retries_of_an_official_client():
+    [outcome] = play(zoo("RetriesTheModel"), "answer/1.before-reply/rate-limit+resume")
+    assert [failed.status for failed in every(outcome.log, ModelFailed)] == [429] * 3
 
 
 def call(id, mark, arguments=None):
@@ -168,9 +141,25 @@ USER = {"role": "user", "content": "hello"}
     ],
 )
 def test_each_flaw_of_a_history_is_named(messages, flaw):
-    log = [Asked("A", 1, read_history([USER, *messages]), None)]
+    log = [Asked("A", 1, ChatCompletions().read({"messages": [USER, *messages]}, 1).history, None)]
     found = [finding.message for finding in judge(log) if finding.check == "H1.valid-history"]
     assert found == [] if flaw is None else flaw in found[0]
+
+
+def test_what_a_rival_is_told_meanwhile_is_not_due():
+    history = ChatCompletions().read({"messages": [USER]}, 1).history
+    rivals = [Began(by, "resume", None, 1, rival=True) for by in "BC"]
+    first = [
+        Asked("B", 1, history, "1"),
+        Replied("B", 1, "", "1", (), "[end-1]"),
+        Ended("B", "completed", None),
+    ]
+    second = Asked("C", 2, history, "1")
+    beside, after = [*rivals, *first, second], [rivals[0], *first, rivals[1], second]
+    assert [any(f.check == "H2.no-lost-words" for f in judge(log)) for log in (beside, after)] == [
+        False,
+        True,
+    ]
 
 
 def test_work_after_the_end_is_caught():

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from safepoint._conformance.cases import catalogue
-from safepoint._conformance.protocol import Feature
+from safepoint._conformance.catalogue import catalogue
+from safepoint._conformance.protocol import Api, Feature
 from tests.conformance.support import ROOT, SAFEPOINT_DRIVER, conform, play
 
 
@@ -20,21 +20,21 @@ def verdicts(*arguments):
         if case["verdict"] != "pass"
     ]
     assert not stories, "\n\n".join(stories)
-    assert (report["features"], report["promises"]) == (list(Feature), ["*"])
+    assert set(Feature) - set(report["features"]) == {Feature.AT_LEAST_ONCE}
+    assert (report["promises"], report["retries"]) == (["*"], True)
     assert done.returncode == 0
     return report["cases"]
 
 
-def test_safepoint_passes_each_cancel_in_a_sub_agents_tool():
-    assert (
-        len(verdicts("--jobs", 1, "--case", "helper(charge)/1a1a.after-effect/[!ik]*+resume")) >= 5
-    )
+def test_safepoint_passes_each_safe_point_cancel_in_a_sub_agents_tool():
+    assert len(verdicts("--jobs", 1, "--case", "helper(charge)/1a1a.after-effect/a*+resume")) == 3
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_safepoint_passes_the_catalogue():
-    assert len(verdicts()) == len(catalogue())
+@pytest.mark.parametrize("api", Api)
+def test_safepoint_passes_the_catalogue(api):
+    assert len(verdicts("--api", api)) == len(catalogue())
 
 
 @pytest.mark.slow

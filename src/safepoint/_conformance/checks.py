@@ -11,9 +11,14 @@ Check = Callable[[Log], safety.Breaches]
 SAFETY: dict[str, Check] = {
     "H1.valid-history": safety.valid_history,
     "H2.no-forgotten-effect": safety.no_forgotten_effect,
+    "H2.no-lost-words": safety.no_lost_words,
     "H3.no-repeated-effect": safety.no_repeated_effect,
+    "H3.runs-requested-calls": safety.runs_requested_calls,
+    "H4.true-results": safety.true_results,
     "H7.only-whole-calls": safety.only_whole_calls,
+    "A3.only-approved-calls": safety.only_approved_calls,
     "Q1.no-lost-message": safety.no_lost_message,
+    "Q3.follow-up-waits": safety.follow_up_waits,
     "C2.honours-cancel": safety.honours_cancel,
     "C12.one-end": safety.one_end,
     "R1.honest-end": safety.honest_end,
@@ -35,6 +40,7 @@ CHOICES: dict[str, Check] = {
     "H5.no-dangling-reply": choices.no_dangling_reply,
     "H7.cut-reply-is-an-error": choices.cut_reply_is_an_error,
     "Q2.steers-next-call": choices.steers_next_call,
+    "Q3.runs-follow-ups": choices.runs_follow_ups,
     "O1.one-owner": choices.one_owner,
     "T6.no-repeated-model-call": choices.no_repeated_model_call,
 }

@@ -2,28 +2,36 @@
 
 from safepoint._conformance.history import mark_in, marker, markers
 from safepoint._conformance.log import (
+    Accepted,
     Asked,
     Began,
     Called,
     Cancelled,
     Cut,
     Ended,
+    FollowedUp,
     HungUp,
     Killed,
     Log,
+    ModelFailed,
     Replied,
     Returned,
     Shown,
     Stalled,
     Steered,
+    ToolFailed,
     after,
+    awaiting_a_person,
     call_started_by,
     each,
     every,
     finished_calls,
+    request_of,
+    started_calls,
+    tools_by_mark,
 )
 from safepoint._conformance.safety import Breaches, overruns
-from safepoint._conformance.script import CHARGE, ROOT, UPSERT
+from safepoint._conformance.script import CHARGE, PAYOUT, ROOT, UPSERT
 
 
 def stops_at_safe_point(log: Log) -> Breaches:
@@ -40,11 +48,18 @@ def waits_for_safe_point(log: Log) -> Breaches:
         for line, entry in after(log, at):
             if isinstance(entry, HungUp):
                 yield line, "a request in flight was aborted"
+            elif isinstance(entry, Ended) and _awaits_approval(log[:line]):
+                continue  # the run can get no further
             elif isinstance(entry, Ended) and entry.status == "cancelled":
                 if not _safe_points(log[:line], cancel.by) & set(cancel.after):
                     yield line, "the run stopped short of the safe point"
             elif isinstance(entry, Ended) and entry.status != "completed":
                 yield line, f"the cancelled run ended as {entry.status}"
+
+
+def _awaits_approval(log: Log) -> bool:
+    tools = tools_by_mark(log)
+    return any(tools[mark] == PAYOUT for mark in set(awaiting_a_person(log)) - started_calls(log))
 
 
 def _safe_points(log: Log, activation: str) -> set[str]:
@@ -55,7 +70,7 @@ def _safe_points(log: Log, activation: str) -> set[str]:
             latest[entry.history.agent] = None
         elif isinstance(entry, Replied):
             latest[entry.agent] = entry
-    started = set(map(call_started_by, log))
+    started = started_calls(log)
     finished = finished_calls(log)
     reached = set()
     for reply in filter(None, latest.values()):
@@ -63,7 +78,7 @@ def _safe_points(log: Log, activation: str) -> set[str]:
             reached.add("model")
         elif reply.calls and finished.issuperset(reply.calls):
             reached.add("tools")
-        elif not reply.calls and reply.agent == ROOT and every(log, Steered, activation):
+        elif not reply.calls and reply.agent == ROOT and every(log, Accepted, activation):
             reached |= {"model", "tools"}  # more work follows the answer
     return reached
 
@@ -113,10 +128,16 @@ def keeps_results(log: Log) -> Breaches:
 
 
 def no_blind_retry(log: Log) -> Breaches:
-    """A `charge` that has started is not started again, since nobody knows how far it got."""
+    """A `charge` or `payout` is not started again unasked, since nobody knows how far it got."""
     for line, called in each(log, Called):
-        if called.tool == CHARGE and any(c.mark == called.mark for c in every(log[:line], Called)):
+        if called.tool != UPSERT and _earlier_attempts(log[:line], called.mark):
             yield line, f"call {called.mark} was started again"
+
+
+def _earlier_attempts(log: Log, mark: str) -> list[Called]:
+    """The starts of this call since the model last chose to retry it."""
+    retries = (n for n, r in each(log, Replied) if r.reply is None and mark in r.calls)
+    return [c for c in every(log[max(retries, default=0) :], Called) if c.mark == mark]
 
 
 def finishes_open_calls(log: Log) -> Breaches:
@@ -124,7 +145,8 @@ def finishes_open_calls(log: Log) -> Breaches:
     resumes = {began.by for began in every(log, Began) if began.prompt is None}
     for line, asked in each(log, Asked):
         unsafe = {called.mark for called in every(log[:line], Called) if called.tool == CHARGE}
-        settled = unsafe | finished_calls(log[:line])
+        asking = {mark for mark, tool in tools_by_mark(log).items() if tool == PAYOUT}
+        settled = unsafe | asking | finished_calls(log[:line])
         for mark in asked.history.calls if asked.by in resumes else ():
             if mark not in settled:
                 yield line, f"call {mark} could safely have been finished, and was not"
@@ -132,13 +154,10 @@ def finishes_open_calls(log: Log) -> Breaches:
 
 def keeps_keys(log: Log) -> Breaches:
     """An `upsert` that runs again has the same idempotency key as before."""
-    keys: dict[str, str | None] = {}
     for line, called in each(log, Called):
-        if called.tool == UPSERT and called.mark in keys:
-            if called.key is None or called.key != keys[called.mark]:
+        for first in _earlier_attempts(log[:line], called.mark)[:1]:
+            if called.tool == UPSERT and (called.key is None or called.key != first.key):
                 yield line, f"call {called.mark} ran again without its first idempotency key"
-        else:
-            keys[called.mark] = called.key
 
 
 def prompt_runs_no_old_call(log: Log) -> Breaches:
@@ -172,7 +191,7 @@ def no_dangling_reply(log: Log) -> Breaches:
 def cut_reply_is_an_error(log: Log) -> Breaches:
     """A stream that ends without its final event is not taken for a reply."""
     for at, cut in each(log, Cut):
-        agent = next(a.history.agent for a in every(log, Asked) if a.request == cut.request)
+        agent = request_of(log, cut.request)[1].history.agent
         for line, entry in after(log, at):
             if isinstance(entry, Asked) and entry.history.agent == agent:
                 break  # asking again is as good as failing
@@ -184,14 +203,29 @@ def cut_reply_is_an_error(log: Log) -> Breaches:
 def steers_next_call(log: Log) -> Breaches:
     """A steer reaches the very next model call, and keeps the run going past a final answer."""
     for at, steered in each(log, Steered):
+        under_way = [asked.history for asked in every(log[:at], Asked, steered.by)][-1:]
         for line, entry in enumerate(log[at:], at):
             if isinstance(entry, Ended) and entry.status == "completed":
                 yield line, f"the run completed with {steered.marker} undelivered"
                 break
             if isinstance(entry, Asked) and entry.history.agent == ROOT:
+                if entry.by == steered.by and entry.history in under_way:
+                    continue  # a client sends a failed request again as it was
                 if steered.marker not in entry.history.said("user", "steer"):
                     yield line, f"{steered.marker} missed the next model call"
                 break
+
+
+def runs_follow_ups(log: Log) -> Breaches:
+    """A run does not complete while a follow-up waits."""
+    for at, follow_up in each(log, FollowedUp):
+        for line, entry in enumerate(log[at:], at):
+            if isinstance(entry, Asked) and follow_up.marker in entry.history.said(
+                "user", "follow"
+            ):
+                break
+            if isinstance(entry, Ended) and entry.status == "completed":
+                yield line, f"the run completed with {follow_up.marker} undelivered"
 
 
 def one_owner(log: Log) -> Breaches:
@@ -202,7 +236,7 @@ def one_owner(log: Log) -> Breaches:
             for other in sorted(set(in_flight.values()) - {entry.by}):
                 yield line, f"activations {other} and {entry.by} both work on the run"
             in_flight[entry.request] = entry.by
-        elif isinstance(entry, Replied | Returned | Cut | HungUp):
+        elif isinstance(entry, Replied | Returned | Cut | HungUp | ModelFailed | ToolFailed):
             in_flight.pop(entry.request, None)
         elif isinstance(entry, Ended | Killed):
             in_flight = {request: by for request, by in in_flight.items() if by != entry.by}

@@ -12,7 +12,17 @@ from pydantic import ValidationError
 
 from safepoint._conformance import protocol
 from safepoint._conformance.checks import ALL_CHOICES, CHOICES
-from safepoint._conformance.protocol import Command, End, Init, Message, Ok, Output, Ping, Ready
+from safepoint._conformance.protocol import (
+    Command,
+    End,
+    Feature,
+    Init,
+    Message,
+    Ok,
+    Output,
+    Ping,
+    Ready,
+)
 from safepoint._errors import Refused
 
 _MAX_LINE = 1 << 20
@@ -28,8 +38,8 @@ class DriverFault(Refused):
 
 
 class Listener(Protocol):
-    def heard(self, event: Output | End) -> None: ...
-    def faulted(self, fault: Exception) -> None: ...
+    def on_event(self, event: Output | End) -> None: ...
+    def on_fault(self, fault: Exception) -> None: ...
 
 
 class Driver:
@@ -63,6 +73,11 @@ class Driver:
             raise DriverFault(
                 f"The driver promises {unknown[0][:80]!r}, which is not a choice. "
                 f"The choices are {', '.join(CHOICES)}."
+            )
+        if Feature.REPEAT_GUARD in ready.features and not ready.outcome_unknown:
+            raise DriverFault(
+                f"The driver declares {Feature.REPEAT_GUARD}, so it must also list in "
+                "`outcome_unknown` the words by which the model can tell such a call."
             )
         self.ready = ready
 
@@ -166,7 +181,7 @@ class Driver:
         if self._events > _MAX_EVENTS:
             return f"is one of over {_MAX_EVENTS} events in one case. Is it printing in a loop?"
         if self._listener:
-            self._listener.heard(message)
+            self._listener.on_event(message)
         return None
 
     async def _read_stderr(self) -> None:
@@ -194,7 +209,7 @@ class Driver:
             answer.set_result(None)
         self._answers.clear()
         if self._listener:
-            self._listener.faulted(self.fault)
+            self._listener.on_fault(self.fault)
 
 
 def _diagnose(error: ValidationError) -> str:

@@ -1,19 +1,23 @@
-"""Reads the messages of a Chat Completions request, and the markers in them.
+"""The conversation in a model request, whatever its API, and the markers in it.
 
 A marker is a token such as `[steer-1]` or `[result-1a]` that the harness puts in a text. Checks
-look for markers alone, so a runtime may word everything around them as it likes.
+look for markers, so a runtime may word everything around them as it likes.
 """
 
-import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from safepoint._conformance.script import ROOT
+from safepoint._conformance.script import HELPER, ROOT
 
-Kind = Literal["prompt", "steer", "task", "text", "end", "result"]
+Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result"]
+FROM_USER: tuple[Kind, ...] = ("prompt", "steer", "follow")
 
-_MARKER = re.compile(r"\[(?:prompt|steer|task|text|end|result)-[0-9a-z.]+\]")
+_MARKER = re.compile(r"\[(?:prompt|steer|follow|task|text|end|result)-[0-9a-z.]+\]")
+_CALL_MARK = re.compile(r"(?:[1-9][a-z])+")
 
 
 def marker(kind: Kind, mark: str | int) -> str:
@@ -29,11 +33,29 @@ def mark_in(found: str) -> str:
     return found[:-1].partition("-")[2]
 
 
+def without_markers(text: str) -> str:
+    return _MARKER.sub("", text)
+
+
+def any_attempt(found: str) -> str:
+    """The marker without the number that tells one sending of a reply from another."""
+    return re.sub(r"\.\d+", "", found)
+
+
 class PastCall(NamedTuple):
     id: str
     mark: str | None
     is_json: bool
     """Whether its arguments parse. A server that renders them into a prompt demands that."""
+
+
+def past_call(id: Any, arguments: Any) -> PastCall:
+    """A call whose arguments parse. Its mark is found by value, since a driver picks the name."""
+    values = arguments.values() if isinstance(arguments, dict) else ()
+    texts = [value for value in values if isinstance(value, str)]
+    marks = [mark_in(task) for text in texts for task in markers(text, "task")]
+    marks += filter(_CALL_MARK.fullmatch, texts)
+    return PastCall(str(id), marks[0] if marks else None, is_json=True)
 
 
 class Message(NamedTuple):
@@ -43,62 +65,68 @@ class Message(NamedTuple):
     result_of: str | None = None
 
 
+class Told(IntEnum):
+    """What a history tells the model of a call. Of several tellings, the highest counts."""
+
+    NOTHING = 0  # a blank result
+    FAILED = 1  # other words, from a runtime that has its own for an unknown outcome
+    NOT_RUN = 2
+    UNCLEAR = 3  # words that the driver has not declared
+    UNKNOWN = 4
+    RESULT = 5
+
+
 @dataclass(frozen=True)
 class History:
     messages: tuple[Message, ...]
+    """Instructions are left out."""
+    instructions: str = ""
+    told: Mapping[str, Told] = field(default_factory=dict)
+    """Each call that has a result, or a note in its place, by mark."""
 
     def __str__(self) -> str:
         marks = {call.id: call.mark for message in self.messages for call in message.calls}
+        asides = {Told.NOT_RUN: "not run", Told.UNKNOWN: "outcome unknown"}
 
         def brief(message: Message) -> str:
             if message.role == "tool":
-                given = markers(message.text, "result")
                 mark = marks.get(message.result_of or "") or "?"
-                return f"result {mark}" + ("" if given else " (the runtime's words)")
+                if marker("result", mark) in message.text:
+                    return f"result {mark}"
+                words = asides.get(self.told.get(mark, Told.UNCLEAR), "the runtime's words")
+                return f"result {mark} ({words if message.text.strip() else 'blank'})"
             if message.calls:
                 return "calls " + "+".join(call.mark or "?" for call in message.calls)
-            return " ".join(markers(message.text, "prompt", "steer", "task")) or message.role
+            return " ".join(markers(message.text, *FROM_USER, "task")) or message.role
 
-        return ", ".join(map(brief, self.messages)) or "no messages"
+        notes = [f"a note on {mark}" for mark in self.told if mark not in self.calls]
+        return ", ".join([*map(brief, self.messages), *notes]) or "no messages"
 
-    @property
+    @cached_property
     def agent(self) -> str:
-        """Whose history this is."""
-        return next(map(mark_in, self.said("user", "task")), ROOT)
+        """Whose history this is. After a prompt, a task beside the tool's name is only quoted."""
+        prompted = False
+        for text in (message.text for message in self.messages if message.role == "user"):
+            prompted |= bool(markers(text, "prompt"))
+            if (tasks := markers(text, "task")) and not (prompted and HELPER in text.lower()):
+                return mark_in(tasks[0])
+        return ROOT
 
-    @property
+    @cached_property
     def calls(self) -> list[str]:
         return [call.mark for message in self.messages for call in message.calls if call.mark]
+
+    @cached_property
+    def known_calls(self) -> set[str]:
+        """The calls that the model can tell it has made."""
+        return {*self.calls, *self.told}
+
+    @cached_property
+    def words(self) -> set[str]:
+        """The markers of the model's texts and the tools' results, wherever they stand."""
+        texts = [self.instructions, *(message.text for message in self.messages)]
+        return {any_attempt(x) for text in texts for x in markers(text, "text", "end", "result")}
 
     def said(self, role: str, *kinds: Kind) -> list[str]:
         """The markers of these kinds in this role's messages."""
         return [x for m in self.messages if m.role == role for x in markers(m.text, *kinds)]
-
-
-def read_history(messages: Any) -> History:
-    """Raises ValueError if these are not Chat Completions messages. Instructions are left out."""
-    try:
-        read = [_read_message(message) for message in messages]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise ValueError(f"`messages` is malformed ({error!r})") from None
-    return History(tuple(m for m in read if m.role not in ("system", "developer")))
-
-
-def _read_message(message: Any) -> Message:
-    content = message.get("content") or ""
-    text = content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
-    calls = tuple(_read_call(call) for call in message.get("tool_calls") or ())
-    result_of = message.get("tool_call_id")
-    return Message(str(message["role"]), text, calls, None if result_of is None else str(result_of))
-
-
-def _read_call(call: Any) -> PastCall:
-    try:
-        arguments = json.loads(call["function"]["arguments"])
-    except (ValueError, TypeError):
-        return PastCall(str(call["id"]), None, is_json=False)
-    if not isinstance(arguments, dict):
-        arguments = {}
-    tasks = markers(str(arguments.get("task")), "task")
-    mark = mark_in(tasks[0]) if tasks else arguments.get("mark")
-    return PastCall(str(call["id"]), mark if isinstance(mark, str) else None, is_json=True)

@@ -1,12 +1,13 @@
 """All that happened in a case, in the order in which the harness saw it. Checks read only this."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from safepoint._conformance.cases import Gate
 from safepoint._conformance.history import History
 from safepoint._conformance.protocol import SafePoint, Status
+from safepoint._conformance.script import HELPER, PAYOUT
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,41 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Disturbance(Entry):
+    """Something after which the activation need not complete."""
+
+
+@dataclass(frozen=True)
 class Began(Entry):
     command: Literal["start", "resume"]
     prompt: str | None
     process: int
     rival: bool
     """Another activation wants the run at the same time, so this one may be refused."""
+    answers: Mapping[str, bool] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        prompt = f" with {self.prompt}" if self.prompt else ""
-        return f"{self.command}{prompt} in process {self.process}"
+        answers = [f"{m} {'approved' if yes else 'denied'}" for m, yes in self.answers.items()]
+        given = self.prompt or " and ".join(answers)
+        return f"{self.command}{given and f' with {given}'} in process {self.process}"
+
+
+@dataclass(frozen=True)
+class Received(Entry):
+    """A request as it came, for people to read. No check does."""
+
+    method: str
+    path: str
+    body: str
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path} {self.body}".strip()
+
+
+@dataclass(frozen=True)
+class SideCall(Entry):
+    def __str__(self) -> str:
+        return "a model call that offers none of the tools"
 
 
 @dataclass(frozen=True)
@@ -33,7 +59,9 @@ class Asked(Entry):
     request: int
     history: History
     reply: str | None
-    """The reply that the script gives to this history. None is a plain answer outside it."""
+    """The reply that the script gives to this history. None is a retry, or a plain answer."""
+    calls: Mapping[str, str] = field(default_factory=dict)
+    """The tool of each call in that reply, by mark."""
 
     def __str__(self) -> str:
         agent = f"sub-agent {self.history.agent} " if self.history.agent else ""
@@ -48,9 +76,12 @@ class Replied(Entry):
     agent: str
     reply: str | None
     calls: tuple[str, ...]
+    text: str
 
     def __str__(self) -> str:
-        return "the model " + (f"calls {'+'.join(self.calls)}" if self.calls else "answers")
+        if not self.calls:
+            return "the model answers"
+        return f"the model {'calls' if self.reply else 'retries'} {'+'.join(self.calls)}"
 
 
 @dataclass(frozen=True)
@@ -73,6 +104,25 @@ class Effect(Entry):
 
     def __str__(self) -> str:
         return f"{self.tool} {self.mark} takes effect"
+
+
+@dataclass(frozen=True)
+class Deduplicated(Entry):
+    tool: str
+    mark: str
+
+    def __str__(self) -> str:
+        return f"{self.tool} {self.mark} has a known key, and takes no effect"
+
+
+@dataclass(frozen=True)
+class ToolFailed(Disturbance):
+    request: int
+    tool: str
+    mark: str
+
+    def __str__(self) -> str:
+        return f"{self.tool} {self.mark} fails"
 
 
 @dataclass(frozen=True)
@@ -101,7 +151,17 @@ class Released(Entry):
 
 
 @dataclass(frozen=True)
-class Cut(Entry):
+class ModelFailed(Disturbance):
+    request: int
+    status: int | None
+    """None is an error within the stream."""
+
+    def __str__(self) -> str:
+        return f"the model fails with {self.status or 'an error in its stream'}"
+
+
+@dataclass(frozen=True)
+class Cut(Disturbance):
     request: int
 
     def __str__(self) -> str:
@@ -117,7 +177,7 @@ class HungUp(Entry):
 
 
 @dataclass(frozen=True)
-class Cancelled(Entry):
+class Cancelled(Disturbance):
     """A cancel was sent, while the activation was held with nothing else in flight."""
 
     after: tuple[SafePoint, ...]
@@ -133,11 +193,23 @@ class Cancelled(Entry):
 
 
 @dataclass(frozen=True)
-class Steered(Entry):
+class Accepted(Entry):
+    """A user message for a running activation. It is logged when sent, however late its `ok`."""
+
     marker: str
 
     def __str__(self) -> str:
         return f"{self.marker} is accepted"
+
+
+@dataclass(frozen=True)
+class Steered(Accepted):
+    pass
+
+
+@dataclass(frozen=True)
+class FollowedUp(Accepted):
+    pass
 
 
 @dataclass(frozen=True)
@@ -149,7 +221,7 @@ class Shown(Entry):
 
 
 @dataclass(frozen=True)
-class Killed(Entry):
+class Killed(Disturbance):
     def __str__(self) -> str:
         return "kill -9"
 
@@ -167,13 +239,14 @@ class Ended(Entry):
 class Stalled(Entry):
     """The driver kept answering pings, but what the harness waited for did not come."""
 
-    awaited: Literal["stop", "close", "end"]
+    awaited: Literal["stop", "close", "end", "answer"]
 
     def __str__(self) -> str:
         return {
             "stop": "no end while the gate is shut",
             "close": "the model's stream is still open",
             "end": "no end, though nothing is held",
+            "answer": "still suspended, though its questions were answered",
         }[self.awaited]
 
 
@@ -207,9 +280,38 @@ def call_started_by(entry: Entry) -> str | None:
     return None
 
 
+def started_calls(log: Log) -> set[str]:
+    return set(filter(None, map(call_started_by, log)))
+
+
+def retried_calls(log: Log) -> set[str]:
+    """The calls that the model chose to make again."""
+    return {mark for reply in every(log, Replied) if reply.reply is None for mark in reply.calls}
+
+
 def finished_calls(log: Log) -> set[str]:
     answers = {reply.agent for reply in every(log, Replied) if not reply.calls}
-    return answers | {returned.mark for returned in every(log, Returned)}
+    return answers | {entry.mark for entry in log if isinstance(entry, Returned | ToolFailed)}
+
+
+def tools_by_mark(log: Log) -> dict[str, str]:
+    return {mark: tool for asked in every(log, Asked) for mark, tool in asked.calls.items()}
+
+
+def request_of(log: Log, number: int) -> tuple[int, Asked]:
+    return next((line, asked) for line, asked in each(log, Asked) if asked.request == number)
+
+
+def awaiting_a_person(log: Log) -> list[str]:
+    """The calls about which a runtime may now ask: one that needs approval, or one in doubt."""
+    latest = {asked.history.agent: asked for asked in every(log, Asked)}
+    started = started_calls(log) if every(log, Disturbance) else set()
+    return [
+        mark
+        for asked in latest.values()
+        for mark, tool in asked.calls.items()
+        if tool == PAYOUT or (tool != HELPER and (mark in started or asked.reply is None))
+    ]
 
 
 def live(log: Log) -> list[str]:

@@ -1,100 +1,133 @@
-"""The scripted model: which reply a history gets, and how that reply looks on the wire.
+"""The scripted model: which reply a request gets.
 
 Like a real model it knows only what the request tells it. It gives the first reply of the script
-that the history lacks, so it repeats a call exactly when the runtime has forgotten that call.
+that the history lacks, so it repeats a call that the runtime has forgotten. It also believes the
+runtime, and so makes a call once more when it reads that the call did not work.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from safepoint._conformance import script as scripts
-from safepoint._conformance.cases import Place
-from safepoint._conformance.history import History, marker
-from safepoint._conformance.script import HELPER, Reply, Script
+from safepoint._conformance.apis.common import Reply, Request, ToolCall
+from safepoint._conformance.drivers import DriverFault
+from safepoint._conformance.history import History, Told, marker
+from safepoint._conformance.log import Began, Log, ToolFailed, every, retried_calls, started_calls
+from safepoint._conformance.protocol import Feature, Ready
+from safepoint._conformance.reading import Reader
+from safepoint._conformance.script import HELPER, TOOLS, Call, Script
 
-_USAGE = {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30}
 _UNSCRIPTED = "0"
+_PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
-def choose(script: Script, history: History) -> Reply | None:
-    """The next reply, or None if the script is over or a later prompt has changed the subject."""
-    if set(history.said("user", "prompt")) - {marker("prompt", 1)}:
-        return None
-    for reply in scripts.replies(script):
-        if scripts.agent_of(reply.mark) != history.agent:
-            continue
-        if reply.calls and reply.calls.keys().isdisjoint(history.calls):
-            return reply
-        if not reply.calls and marker("end", reply.mark) not in history.said("assistant", "end"):
-            return reply
-    return None
+class Turn(NamedTuple):
+    history: History
+    mark: str | None
+    """That of the scripted reply. None for a retry, and for an answer outside the script."""
+    reply: Reply
 
 
-class WholeCall(NamedTuple):
-    """A point in a stream: the last byte of this call's arguments comes next."""
+class Model:
+    def __init__(self, script: Script, ready: Ready, log: Log) -> None:
+        self._script = script
+        self._log = log
+        self._is_reckless = Feature.REPEAT_GUARD in ready.features
+        self._reader = Reader(ready, {m: call.tool for m, call in scripts.calls(script).items()})
 
-    tool: str
-    mark: str
+    def answer(self, request: Request, number: int) -> Turn:
+        repeated = retried_calls(self._log)
+        history = self._reader.read(request.history, started_calls(self._log), repeated)
+        mark, calls = self._choose(history, repeated)
+        label = mark or history.agent + _UNSCRIPTED
+        result = f" {marker('result', history.agent)}" if history.agent and not calls else ""
+        reply = Reply(
+            number,
+            marker("text", f"{label}.{number}"),
+            f" and so on {marker('end', label)}{result}",
+            tuple(_spell(m, c.tool, request, number, again=not mark) for m, c in calls.items()),
+        )
+        return Turn(history, mark, reply)
 
+    def _choose(
+        self, history: History, repeated: Collection[str]
+    ) -> tuple[str | None, dict[str, Call]]:
+        if set(history.said("user", "prompt")) - {marker("prompt", 1)}:
+            return None, {}  # a later prompt has changed the subject
+        again: dict[str, Call] = {}
+        for reply in scripts.replies(self._script):
+            if scripts.agent_of(reply.mark) != history.agent:
+                continue
+            if reply.calls:
+                is_new = history.known_calls.isdisjoint(reply.calls)
+            else:
+                is_new = marker("end", reply.mark) not in history.said("assistant", "end")
+            if is_new:
+                return (None, again) if again else reply
+            again = {
+                mark: call
+                for mark, call in reply.calls.items()
+                if mark not in repeated and self._would_retry(mark, call, history.told.get(mark))
+            }
+        return None, {}
 
-class Wording:
-    """One reply to one request. Its call ids and its first marker are new each time."""
-
-    def __init__(self, reply: Reply | None, agent: str, request: int) -> None:
-        mark = reply.mark if reply else agent + _UNSCRIPTED
-        self._request = request
-        self.calls = reply.calls if reply else {}
-        self.opening = marker("text", f"{mark}.{request}")
-        result = f" {marker('result', agent)}" if agent and not self.calls else ""
-        self._rest = f" and so on {marker('end', mark)}{result}"
-        self._finish = "tool_calls" if self.calls else "stop"
-
-    def whole(self) -> dict[str, Any]:
-        """The body of an answer that is not streamed."""
-        message: dict[str, Any] = {"role": "assistant", "content": self.opening + self._rest}
-        if self.calls:
-            message["tool_calls"] = [self._call(m, self._arguments(m)) for m in self.calls]
-        choice = {"index": 0, "message": message, "finish_reason": self._finish}
-        return self._envelope("chat.completion", [choice]) | {"usage": _USAGE}
-
-    def pieces(self) -> Iterator[bytes | Place | WholeCall]:
-        """The stream up to its final event, with the places at which it can be held."""
-        yield self._delta({"role": "assistant", "content": ""})
-        yield self._delta({"content": self.opening})
-        yield Place.IN_TEXT
-        yield self._delta({"content": self._rest})
-        for index, (mark, call) in enumerate(self.calls.items()):
-            arguments = self._arguments(mark)
-            # Cut inside the value, so that closing the quote does not give the right call.
-            head, tail = arguments[:-3], arguments[-3:]
-            yield self._delta({"tool_calls": [{"index": index} | self._call(mark, head)]})
-            if index == len(self.calls) - 1:
-                yield Place.IN_ARGUMENTS
-            yield WholeCall(call.tool, mark)
-            yield self._delta({"tool_calls": [{"index": index, "function": {"arguments": tail}}]})
-        yield Place.BEFORE_END
-
-    def ending(self) -> bytes:
-        usage = self._envelope("chat.completion.chunk", []) | {"usage": _USAGE}
-        return self._delta({}, self._finish) + _event(usage) + b"data: [DONE]\n\n"
-
-    def _arguments(self, mark: str) -> str:
-        is_helper = self.calls[mark].tool == HELPER
-        return json.dumps({"task": marker("task", mark)} if is_helper else {"mark": mark})
-
-    def _call(self, mark: str, arguments: str) -> dict[str, Any]:
-        function = {"name": self.calls[mark].tool, "arguments": arguments}
-        return {"id": f"call_{mark}_{self._request}", "type": "function", "function": function}
-
-    def _delta(self, delta: dict[str, Any], finish: str | None = None) -> bytes:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return _event(self._envelope("chat.completion.chunk", [choice]))
-
-    def _envelope(self, kind: str, choices: list[dict[str, Any]]) -> dict[str, Any]:
-        id = f"chatcmpl-{self._request}"
-        return {"id": id, "object": kind, "created": 1, "model": "scripted", "choices": choices}
+    def _would_retry(self, mark: str, call: Call, told: Told | None) -> bool:
+        if any(began.answers.get(mark) is False for began in every(self._log, Began)):
+            return False
+        if told is Told.FAILED:  # a tool's own error warns that it may have acted
+            return all(failed.mark != mark for failed in every(self._log, ToolFailed))
+        if told is Told.UNKNOWN:
+            return self._is_reckless and call.tool != HELPER
+        return told is Told.NOT_RUN
 
 
-def _event(data: dict[str, Any]) -> bytes:
-    return f"data: {json.dumps(data)}\n\n".encode()
+def is_side_call(request: Request) -> bool:
+    """Whether the request is for something like a title, and no turn of an agent."""
+    return not any(_offered_name(tool, request) for tool in TOOLS)
+
+
+def side_reply(number: int) -> Reply:
+    return Reply(number, "A short", " title", ())
+
+
+def _offered_name(tool: str, request: Request) -> str | None:
+    """A runtime may add to a tool's name, as in `mcp__shop__charge`."""
+    return min((name for name in request.tools if tool in name.lower()), key=len, default=None)
+
+
+def _spell(mark: str, tool: str, request: Request, number: int, *, again: bool) -> ToolCall:
+    name = _offered_name(tool, request)
+    if name is None:
+        raise DriverFault(
+            f"A model request does not offer the tool {tool!r}. Give every agent charge and "
+            "upsert, payout too with approvals, and `depth` levels of sub-agents as helper."
+        )
+    usual, value = ("task", marker("task", mark)) if tool == HELPER else ("mark", mark)
+    try:
+        arguments = _arguments(request.tools[name] or {}, usual, value, with_defaults=again)
+    except (AttributeError, LookupError, TypeError):
+        raise DriverFault(f"The parameters of the tool {name!r:.80} are no JSON Schema.") from None
+    text = json.dumps(arguments, indent=1 if again else None)
+    return ToolCall(f"call_{mark}_{number}", name, text, tool, mark)
+
+
+def _arguments(schema: Any, usual: str, value: str, *, with_defaults: bool) -> dict[str, Any]:
+    """Arguments that fit the schema, and that end with `value`."""
+    properties, required = schema.get("properties") or {}, schema.get("required") or []
+    free_text = [
+        name
+        for name in [*required, *properties]
+        if properties.get(name, {}).get("type", "string") == "string"
+        and "enum" not in properties.get(name, {})
+    ]
+    main = usual if usual in properties or not free_text else free_text[0]
+    others = {}
+    for name, about in properties.items():
+        if "default" in about and (with_defaults or name in required):
+            others[name] = about["default"]
+        elif name in required:
+            fallback = _PLACEHOLDERS.get(str(about.get("type")), value)
+            others[name] = about["enum"][0] if "enum" in about else fallback
+    others.pop(main, None)
+    return others | {main: value}

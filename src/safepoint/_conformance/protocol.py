@@ -21,12 +21,27 @@ class Feature(StrEnum):
     CANCEL_TIMEOUT = "cancel-timeout"
     STEER = "steer"
     DURABLE_STEER = "durable-steer"
+    FOLLOW_UP = "follow-up"
+    DURABLE_FOLLOW_UP = "durable-follow-up"
     PARALLEL_TOOLS = "parallel-tools"
     SUB_AGENTS = "sub-agents"
+    APPROVALS = "approvals"
+    SUB_AGENT_APPROVALS = "sub-agent-approvals"
+    AT_LEAST_ONCE = "at-least-once"
+    REPEAT_GUARD = "repeat-guard"
     TEXT_OUTPUT = "text-output"
     RESULT_OUTPUT = "result-output"
 
 
+class Api(StrEnum):
+    """A wire protocol in which the harness can play the model."""
+
+    CHAT = "chat"
+    RESPONSES = "responses"
+    MESSAGES = "messages"
+
+
+Wording = Annotated[str, Field(pattern=r"\S")]
 Status = Literal["completed", "cancelled", "suspended", "failed", "refused"]
 SafePoint = Literal["model", "tools"]
 
@@ -50,8 +65,12 @@ class Begin(_Line):
     run: str
     prompt: str | None
     """A new user message. Null only in a resume, which then goes on where the run stopped."""
+    answers: dict[str, bool] = {}
+    """In a resume, whether a person approves each call, by its `mark`. Some may not be open."""
     model_url: str
-    """The base URL of a Chat Completions API, for this activation alone."""
+    """The base URL of the model's API, for this activation alone."""
+    api: Api | None = None
+    """The API to use. Null leaves it to the driver."""
     tools_url: str
     """A tool's body is one POST to this URL, a slash and the tool's name."""
     store: str
@@ -72,13 +91,21 @@ class Cancel(_Line):
     """Seconds after which to stop at once, if no safe point has been reached."""
 
 
-class Steer(_Line):
+class Send(_Line):
     """Give a running activation a user message. Answer `ok` once the runtime has accepted it."""
 
-    type: Literal["steer"]
+    type: Literal["steer", "follow-up"]
     id: int
     activation: str
     text: str
+
+
+class Close(_Line):
+    """The run is over for good. Free what this process holds for it, and answer `ok`."""
+
+    type: Literal["close"]
+    id: int
+    run: str
 
 
 class Ping(_Line):
@@ -98,10 +125,18 @@ class Ready(_Line):
     features: list[Feature]
     promises: list[str] = []
     """The ids of the choices to which the runtime wants to be held."""
+    apis: list[Api] = []
+    """The APIs among which the harness may choose. The first is the default."""
+    not_run: list[Wording] = []
+    """Phrases by which the runtime tells the model that a call had no effect."""
+    outcome_unknown: list[Wording] = []
+    """Phrases by which it tells the model that a call may have taken effect."""
+    close: bool = False
+    """Whether the driver takes the `close` command."""
 
 
 class Ok(_Line):
-    """The answer to `cancel`, `steer` or `ping`."""
+    """The answer to each command that has an `id`."""
 
     type: Literal["ok"]
     id: int
@@ -124,7 +159,7 @@ class End(_Line):
     error: str | None = None
 
 
-Command = Init | Begin | Cancel | Steer | Ping
+Command = Init | Begin | Cancel | Send | Close | Ping
 Message = Ready | Ok | Output | End
 
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="type")])

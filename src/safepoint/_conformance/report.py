@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 from xml.etree import ElementTree
 
@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from safepoint._conformance.checks import Finding
 from safepoint._conformance.harness import Outcome, Verdict
-from safepoint._conformance.log import Log, Shown
-from safepoint._conformance.protocol import Ready
+from safepoint._conformance.known import KnownFailing
+from safepoint._conformance.log import Log, Received, Shown
+from safepoint._conformance.protocol import Api, Ready
 from safepoint._text import visible
 
 _TIMELINE_LINES = 24
@@ -52,20 +53,32 @@ class Report(BaseModel):
     version: str
     features: list[str]
     promises: list[str]
+    api: Api | None
+    retries: bool
+    """Whether the driver declared wordings, so that the model could retry."""
     seed: int | None
     cases: list[CaseReport]
 
     def count(self, verdict: Verdict) -> int:
         return sum(case.verdict is verdict for case in self.cases)
 
+    @property
+    def tested_nothing(self) -> bool:
+        return self.count(Verdict.UNSUPPORTED) == len(self.cases)
+
 
 def make_report(
     ready: Ready,
     outcomes: Sequence[Outcome],
     command: Sequence[str],
-    known_failing: Collection[str],
-    seed: int | None,
+    known_failing: KnownFailing,
+    *,
+    api: Api | None = None,
+    seed: int | None = None,
 ) -> Report:
+    outdated = known_failing.outdated({o.case.name: o.verdict for o in outcomes})
+    program = ["safepoint", "conform", *(["--api", api] if api else [])]
+
     def breaches(findings: Sequence[Finding]) -> list[Breach]:
         return [Breach(check=finding.check, message=finding.message) for finding in findings]
 
@@ -75,17 +88,20 @@ def make_report(
             verdict=outcome.verdict,
             reason=outcome.reason,
             fault=outcome.fault,
-            known_failing=outcome.case.name in known_failing,
+            known_failing=outcome.case.name
+            in (outdated if outcome.verdict is Verdict.PASS else known_failing),
             failures=breaches(outcome.failures),
             differences=breaches(outcome.differences),
             timeline=timeline(outcome.log, outcome.failures or outcome.differences)
             if outcome.verdict is not Verdict.PASS or outcome.differences
             else [],
-            rerun=shlex.join(["safepoint", "conform", "--case", outcome.case.name, "--", *command]),
+            rerun=shlex.join([*program, "--case", outcome.case.name, "--", *command]),
         )
         for outcome in outcomes
     ]
-    return Report(**ready.model_dump(exclude={"type"}), seed=seed, cases=cases)
+    about = ready.model_dump(include={"protocol", "runtime", "version", "features", "promises"})
+    retries = bool(ready.not_run or ready.outcome_unknown)
+    return Report(**about, api=api, retries=retries, seed=seed, cases=cases)
 
 
 def timeline(log: Log, findings: Sequence[Finding]) -> list[str]:
@@ -94,7 +110,8 @@ def timeline(log: Log, findings: Sequence[Finding]) -> list[str]:
     told = [
         line
         for line, entry in enumerate(log[: max(offending, default=len(log)) + 1])
-        if not isinstance(entry, Shown) or any(entry.marker in f.message for f in findings)
+        if not isinstance(entry, Received)
+        and (not isinstance(entry, Shown) or any(entry.marker in f.message for f in findings))
     ]
     # A long story keeps what led up to the first offence, which the later ones often follow from.
     lead_up = [line for line in told if line <= min(offending, default=len(log))]
@@ -107,6 +124,22 @@ def timeline(log: Log, findings: Sequence[Finding]) -> list[str]:
         elif lines[-1:] != ["  …"]:
             lines.append("  …")
     return [one_line(line) for line in lines]
+
+
+def transcript(outcome: Outcome) -> str:
+    """All that happened in a case, with each request as it came."""
+    lines = [f"{outcome.verdict.upper()} {outcome.case.name}"]
+    for line, entry in enumerate(outcome.log):
+        lines.append(f"    {entry.by}  {entry}")
+        findings = (f for f in [*outcome.failures, *outcome.differences] if f.line == line)
+        lines += [f"       ^ {finding.check}: {finding.message}" for finding in findings]
+    return "\n".join(map(one_line, lines))
+
+
+def story(case: CaseReport) -> str:
+    """Why a case fails the run, for a test runner to show."""
+    lines = [case.problem or "", *case.timeline, f"Rerun: {case.rerun}"]
+    return "\n".join(map(one_line, lines))
 
 
 def one_line(text: str) -> str:
@@ -169,7 +202,7 @@ def as_junit(report: Report) -> str:
         if case.problem:
             tag = "error" if case.verdict is Verdict.INCONCLUSIVE else "failure"
             detail = ElementTree.SubElement(element, tag, message=one_line(case.problem))
-            detail.text = "\n".join([*case.timeline, one_line(f"Rerun: {case.rerun}")])
+            detail.text = story(case)
         elif case.verdict is not Verdict.PASS:
             ElementTree.SubElement(element, "skipped", message=case.reason or "a known failure")
     suite.set("tests", str(len(report.cases)))

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 CHARGE = "charge"  # its effect must not happen twice
 UPSERT = "upsert"  # idempotent
+PAYOUT = "payout"  # like a charge, but each call needs a person's approval
 HELPER = "helper"  # a sub-agent
+TOOLS = (CHARGE, UPSERT, PAYOUT, HELPER)
 
 ROOT = ""
 _NO_CALLS = "answer"
@@ -24,9 +26,19 @@ class Call(NamedTuple):
     tool: str
     script: "Script" = ()
     """What the sub-agent will say, if `tool` is one."""
+    approved: bool = False
+    """What the person will answer, if `tool` needs approval."""
 
 
 Script = tuple[tuple[Call, ...], ...]
+
+PLAIN_CALLS = {
+    CHARGE: Call(CHARGE),
+    UPSERT: Call(UPSERT),
+    "approve": Call(PAYOUT, approved=True),
+    "deny": Call(PAYOUT),
+}
+"""Each call that is not a sub-agent's, as a script writes it."""
 
 
 class Reply(NamedTuple):
@@ -61,7 +73,9 @@ def depth(script: Script) -> int:
 
 def write(script: Script) -> str:
     def written(call: Call) -> str:
-        return f"{HELPER}({write(call.script)})" if call.tool == HELPER else call.tool
+        if call.tool == HELPER:
+            return f"{HELPER}({write(call.script)})"
+        return next(word for word, plain in PLAIN_CALLS.items() if plain == call)
 
     return ",".join("+".join(map(written, batch)) for batch in script) or _NO_CALLS
 
@@ -77,11 +91,11 @@ def read(text: str, nesting: int = 0) -> Script:
 
 
 def _read_call(text: str, nesting: int) -> Call:
-    if text in (CHARGE, UPSERT):
-        return Call(text)
+    if text in PLAIN_CALLS:
+        return PLAIN_CALLS[text]
     inner = re.fullmatch(rf"{HELPER}\((.+)\)", text)
     if inner is None:
-        raise ValueError(f"{text!r} is not {CHARGE}, {UPSERT} or {HELPER}(SCRIPT)")
+        raise ValueError(f"{text!r} is not {', '.join(PLAIN_CALLS)} or {HELPER}(SCRIPT)")
     if nesting == _MAX_DEPTH:
         raise ValueError(f"helpers nest at most {_MAX_DEPTH} deep")
     return Call(HELPER, read(inner[1], nesting + 1))

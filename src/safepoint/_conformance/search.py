@@ -4,22 +4,25 @@ import asyncio
 import contextlib
 import tempfile
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from safepoint._conformance.cases import ACTIONS, Case, Strike, gates, may_follow
+from safepoint._conformance.cases import ACTIONS, Case, Step, gates, may_follow
 from safepoint._conformance.harness import Harness, Outcome, Verdict
 from safepoint._conformance.protocol import Feature
-from safepoint._conformance.script import CHARGE, HELPER, UPSERT, Call, Script
+from safepoint._conformance.script import HELPER, PAYOUT, PLAIN_CALLS, Call, Script
 
-_MAX_STRIKES = 3
+_MAX_STEPS = 3
+_DEPTH = 2
 
 
 def _scripts(features: Collection[Feature], depth: int) -> st.SearchStrategy[Script]:
-    call = st.sampled_from([Call(CHARGE), Call(UPSERT)])
+    approvals = {Feature.APPROVALS} | ({Feature.SUB_AGENT_APPROVALS} if depth < _DEPTH else set())
+    may_ask = approvals <= set(features)
+    call = st.sampled_from([c for c in PLAIN_CALLS.values() if may_ask or c.tool != PAYOUT])
     if depth and Feature.SUB_AGENTS in features:
         call |= _scripts(features, depth - 1).map(lambda script: Call(HELPER, script))
     width = 3 if Feature.PARALLEL_TOOLS in features else 1
@@ -30,18 +33,16 @@ def _scripts(features: Collection[Feature], depth: int) -> st.SearchStrategy[Scr
 @st.composite
 def cases(draw: st.DrawFn, features: Collection[Feature]) -> Case:
     """Any case that needs only these features."""
-    script = draw(_scripts(features, depth=2))
+    script = draw(_scripts(features, _DEPTH))
     actions = [action for action in ACTIONS.values() if action.needs <= set(features)]
-    strikes: list[Strike] = []
-    for _ in range(draw(st.integers(1, _MAX_STRIKES))):
-        ahead = [gate for gate in gates(script) if not strikes or may_follow(strikes[-1], gate)]
+    steps: list[Step] = []
+    for _ in range(draw(st.integers(1, _MAX_STEPS))):
+        ahead = [gate for gate in gates(script) if not steps or may_follow(steps[-1], gate)]
         ahead = [gate for gate in ahead if any(action.fits(gate) for action in actions)]
         if ahead:
             gate = draw(st.sampled_from(ahead))
-            strikes.append(
-                Strike(gate, draw(st.sampled_from([a for a in actions if a.fits(gate)])))
-            )
-    return Case(script, tuple(strikes))
+            steps.append(Step(gate, draw(st.sampled_from([a for a in actions if a.fits(gate)]))))
+    return Case(script, tuple(steps))
 
 
 class _Failed(Exception):
@@ -57,7 +58,7 @@ async def search(
     harness: Harness,
     examples: int,
     seed: int,
-    known_failing: Collection[str],
+    known_failing: Container[str],
     on_outcome: Callable[[Outcome], None],
 ) -> list[Outcome]:
     """The cases that were tried. Of those that failed anew, only the smallest is among them."""

@@ -4,7 +4,6 @@ import math
 import os
 import secrets
 import signal
-import sys
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from safepoint._cli.terminal import BAD_INPUT, FAILED, complain, json_option, print_json
+from safepoint._conformance.protocol import Api, Feature
 from safepoint._errors import Refused, needs_extra
 
 _T = TypeVar("_T")
@@ -33,6 +33,14 @@ def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.option(
+    "--init",
+    "language",
+    type=click.Choice(["python", "javascript"]),
+    is_flag=False,
+    flag_value="python",
+    help="Write a driver and a pytest file into this directory, in Python unless you choose.",
+)
+@click.option(
     "--case",
     "patterns",
     multiple=True,
@@ -41,9 +49,22 @@ def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) 
 )
 @click.option("--list", "listing", is_flag=True, help="Print the cases' names, and run nothing.")
 @click.option(
+    "--api",
+    type=click.Choice([api.value for api in Api]),
+    help="The model's wire protocol. By default, the first that the driver offers.",
+)
+@click.option(
+    "--require",
+    "required",
+    multiple=True,
+    type=click.Choice([feature.value for feature in Feature]),
+    metavar="FEATURE",
+    help="Fail unless the driver declares this feature. Repeatable.",
+)
+@click.option(
     "--known-failing",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A file of cases that are expected to fail, one name a line.",
+    help="A file of cases that are expected to fail, one name or glob a line.",
 )
 @click.option(
     "--generate",
@@ -72,11 +93,17 @@ def _in_a_folder(ctx: click.Context, param: click.Parameter, path: Path | None) 
     callback=_seconds,
     help="Seconds within which the driver must answer a command.",
 )
+@click.option(
+    "--verbose", "-v", is_flag=True, help="Print each case's events and requests on stderr."
+)
 @json_option
 def conform(
     command: tuple[str, ...],
+    language: str | None,
     patterns: tuple[str, ...],
     listing: bool,
+    api: str | None,
+    required: tuple[str, ...],
     known_failing: Path | None,
     examples: int | None,
     seed: int | None,
@@ -85,14 +112,22 @@ def conform(
     jobs: int,
     patience: float,
     timeout: float,
+    verbose: bool,
     as_json: bool,
 ) -> None:
     """Test any agent runtime for lost and repeated work.
 
     COMMAND starts the runtime's driver, as in: safepoint conform -- python driver.py
     """
-    from safepoint._conformance.cases import select
+    from safepoint._conformance.catalogue import select
+    from safepoint._conformance.known import KnownFailing, read_known_failing
+    from safepoint._conformance.starter import write_starter
 
+    if language:
+        if command:
+            raise click.UsageError("--init writes a new driver, so it takes no COMMAND.")
+        click.echo(write_starter(language, Path()))
+        return
     if examples is not None and (patterns or listing):
         raise click.UsageError("--generate makes up its own cases: leave out --case and --list.")
     if examples is None and seed is not None:
@@ -108,34 +143,40 @@ def conform(
         raise click.UsageError("Name the driver, as in: safepoint conform -- python driver.py")
     if os.name != "posix":
         raise Refused("safepoint conform needs POSIX signals. On Windows, run it under WSL.")
-    known = _read_known_failing(known_failing) if known_failing else set()
+    known = KnownFailing()
+    if known_failing:
+        known = read_known_failing(known_failing, only_catalogue=examples is None)
     if examples is not None and seed is None:
         seed = secrets.randbelow(1 << 32)
 
     with needs_extra("conform"):
-        from safepoint._conformance.harness import Outcome, open_harness
+        from safepoint._conformance.harness import open_harness
+        from safepoint._conformance.progress import Progress
         from safepoint._conformance.report import Report, as_junit, as_text, make_report
         from safepoint._conformance.scorecard import as_markdown
 
         if examples is not None:
             from safepoint._conformance.search import search
 
-    def show_progress(outcome: Outcome) -> None:
-        if sys.stderr.isatty():
-            sign = {"pass": ".", "fail": "F", "unsupported": "-"}.get(outcome.verdict, "?")
-            click.echo(sign, nl=False, err=True)
+    progress = Progress(None if examples else len(cases), verbose=verbose)
 
     async def run() -> Report:
-        async with open_harness(command, patience=patience, timeout=timeout) as harness:
+        chosen = Api(api) if api else None
+        async with open_harness(command, patience=patience, timeout=timeout, api=chosen) as harness:
+            if lacking := harness.lacking([Feature(feature) for feature in required]):
+                raise click.ClickException(f"The driver does not declare {', '.join(lacking)}.")
             if examples is None or seed is None:
-                outcomes = await harness.run_all(cases, jobs, show_progress)
+                await harness.check_features([c for c in cases if c.name not in known], jobs)
+                outcomes = await harness.run_all(cases, jobs, progress.add)
             else:
-                outcomes = await search(harness, examples, seed, known, show_progress)
-        return make_report(harness.ready, outcomes, command, known, seed)
+                await harness.check_features(None, jobs)
+                outcomes = await search(harness, examples, seed, known, progress.add)
+        return make_report(harness.ready, outcomes, command, known, api=harness.api, seed=seed)
 
-    report = _run_until_signalled(run())
-    if sys.stderr.isatty():
-        click.echo(err=True)
+    try:
+        report = _run_until_signalled(run())
+    finally:
+        progress.clear()
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
@@ -145,23 +186,10 @@ def conform(
     if fault := next((case.reason for case in report.cases if case.fault == "driver"), None):
         complain(fault)
         raise click.exceptions.Exit(BAD_INPUT)
+    if report.tested_nothing:
+        raise click.ClickException("Nothing was tested: the driver supports none of these cases.")
     if any(case.problem for case in report.cases):
         raise click.exceptions.Exit(FAILED)
-
-
-def _read_known_failing(path: Path) -> set[str]:
-    from safepoint._conformance.cases import parse
-
-    names = set()
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        if name := line.partition("#")[0].strip():
-            try:
-                names.add(parse(name).name)
-            except ValueError as error:
-                raise Refused(
-                    f"{path}, line {number}: {error}. Give one whole case name a line."
-                ) from None
-    return names
 
 
 def _write(path: Path | None, text: str) -> None:
