@@ -171,3 +171,14 @@ def test_a_run_needs_no_standard_output(inline, monkeypatch):
     monkeypatch.setattr("sys.stdout", None)
     monkeypatch.setattr("sys.__stdout__", None)
     assert inline("run", "Hi.", *PARROT, "--json").code == 0
+
+
+def test_without_fcntl_every_command_loads_and_sqlite_is_refused(cli, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import asyncio, subprocess, sys\n"  # on Unix these two need it themselves
+        "sys.modules['fcntl'] = None\n"
+    )
+    without = {"PYTHONPATH": str(tmp_path)}
+    listed = cli("--help", env=without)
+    assert (listed.code, listed.err) == (0, "") and "conform" in listed.out
+    check(cli("runs", env=without), 2, "Unix")

@@ -47,14 +47,14 @@ class Screen:
         self.indent = indent
         self.encoding: str = getattr(stream, "encoding", None) or "ascii"
         self.is_terminal = stream is not None and stream.isatty()
-        self._stream = stream
+        self.file = stream
         self._write_error: str | None = None
         self._console = Console(file=stream)
 
     def share_cursor(self, other: "Screen") -> None:
         """If both write to the same place, end the other's unfinished line before writing."""
         with suppress(OSError, ValueError):
-            mine, theirs = self._stream, other._stream
+            mine, theirs = self.file, other.file
             if mine and theirs and os.path.sameopenfile(mine.fileno(), theirs.fileno()):
                 self.cursor = other.cursor
 
@@ -94,17 +94,17 @@ class Screen:
 
     def write(self, text: str) -> None:
         """Write text that is already masked and escaped."""
-        if self._stream is None or self.is_closed:
+        if self.file is None or self.is_closed:
             return
         try:
-            self._stream.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
-            self._stream.flush()
+            self.file.write(text.encode(self.encoding, "backslashreplace").decode(self.encoding))
+            self.file.flush()
         except (OSError, ValueError) as error:
             self.is_closed = True
             if isinstance(error, OSError) and error.errno not in (errno.EPIPE, errno.EIO):
                 self._write_error = error.strerror
             with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
-                os.dup2(nowhere.fileno(), self._stream.fileno())  # or the flush at exit complains
+                os.dup2(nowhere.fileno(), self.file.fileno())  # or the flush at exit complains
             self.on_closed()
 
     def check(self) -> None:
