@@ -82,6 +82,7 @@ def row():
         (Pair(map(str, range(2)), Decimal("1.50")), '{"left":["0","1"],"right":"1.50"}'),
         ([{"a": 1}.keys(), range(2), collections.deque([1])], '[["a"],[0,1],[1]]'),
         (types.MappingProxyType({"a": collections.UserString("b")}), '{"a":"b"}'),
+        ({True: iter(()), (1, 2): 3}, '{"true":[],"1,2":3}'),
         ([row()], '[{"id":7}]'),
         (nested(300, lambda value: [value]), "[" * 300 + "0" + "]" * 300),
     ],
@@ -90,6 +91,16 @@ def row():
 def test_a_value_reaches_the_model_whole(value, text):
     expected = text or '{"out":"\\\\xff","1":"\ud83d","on":"0001-01-01"}'
     assert as_text(value) == expected.replace(", ", ",")
+
+
+@pytest.mark.slow
+def test_a_table_keeps_every_row():
+    import pandas
+
+    table = pandas.concat([pandas.DataFrame({"n": range(100)})] * 2)
+    rows = [[n] for n in range(100)] * 2
+    expected = {"index": [*range(100)] * 2, "columns": ["n"], "data": rows}
+    assert json.loads(as_text(table)) == json.loads(as_text(table["n"])) == expected
 
 
 def test_a_cycle_that_is_not_written_does_no_harm():

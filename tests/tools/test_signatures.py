@@ -258,9 +258,13 @@ def test_all_of_a_docstring_reaches_the_model(docstring, description, note):
 def unresolved(item: "Undefined"): ...  # noqa: F821
 
 
+def clash(a: Annotated[int, Field(alias="b")], b: int): ...
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
+        (clash, "name of another parameter"),
         (unresolved, "item: name 'Undefined' is not defined"),
         (partial(invoices, token=""), "Connection.*functools.partial"),
         (partial(Bank("north").refund), "refund is a tool already"),

@@ -94,8 +94,8 @@ class JsonText:
             self._add("{")
             for position, (key, item) in enumerate(value.items()):
                 self._add("," * bool(position))
-                is_long = sizes.measure(key)[0] > self._limit
-                self._write(key if isinstance(key, str | bytes) or is_long else str(key), sizes)
+                is_ready = isinstance(key, _TEXTS) or sizes.measure(key)[0] > self._limit
+                self._write(key if is_ready else _key_text(key), sizes)
                 self._add(":")
                 self._write(item, sizes)
             self._add("}")
@@ -156,6 +156,10 @@ class _Sizes:
                     break
         self._known[id(value)] = size, is_lazy
         return size, is_lazy
+
+
+def _key_text(key: Any) -> str:
+    return str(next(iter(pydantic_core.to_jsonable_python({key: None}, fallback=str))))
 
 
 def _is_mapping(value: Any) -> bool:
@@ -221,6 +225,9 @@ def _plain(value: Any) -> Any:
         # A database's row is a sequence that knows its columns.
         return dict(value) if hasattr(type(value), "keys") else list(value)
     if _is_array(value):  # its `str` leaves out the middle
+        if hasattr(type(value), "iloc"):  # pandas: a plain `to_dict` drops rows that share a label
+            table = value.to_frame() if value.ndim == 1 else value
+            return table.to_dict(orient="split")
         for method in ("to_dict", "tolist", "to_list"):
             if hasattr(type(value), method):
                 plain = getattr(value, method)()

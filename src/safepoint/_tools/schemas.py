@@ -7,6 +7,8 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
+import pydantic_core
+
 from safepoint._journal import codec
 from safepoint._tools.fingerprints import Budget, InDoubt, canonical, number_text, only
 
@@ -127,8 +129,10 @@ def _decoded(value: Any, choices: list[Schema]) -> Any:
     types = _types(choices)
     if "string" in types or not types & {"array", "object"}:
         return value
-    wrapped = codec.parse_object(f'{{"value":{value}}}')
-    return wrapped["value"] if wrapped is not None and len(wrapped) == 1 else value
+    try:
+        return pydantic_core.from_json(value, allow_inf_nan=False)  # it limits the depth
+    except (ValueError, TypeError):
+        return value
 
 
 def _types(choices: list[Schema]) -> set[str]:

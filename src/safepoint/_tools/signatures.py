@@ -50,6 +50,8 @@ class Signature:
             fields[field] = _field(parameter, hint, notes.get(parameter.name))
         self._model, self.schema = _model_and_schema(tool, fields, namespace)
         self._keys = {field: _key(info) for field, info in self._model.model_fields.items()}
+        if len(set(self._keys.values())) < len(self._keys):
+            raise TypeError(f"tool {tool} has an alias that is the name of another parameter")
 
     def validate(self, arguments: str) -> dict[str, Any]:
         """The parameters' values, or a ValueError that tells the model what is wrong."""
