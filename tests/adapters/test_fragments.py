@@ -62,6 +62,21 @@ def read(protocol):
         runner.run(client.close())
 
 
+def seeded(check):
+    """Makes a property test of a check: a short one, and a long one that is marked slow."""
+
+    @pytest.mark.parametrize("examples", [15, pytest.param(200, marks=pytest.mark.slow)])
+    def test(read, protocol, examples):
+        @settings(max_examples=examples)
+        @given(st.data())
+        def holds(data):
+            check(read, protocol, data)
+
+        holds()
+
+    return test
+
+
 def runnable(items):
     """The calls that a run would make: it refuses those whose arguments are no JSON object."""
     found = []
@@ -91,8 +106,7 @@ def could_be_nested(sendings):
     return not sendings[0].finished and sendings[0].text.rstrip().endswith((":", "[", ","))
 
 
-@settings(max_examples=40)
-@given(st.data())
+@seeded
 def test_calls_that_are_sent_once_all_run_however_alike_and_mixed(read, protocol, data):
     wires, server = data.draw(calls(alike=True)), data.draw(sender(protocol))
     events = data.draw(interleaved(map(server.send, wires)))
@@ -101,8 +115,7 @@ def test_calls_that_are_sent_once_all_run_however_alike_and_mixed(read, protocol
     assert len(found) == len(wires)
 
 
-@settings(max_examples=100)
-@given(st.data())
+@seeded
 def test_a_call_that_is_sent_again_or_restarted_runs_once(read, protocol, data):
     wires, server = data.draw(calls()), data.draw(sender(protocol))
     sendings = [data.draw(with_copies(wire)) for wire in wires]
@@ -116,8 +129,7 @@ def test_a_call_that_is_sent_again_or_restarted_runs_once(read, protocol, data):
         assert wire.call in found or could_be_nested(copies)
 
 
-@settings(max_examples=60)
-@given(st.data())
+@seeded
 def test_a_message_that_is_sent_again_or_restarted_runs_each_call_once(read, protocol, data):
     wires, server = data.draw(calls()), data.draw(sender(protocol))
     second_id = data.draw(st.sampled_from(["m", "other"]))
@@ -133,8 +145,7 @@ def test_a_message_that_is_sent_again_or_restarted_runs_each_call_once(read, pro
     assert len(found) == len(wires) or (protocol, second_id) == ("chat", "m")
 
 
-@settings(max_examples=60)
-@given(st.data())
+@seeded
 def test_the_token_limit_anywhere_runs_no_call_in_part(read, protocol, data):
     wires, server = data.draw(calls()), data.draw(sender(protocol))
     *whole, last = wires
@@ -150,9 +161,8 @@ def test_the_token_limit_anywhere_runs_no_call_in_part(read, protocol, data):
 
 
 @pytest.mark.parametrize("protocol", ["chat"])
-@settings(max_examples=150)
-@given(data=st.data())
-def test_chat_servers_that_number_and_name_their_calls_badly(read, data):
+@seeded
+def test_chat_servers_that_number_and_name_their_calls_badly(read, protocol, data):
     wires, server = data.draw(calls()), data.draw(sender("chat"))
     index = data.draw(st.sampled_from(["right", 0, None]))
     ids = data.draw(st.sampled_from(["right", "none", "one", "new each time"]))
@@ -171,9 +181,8 @@ def test_chat_servers_that_number_and_name_their_calls_badly(read, data):
 
 
 @pytest.mark.parametrize("protocol", ["chat"])
-@settings(max_examples=40)
-@given(data=st.data())
-def test_chat_fragments_that_each_hold_all_so_far(read, data):
+@seeded
+def test_chat_fragments_that_each_hold_all_so_far(read, protocol, data):
     wire = data.draw(calls())[0]
     pieces = data.draw(pieces_of(wire.text))
     sendings = [replace(wire, pieces=("".join(pieces[:n]),), finished=False) for n in range(1, 6)]

@@ -11,6 +11,7 @@ import pytest
 import safepoint as sp
 from tests.real_model.shop import PROMPT, charges, shop
 from tests.support.llama import ROOT, poll
+from tests.support.provider_server import PROTOCOLS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow]
 
@@ -91,6 +92,15 @@ async def test_a_run_killed_during_a_tool_makes_its_effect_once(
         [sp.Outcome.UNKNOWN, sp.Outcome.DENIED],
     )
     assert charges(tmp_path) == ["Alice"]
+
+
+async def test_a_run_resumes_on_the_next_protocol_under_new_instructions(
+    connect, protocol, make_shop, tmp_path
+):
+    await make_shop(connect(protocol), stop_hooks=[sp.MaxCalls(1)]).run(PROMPT, run_id="r")
+    other = connect(PROTOCOLS[PROTOCOLS.index(protocol) - 1], limit=8)
+    result = await resume(make_shop(other), model=other, instructions="Be brief.")
+    assert (result.status, charges(tmp_path)) == ("completed", ["Alice"])
 
 
 async def test_a_call_waits_for_its_approval(connect, make_shop, tmp_path):
