@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from safepoint._cli import main
-from safepoint._verify.vectors import charts, generating
+from safepoint._errors import SafepointError
+from safepoint._verify.vectors import charts, generating, loop_scenarios, reading
 from safepoint._verify.vectors.checking import check_case
 from safepoint._verify.vectors.reading import read_cases
+from safepoint.machines.loop import Refusal
 
 FOLDER = Path(__file__).parents[2] / "spec" / "vectors"
 CANCEL = (FOLDER / "cancel.jsonl").read_text().splitlines()[0]
@@ -51,7 +53,7 @@ def test_every_committed_vector_matches(vectors):
 def test_the_generated_vectors_are_not_stale(vectors):
     assert vectors("generate", "out")[0] == 0
     fresh = {path.name: path.read_bytes() for path in Path("out").iterdir()}
-    committed = {path.name: path.read_bytes() for path in FOLDER.glob("*.chart.jsonl")}
+    committed = {path.name: path.read_bytes() for path in FOLDER.glob("*.*.jsonl")}
     stale = [name for name in fresh | committed if fresh.get(name) != committed.get(name)]
     assert not stale, "run: safepoint vectors generate spec/vectors"
 
@@ -67,6 +69,22 @@ def test_the_generated_vectors_take_every_transition(name):
                 taken.add(edge)
                 state, _ = machine.step(state, event)
     assert taken == set(machine.edges)
+
+
+def test_the_loops_vectors_have_every_event_and_every_refusal_that_can_arise():
+    cases = read_cases("loop", (FOLDER / "loop.manager.jsonl").read_bytes())
+    steps = [step for found in cases for step in found.steps]
+    codes = {(step["expect"]["reply"] or {}).get("error") for step in steps}
+    assert set(Refusal) - codes == {Refusal.NOT_RETIRED}
+    assert len({step["event"]["op"] for step in steps}) == 8
+
+
+def test_a_scenario_that_the_manager_contradicts_is_not_written(monkeypatch):
+    step = loop_scenarios.Step({"op": "round"}, Refusal.STALE)
+    monkeypatch.setattr(loop_scenarios, "scenarios", lambda: [("wrong", [step])])
+    monkeypatch.setattr(generating.registry, "machines", list)
+    with pytest.raises(SafepointError, match="wrong, step 1: stale_generation_or_revision is due"):
+        generating.generate()
 
 
 def test_the_readmes_example_matches():
@@ -131,6 +149,10 @@ START = json.loads(LOOP)["steps"][1]["event"]["command"] | HOST
         (case("loop", {"op": "round"}), '"host"'),
         (case("loop", {"op": "round"}, host=HOST | {"max_iterations": 0}), "from 1 to 100"),
         (case("loop", {"op": "command", "command": START}, host=HOST), "UUID"),
+        (case("loop", {"op": "revoke"}, host=HOST), "unknown op"),
+        (case("loop", {"op": "activate", "max_iterations": 101}, level="manager"), "1 to 100"),
+        (case("loop", {"op": "grant"}, level="manager"), "grant_id"),
+        (case("latch", {"op": "vote"}, level="manager"), '"level": "chart"'),
     ],
     ids=lambda value: f"{value!r:.20}",
 )
@@ -140,6 +162,25 @@ def test_a_bad_line_is_named(check, line, said):
     assert (code, out, error.count("\n")) == (2, "", 1)
     assert error.startswith("safepoint: v.jsonl, line 2: ")
     assert said in error
+
+
+@pytest.mark.parametrize(
+    ("byte", "count", "said"),
+    [(b" ", (32 << 20) + 1, "32 MiB"), (b"\r", reading.MAX_LINES + 1, "1,000,000 lines")],
+)
+def test_a_huge_file_is_refused_with_the_limit(check, byte, count, said):
+    code, _, error = check(byte * count)
+    assert code == 2
+    assert said in error
+
+
+def test_nesting_that_only_just_parses_is_refused():
+    nested = []
+    for _ in range(100_000):
+        nested = [nested]
+    step = {"event": {"op": "vote", "x": nested}, "expect": {}}
+    with pytest.raises(reading.BadVectors, match="step 1: this JSON is nested too deeply"):
+        check_case(reading.Case("v.jsonl", 1, "latch", {"level": "chart"}, [step]))
 
 
 @pytest.mark.parametrize("content", ["", "\ufeff\r\n \n"])

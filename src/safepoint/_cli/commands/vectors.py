@@ -14,7 +14,7 @@ from safepoint._text import visible
 if TYPE_CHECKING:
     from safepoint._verify.vectors.checking import Difference
 
-_MAX_FILE_BYTES = 256 << 20
+_MAX_FILE_BYTES = 32 << 20  # a file is parsed whole before any case is played
 
 
 @click.group()
@@ -56,7 +56,8 @@ def check(files: tuple[str, ...], as_json: bool) -> None:
 def generate(folder: Path, as_json: bool) -> None:
     """Write vectors that take every transition of every machine.
 
-    Each goes to FOLDER/MACHINE.chart.jsonl, in place of any such file. The default is ./vectors.
+    They go to MACHINE.chart.jsonl and loop.manager.jsonl in FOLDER, in place of any such files.
+    The default is ./vectors.
     """
     from safepoint._verify.vectors import generating
 

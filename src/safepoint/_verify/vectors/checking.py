@@ -38,6 +38,8 @@ def check_case(case: Case) -> Difference | None:
         raise BadVectors(case.file, case.line, f"{where}{field:.40}: {first['msg']}") from None
     except ValueError as error:
         raise BadVectors(case.file, case.line, f"{where}{error}") from None
+    except RecursionError:
+        raise BadVectors(case.file, case.line, f"{where}this JSON is nested too deeply") from None
     return None
 
 

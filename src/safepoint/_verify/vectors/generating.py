@@ -1,4 +1,4 @@
-"""Writes, for each transition of a machine, a shortest case that takes it."""
+"""Writes a shortest case for each transition of each machine, and plays the loop's scenarios."""
 
 import json
 from collections.abc import Iterator
@@ -7,17 +7,30 @@ from typing import Any
 from safepoint._errors import SafepointError
 from safepoint._verify import registry
 from safepoint._verify.subject import MachineSubject
-from safepoint._verify.vectors import charts
+from safepoint._verify.vectors import charts, loop_scenarios
+from safepoint._verify.vectors.players import ManagerPlayer
 from safepoint.machines._chart import event_name
 
 Events = tuple[Any, ...]
 
 
 def generate() -> dict[str, str]:
-    """The text of each machine's vector file, by the file's name."""
-    return {
-        f"{subject.name}.chart.jsonl": "".join(_lines(subject)) for subject in registry.machines()
-    }
+    """The text of each generated vector file, by the file's name."""
+    files = {f"{found.name}.chart.jsonl": "".join(_lines(found)) for found in registry.machines()}
+    return files | {"loop.manager.jsonl": "".join(_manager_lines())}
+
+
+def _manager_lines() -> Iterator[str]:
+    for name, scenario in loop_scenarios.scenarios():
+        player, steps = ManagerPlayer(), []
+        for number, (event, refusal) in enumerate(scenario, 1):
+            seen = player.play(event)
+            if (seen["reply"] or {}).get("error") != refusal:
+                due = refusal or "no refusal"
+                raise SafepointError(f"loop: {name}, step {number}: {due} is due: {seen['reply']}")
+            steps.append({"event": event, "expect": seen})
+        case = {"machine": "loop", "level": "manager", "name": name, "steps": steps}
+        yield json.dumps(case, separators=(",", ":")) + "\n"
 
 
 def _lines(subject: MachineSubject) -> Iterator[str]:

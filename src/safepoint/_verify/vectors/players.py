@@ -20,6 +20,8 @@ def player_for(case: Case) -> Player:
         raise ValueError(f"unknown machine {case.machine!r:.40}; there are {', '.join(known)}")
     if case.settings.get("level") == "chart":
         return charts.ChartPlayer(known[case.machine])
+    if case.settings.get("level") == "manager" and case.machine == "loop":
+        return ManagerPlayer()
     if "level" in case.settings or case.machine not in ("cancel", "loop"):
         raise ValueError(f'this case of {case.machine} needs "level": "chart"')
     return ControllerPlayer() if case.machine == "cancel" else LoopPlayer(case.settings.get("host"))
@@ -44,6 +46,17 @@ class _Command(NamedTuple):
     new_generation: str | None = None
 
 
+class _JudgedCommand(NamedTuple):
+    command: dict[str, Any]
+    new_generation: str | None = None
+    sender: loop_events.Sender = loop_events.Sender.MODEL
+    grant_id: str | None = None
+    plan_mode: bool = False
+    replayed_approval: bool = False
+    work_open: bool = False
+    output_limit: int | None = None
+
+
 _CONTROLLER_OPS = {
     "request": _Request,
     "advance": _Advance,
@@ -52,6 +65,16 @@ _CONTROLLER_OPS = {
     "finished": _Bare,
 }
 _LOOP_OPS = {"round": _Bare, "command": _Command, "answer": _Bare, "host_stop": _Bare}
+_MANAGER_OPS = {
+    "activate": loop_events.Activate,
+    "round": loop_events.Round,
+    "answer": loop_events.Answer,
+    "command": _JudgedCommand,
+    "host_stop": loop_events.HostStop,
+    "grant": loop_events.Grant,
+    "revoke": loop_events.Revoke,
+    "complete": loop_events.Complete,
+}
 _LOOP_FIELDS = (
     "status",
     "objective",
@@ -116,32 +139,57 @@ class ControllerPlayer:
         return cancel.Stopped() if op == "interrupted" else cancel.Finished()
 
 
+class ManagerPlayer:
+    """The loop's manager, over any number of activations."""
+
+    def __init__(self) -> None:
+        self.state = loop_manager.initial
+
+    def play(self, event: dict[str, Any]) -> dict[str, Any]:
+        fields = charts.decode(_MANAGER_OPS, event)
+        if isinstance(fields, _JudgedCommand):
+            verdict = self._command(fields)
+            reply: Any = {"error": verdict.refusal} if verdict.refusal else verdict.document
+        else:
+            self.state, admission = loop_manager.step(self.state, fields)
+            reply = admission and admission._asdict()
+        if isinstance(fields, loop_events.Answer):
+            reply = {"work_follows": loop_manager.work_follows(self.state)}
+        return {"reply": reply, "loop": loop_state.snapshot(self.state)}
+
+    def _command(self, fields: _JudgedCommand) -> loop_manager.Verdict:
+        request = parse(fields.command)
+        if isinstance(request, loop_manager.Verdict):
+            return request
+        command = loop_events.Command(
+            request,
+            loop_events.Origin(fields.sender, fields.grant_id),
+            fields.new_generation,
+            fields.plan_mode,
+            fields.replayed_approval,
+            fields.work_open,
+            fields.output_limit,
+        )
+        self.state, verdict = loop_manager.step(self.state, command)
+        assert isinstance(verdict, loop_manager.Verdict)
+        return verdict
+
+
 class LoopPlayer:
-    """One activation in which the model manages the loop."""
+    """One activation in which the model manages the loop. It shows less than the manager does."""
 
     def __init__(self, host: Any) -> None:
         if not isinstance(host, dict) or host.keys() != set(loop_events.Activate._fields):
             raise ValueError('"host" must be an object with max_iterations and max_total_rounds')
         loop_events.check_ceilings(**host)
-        self.state, _ = loop_manager.step(loop_manager.initial, loop_events.Activate(**host))
+        self.manager = ManagerPlayer()
+        self.manager.play({"op": "activate", **host})
 
     def play(self, event: dict[str, Any]) -> dict[str, Any]:
-        fields = charts.decode(_LOOP_OPS, event)
-        if isinstance(fields, _Command):
-            verdict = self._command(fields)
-            reply: Any = {"error": verdict.refusal} if verdict.refusal else verdict.document
-        else:
-            self.state, admission = loop_manager.step(self.state, loop_events.decode_event(event))
-            reply = admission and {"admitted": admission.admitted}
-        report = loop_state.snapshot(self.state)
-        seen = report["status"] and {name: report[name] for name in _LOOP_FIELDS}
-        return {"reply": reply, "loop": seen}
-
-    def _command(self, fields: _Command) -> loop_manager.Verdict:
-        request = parse(fields.command)
-        if isinstance(request, loop_manager.Verdict):
-            return request
-        command = loop_events.Command(request, new_generation=fields.new_generation)
-        self.state, verdict = loop_manager.step(self.state, command)
-        assert isinstance(verdict, loop_manager.Verdict)
-        return verdict
+        charts.decode(_LOOP_OPS, event)  # refuses what only the manager's vectors have
+        seen = self.manager.play(event)
+        reply, report = seen["reply"], seen["loop"]
+        if event["op"] != "command":
+            reply = {"admitted": reply["admitted"]} if event["op"] == "round" else None
+        shown = report["status"] and {name: report[name] for name in _LOOP_FIELDS}
+        return {"reply": reply, "loop": shown}

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from safepoint._errors import Refused
 
+MAX_LINES = 1_000_000
+
 
 class BadVectors(Refused):
     """The file is not a vector file."""
@@ -25,7 +27,9 @@ class Case(NamedTuple):
 
 def read_cases(file: str, data: bytes) -> list[Case]:
     # Not `splitlines`: a JSON string may hold U+2028 as it is.
-    lines = re.split(r"\r*\n|\r", _decode(file, data))
+    lines = re.split(r"\r{0,2}\n|\r", _decode(file, data), maxsplit=MAX_LINES)
+    if len(lines) > MAX_LINES and lines[-1]:
+        raise Refused(f"{file} is longer than the limit of {MAX_LINES:,} lines; split it")
     cases = [
         _read_case(file, number, text)
         for number, line in enumerate(lines, 1)
