@@ -37,6 +37,7 @@ scorecard: $(VENV)/installed
 	$(BIN)/python drivers/scorecard.py
 
 mutation: $(VENV)/installed
+	$(BIN)/python -m scripts.mutation_invariants
 	$(BIN)/uv pip install -q -p $(BIN)/python -c constraints.txt -e ".[mutation]"
 	$(BIN)/python scripts/mutation.py
 

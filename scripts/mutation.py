@@ -1,17 +1,16 @@
-"""Mutation testing of src/safepoint/machines, on a copy in a temporary folder.
+"""Mutation testing of the modules in src/safepoint/machines that declare no chart.
 
     python scripts/mutation.py [--jobs N] [MODULE ...]
 
-cosmic-ray makes the mutants. Each is tried in a forked process, against the cheapest check first:
-its machine's exploration, its vectors, its module's tests, then the compositions. A survivor fails
-the run, unless mutation_equivalents.toml says why no test could tell it from the original.
+Those that do are measured by mutation_invariants.py. cosmic-ray makes the mutants, on a copy in a
+temporary folder. Each is tried in a forked process, against the cheapest check first: its vectors,
+its module's tests, then the compositions. A survivor fails the run, unless
+mutation_equivalents.toml says why no test could tell it from the original.
 
-Annotations are not mutated, and neither are the invariants, which `safepoint verify --mutants`
-holds. Of the ways to replace an operator, only the slips that a person might make are tried.
+Of the ways to replace an operator, only the slips that a person might make are tried.
 """
 
 import argparse
-import ast
 import copy
 import importlib.util
 import os
@@ -36,7 +35,7 @@ from cosmic_ray.ast import ast_nodes, get_ast
 
 ROOT = Path(__file__).resolve().parent.parent
 MACHINES = Path("src/safepoint/machines")
-CPU_SECONDS = {"explorer": 10}  # else 60. A mutant that makes a check run away is killed by that
+CPU_SECONDS = 60  # a mutant that makes a check run away is killed by this
 
 OPERATORS = re.compile(
     r"core/(AddNot|NumberReplacer|ZeroIterationForLoop|Replace(TrueWithFalse|FalseWithTrue"
@@ -44,17 +43,13 @@ OPERATORS = re.compile(
     r"|BinaryOperator_(Add_Sub|Sub_Add|Mul_Add)|ComparisonOperator_(Eq_NotEq|NotEq_Eq|Is_IsNot"
     r"|IsNot_Is|Lt_LtE|Lt_GtE|LtE_Lt|LtE_Gt|Gt_GtE|Gt_LtE|GtE_Gt|GtE_Lt)))"
 )
-RUNNERS = ["hooks", "questions", "runner", "rounds", "steering"]
 COMPOSITIONS = {
-    "call": ["questions", "runner"],
-    "cancel": ["tree"],
     "tree": ["tree", "hooks", "runner"],
-    "_old_turn": RUNNERS,
-    "loop": ["loop_race"],
+    "_old_turn": ["hooks", "questions", "runner", "rounds", "steering"],
     "loop_manager": ["loop_race"],
 }
-SLOW_TO_EXPLORE = {"loop"}  # so their vectors and tests come first
-VERDICTS = ["survived", "import", "explorer", "vectors", "tests", "compositions"]
+PARTS_OF_A_CHART = {"__init__", "loop_invariants", "loop_types"}
+VERDICTS = ["survived", "import", "vectors", "tests", "compositions"]
 
 
 class Mutant(NamedTuple):
@@ -64,26 +59,16 @@ class Mutant(NamedTuple):
     source: str
 
 
-def invariant_lines(source: str) -> set[int]:
-    names = set(re.findall(r'Invariant\("\w+", (\w+)\)', source))
-    return {
-        line
-        for node in ast.parse(source).body
-        if isinstance(node, ast.FunctionDef) and node.name in names
-        for line in range(node.lineno, node.end_lineno + 1)
-    }
-
-
 def mutants_of(path: Path) -> Iterator[Mutant]:
     source = path.read_text()
-    lines, skipped = source.splitlines(keepends=True), invariant_lines(source)
+    lines = source.splitlines(keepends=True)
     operators = [
         plugins.get_operator(name)()
         for name in sorted(plugins.operator_names())
         if OPERATORS.fullmatch(name)
     ]
     for node in ast_nodes(get_ast(source)):
-        if not node.get_code().strip() or node.start_pos[0] in skipped:
+        if not node.get_code().strip():
             continue
         head = offset(lines, node.get_start_pos_of_prefix())
         tail = offset(lines, node.end_pos)
@@ -91,11 +76,10 @@ def mutants_of(path: Path) -> Iterator[Mutant]:
             for index, ((line, _), _) in enumerate(operator.mutation_positions(node)):
                 mutated = operator.mutate(detached(node), index)
                 text = source[:head] + mutated.get_code() + source[tail:]
-                if line not in skipped:
-                    changed = zip(text.splitlines(), source.splitlines(), strict=False)
-                    first = next((new for new, old in changed if new != old), None)
-                    if first is not None:
-                        yield Mutant(path.stem, line, " ".join(first.split()), text)
+                changed = zip(text.splitlines(), source.splitlines(), strict=False)
+                first = next((new for new, old in changed if new != old), None)
+                if first is not None:
+                    yield Mutant(path.stem, line, " ".join(first.split()), text)
 
 
 def detached(node):
@@ -136,15 +120,12 @@ def first_killer(module: str) -> str:
     name = f"safepoint.machines.{module}"
     checks = {
         "import": lambda: importlib.import_module(name),
-        "explorer": lambda: not hasattr(sys.modules[name], "MACHINE") or explorer_passes([module]),
         "vectors": lambda: vectors_pass(family),
         "tests": lambda: tests_pass(family),
         "compositions": lambda: explorer_passes(COMPOSITIONS.get(module, ())),
     }
-    if module in SLOW_TO_EXPLORE:
-        checks |= {killer: checks.pop(killer) for killer in ("explorer", "compositions")}
     for killer, passes in checks.items():
-        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS.get(killer, 60))
+        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
         try:
             if not passes():
                 return killer
@@ -187,7 +168,11 @@ def try_all(mutants: list[Mutant], workspaces: list[Path]) -> Iterator[tuple[Mut
 
 
 def main() -> int:
-    known = sorted(path.stem for path in (ROOT / MACHINES).glob("*.py") if path.stem != "__init__")
+    known = sorted(
+        path.stem
+        for path in (ROOT / MACHINES).glob("*.py")
+        if path.stem not in PARTS_OF_A_CHART and "\nMACHINE = " not in path.read_text()
+    )
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"of: {' '.join(known)}")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())

@@ -95,14 +95,10 @@ def _judge(
         first = next((s for s in samples if _take(machine, s.before, s.event) != s.result), None)
         if first is None and all(repr(r.observer(*r.arguments)) == r.answer for r in reports):
             return Verdict.SAME
-        broken = first is not None and _breaks(machine, first.before, first.event)
-        if broken and first.within_bounds:
-            return Verdict.CAUGHT
+        if first is not None and _breaks(machine, first.before, first.event):
+            return Verdict.CAUGHT if first.within_bounds else Verdict.CAUGHT_BEYOND
         if _exploration_catches(subject, 10 * len(states)):
             return Verdict.CAUGHT
-        observations = [found for found in machine.properties if isinstance(found, Invariant)]
-        if broken or not all(found.holds(state) for state in states for found in observations):
-            return Verdict.CAUGHT_BEYOND
     except Exception:
         return Verdict.RAISES
     return Verdict.SURVIVED
@@ -168,8 +164,8 @@ def _walks(subject: MachineSubject) -> Iterator[Sample]:
         for _ in range(WALK_LENGTH):
             kind = chance.choice(list(machine.events.values()))
             choices = [event for event in bounds.events_in(state) if type(event) is kind]
-            event = kind(*map(vary, chance.choice(choices))) if choices else None
-            if event is not None and subject.contracts.assumes(state, event):
+            if choices:
+                event = kind(*map(vary, chance.choice(choices)))
                 result = _take(machine, state, event)
                 yield Sample(state, event, result, False)
                 state = result[0] if result else state

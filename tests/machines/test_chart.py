@@ -97,6 +97,13 @@ def test_an_event_without_a_transition_is_illegal():
         compiled(lambda off, on: off.to(on, cond=is_hard)).step(State(), Flip())
 
 
+def test_the_edge_that_a_step_would_take_is_named():
+    machine = compiled(lambda off, on: off.to(on, cond=is_hard))
+    assert machine.transition(State(), Flip()) is None
+    assert machine.transition(State(), Flip(hard=True)).target is Phase.ON
+    assert machine.transition(State(Phase.ON), Flip(hard=True)).target is Phase.OFF
+
+
 def test_a_guards_error_is_not_swallowed():
     with pytest.raises(ZeroDivisionError):
         compiled(lambda off, on: off.to(on, cond=lambda state, event: 1 / 0)).step(State(), Flip())

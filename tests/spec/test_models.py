@@ -39,7 +39,7 @@ BREAKS = {
 }
 
 # Variants whose fault is in a field that `observe` hides. The explorer's invariants catch them.
-UNOBSERVABLE = {"next_lock_inherits_the_expiry"}
+UNOBSERVABLE = {"next_lock_inherits_the_expiry", "cut_attempt_has_an_outcome"}
 
 
 @pytest.fixture(scope="module")

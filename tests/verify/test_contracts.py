@@ -1,69 +1,118 @@
 """CrossHair shows each machine's invariants inductive, and its word can be trusted."""
 
-from dataclasses import replace
+import json
+import sys
 from enum import IntFlag
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
+from click.testing import CliRunner
 
-from safepoint._verify import contracts, registry
-from safepoint._verify.subject import Contracts
-from safepoint.machines import latch
+from safepoint._cli import cli
+from safepoint._errors import MissingExtra
+from safepoint._verify import proving, registry
+from scripts import contracts
 
-each_machine = pytest.mark.parametrize("subject", registry.machines(), ids=lambda found: found.name)
+LATCH = proving.FOLDER / "latch.py"
+FAULT = """
+from safepoint._verify import registry, variants
+
+(variant,) = (found for found in registry.subject("latch").variants if found.name == {!r})
+fault = variants.applied(variant)
+fault.__enter__()
+"""
+
+
+def verify(*arguments):
+    return CliRunner().invoke(cli, ["verify", "--contracts", *arguments], catch_exceptions=False)
+
+
+def test_the_committed_contracts_are_not_stale():
+    committed = {path: path.read_text("utf-8") for path in proving.FOLDER.glob("[a-z]*.py")}
+    assert committed == contracts.files(), "run: python scripts/contracts.py"
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-@each_machine
-def test_each_contract_is_confirmed_over_all_paths(subject):
-    verdicts = contracts.prove(subject)
-    assert len(verdicts) >= len(subject.machine.events)
-    assert [verdict for verdict in verdicts if not verdict.confirmed] == []
+@pytest.mark.timeout(1800)
+def test_each_contract_is_confirmed_over_all_paths():
+    result = verify("--json")
+    rows = json.loads(result.stdout)["contracts"]
+    assert [row for row in rows if not row["confirmed"]] == []
+    assert result.exit_code == 0
+    assert {row["name"] for row in rows} >= {
+        f"{found.name}.on_{op}" for found in registry.machines() for op in found.machine.events
+    }
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-@each_machine
-def test_no_contract_is_vacuous(subject):
-    assert [verdict for verdict in contracts.witness(subject) if not verdict.refuted] == []
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("machine", "fault", "event"),
+    ("fault", "contract", "said"),
     [
-        ("cancel", "latest_deadline_holds", "Request"),
-        ("cancel", "later_request_replaces_the_mode", "Request"),
-        ("cancel", "later_request_ends_recursion", "Request"),
-        ("interrupt", "late_callback_reruns_the_others", "Register"),
-        ("ownership", "old_token_still_writes", "Save"),
+        ("counting_stops_at_the_latch", "on_count", "false when calling"),
+        ("call_is_not_reserved", "on_reserve", "false when calling"),
+        ("late_end_is_an_error", "on_count", "IllegalEvent"),
     ],
 )
-def test_a_bad_variant_is_refuted(machine, fault, event):
-    subject = registry.subject(machine)
-    (variant,) = (variant for variant in subject.variants if variant.name == fault)
-    assert [verdict.refuted for verdict in contracts.prove(subject, variant, event)] == [True]
+def test_a_bad_variant_is_refuted(tmp_path, fault, contract, said):
+    path = tmp_path / "faulty.py"
+    path.write_text(LATCH.read_text("utf-8") + FAULT.format(fault))
+    (verdict,) = (verdict for verdict in proving.prove(path) if not verdict.confirmed)
+    assert verdict.contract == contract
+    assert said in verdict.message
+
+
+@pytest.mark.slow
+def test_a_vacuous_contract_is_not_confirmed(tmp_path):
+    path = tmp_path / "vacuous.py"
+    path.write_text(LATCH.read_text("utf-8").replace("is_sound(before)", "before.calls is None"))
+    assert {verdict.confirmed for verdict in proving.prove(path)} == {False}
 
 
 def test_only_the_word_confirmed_counts():
+    first, second, third, _ = (lines[2] for lines in proving.contracts_in(LATCH).values())
     output = (
-        "/x/machine_contracts.py:3: info: Confirmed over all paths.\n"
-        "/x/machine_contracts.py:13: info: Not confirmed.\n"
-        "/x/machine_contracts.py:23: error: false when calling contract_3(0)\n"
+        f"{LATCH}:{first}: info: Confirmed over all paths.\n"
+        f"{LATCH}:{second}: info: Not confirmed.\n"
+        f"{LATCH}:{third}: error: false when calling on_vote(0)\n"
     )
-    spans = [(latch.Vote, range(start, start + 10)) for start in (0, 10, 20, 30)]
-    verdicts = contracts.read_verdicts(output, "", spans)
-    assert [verdict.confirmed for verdict in verdicts] == [True, False, False, False]
-    assert [verdict.refuted for verdict in verdicts] == [False, False, True, False]
+    confirmed = [verdict.confirmed for verdict in proving.read_verdicts(LATCH, output)]
+    assert confirmed == [True, False, False, False]
+
+
+def test_the_command_fails_on_a_contract_that_is_not_confirmed(monkeypatch):
+    verdicts = [
+        proving.Verdict("on_count", True, "Confirmed over all paths."),
+        proving.Verdict("on_vote", False, "Not confirmed."),
+    ]
+    monkeypatch.setattr(registry, "subjects", lambda: [registry.subject("latch")])
+    monkeypatch.setattr(proving, "prove", lambda path: verdicts)
+    result = verify()
+    assert result.exit_code == 1
+    assert result.stdout.splitlines() == [
+        "FAILED latch      1 of 2 contracts confirmed",
+        "       on_vote: Not confirmed.",
+        "1 of 2 contracts confirmed.",
+    ]
+
+
+def test_without_crosshair_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "crosshair", None)
+    with pytest.raises(MissingExtra, match=r"safepoint\[contracts\]"):
+        next(proving.prove_all(["latch"]))
+
+
+@pytest.mark.parametrize("other", ["--deep", "--mutants", "--all"])
+def test_contracts_are_checked_by_themselves(other):
+    assert verify(other).exit_code == 2
 
 
 def test_a_flag_never_reaches_crosshair():
     class Bits(IntFlag):
         ONE = 1
 
-    def flagged(bits: Bits):
-        return latch.Vote()
+    class State(NamedTuple):
+        bits: Bits = Bits.ONE
 
     with pytest.raises(TypeError, match="bits must be an int, a bool or a plain Enum"):
-        contracts.prove(replace(registry.subject("latch"), contracts=Contracts(events=[flagged])))
+        contracts.source(SimpleNamespace(initial=State(), events={}))

@@ -25,25 +25,12 @@ class Bounds(NamedTuple):
         return self.events(state) if callable(self.events) else self.events
 
 
-class Contracts(NamedTuple):
-    """How CrossHair makes a machine's states and events out of unbounded scalars.
-
-    A maker is a class or function whose parameters are annotated as int, bool or an Enum. By
-    default the makers are the machine's own state and event classes.
-    """
-
-    state: Callable[..., Any] | None = None
-    events: Sequence[Callable[..., Any]] = ()
-    assumes: Callable[[Any, Any], bool] = lambda state, event: True
-
-
 @dataclass(frozen=True)
 class MachineSubject:
     machine: Machine[Any]
     observe: Callable[[Any], Any]
     bounds: Callable[[bool], Bounds]  # given whether the check is deep
     variants: Sequence[Variant]
-    contracts: Contracts = Contracts()  # noqa: RUF009
 
     @property
     def name(self) -> str:

@@ -223,6 +223,11 @@ def observe(state: State) -> dict[str, Any]:
     }
 
 
+def no_outcome_until_done(state: State) -> bool:
+    """An open call has no outcome yet."""
+    return state.phase is Phase.DONE or state.outcome is Outcome.NOT_RUN
+
+
 def clearance_is_spent(state: State) -> bool:
     """A clearance does not outlast the start of the attempt that it allowed."""
     return not (state.cleared and state.phase in (Phase.RUNNING, Phase.DONE))
@@ -346,6 +351,7 @@ MACHINE = Machine(
     State(),
     (Mark, Withdraw, Begin, Finish, Abort, Ask, Answer, Settle),
     (
+        Invariant("H4", no_outcome_until_done),
         Invariant("A3", clearance_is_spent),
         StepInvariant("H2", runs_only_when_marked),
         StepInvariant("H3", results_are_final),

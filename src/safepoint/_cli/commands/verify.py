@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.option("--deep", is_flag=True, help="Widen the bounds. Takes minutes, and gigabytes.")
 @click.option("--mutants", is_flag=True, help="Show that each known-bad variant is caught.")
+@click.option("--contracts", is_flag=True, help="Prove the CrossHair contracts. Takes minutes.")
 @click.option("--journal", "run_id", metavar="ID", help="Audit a stored run against the rules.")
 @click.option("--all", "all_runs", is_flag=True, help="Audit every run in the store.")
 @click.option("--strict", is_flag=True, help="Fail an audit on a warning too.")
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 def verify(
     deep: bool,
     mutants: bool,
+    contracts: bool,
     run_id: str | None,
     all_runs: bool,
     strict: bool,
@@ -34,6 +36,8 @@ def verify(
 ) -> None:
     """Check the shipped machines against their rules, and exit 1 if a check fails."""
     audits = run_id is not None or all_runs
+    if contracts and (audits or deep or mutants):
+        raise click.UsageError("--contracts is a check of its own: leave out the other checks")
     if audits and (deep or mutants):
         raise click.UsageError("an audit is of stored runs: leave out --deep and --mutants")
     if run_id is not None and all_runs:
@@ -44,6 +48,8 @@ def verify(
         from safepoint._cli.commands.audit import audit_runs
 
         holds = audit_runs(store, run_id, strict, as_json)
+    elif contracts:
+        holds = _prove_contracts(as_json)
     elif mutants:
         holds = _catch_variants(as_json)
     else:
@@ -119,6 +125,30 @@ def _catch_variants(as_json: bool) -> bool:
     else:
         click.echo(f"{caught} of {len(rows)} variants caught.")
     return caught == len(rows)
+
+
+def _prove_contracts(as_json: bool) -> bool:
+    from safepoint._verify import proving, registry
+
+    waiting = [subject.name for subject in registry.machines()]
+    proofs, rows = proving.prove_all(tuple(waiting)), []
+    while waiting:
+        with _working_on(f"proving {', '.join(waiting)}"):
+            name, verdicts = next(proofs)
+        waiting.remove(name)
+        rows += [
+            {"name": f"{name}.{contract}", "confirmed": confirmed, "message": message}
+            for contract, confirmed, message in verdicts
+        ]
+        faults = [f"{found.contract}: {found.message}" for found in verdicts if not found.confirmed]
+        count = f"{len(verdicts) - len(faults)} of {len(verdicts)} contracts confirmed"
+        _print_block([f"{'FAILED' if faults else 'ok':<6} {name:<10} {count}", *faults], as_json)
+    proved = sum(row["confirmed"] is True for row in rows)
+    if as_json:
+        print_json({"contracts": sorted(rows, key=lambda row: str(row["name"]))})
+    else:
+        click.echo(f"{proved} of {len(rows)} contracts confirmed.")
+    return proved == len(rows)
 
 
 def _print_block(lines: list[str], to_stderr: bool = False) -> None:

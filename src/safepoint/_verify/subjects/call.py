@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint._verify.subject import FLAG, Bounds, Contracts, MachineSubject, every
+from safepoint._verify.subject import FLAG, Bounds, MachineSubject, every
 from safepoint._verify.variants import Variants
 from safepoint.machines import call
 from safepoint.machines.call import Outcome, Phase, QuestionKind, State
@@ -22,12 +22,12 @@ def bounds(deep: bool) -> Bounds:
     return Bounds("none: the machine is finite", events)
 
 
-def open_call(phase: Phase, doubt: bool, cleared: bool, approved: bool) -> State:
-    """The outcome is left out: it is first written by the last step that a call takes."""
-    return State(phase, doubt, cleared, approved)
-
-
 variants = Variants()
+
+
+@variants.add(call.cast_doubt, breaks=call.no_outcome_until_done)
+def cut_attempt_has_an_outcome(real: Any, state: State, event: Any) -> Any:
+    return real(state._replace(outcome=Outcome.UNKNOWN), event)
 
 
 @variants.add(call.spend_clearance, breaks=call.clearance_is_spent)
@@ -97,4 +97,4 @@ def open_call_is_reported_as_not_run(real: Any, state: State) -> Any:
     return real(state) | {"outcome": state.outcome.value}
 
 
-SUBJECT = MachineSubject(call.MACHINE, call.observe, bounds, variants, Contracts(open_call))
+SUBJECT = MachineSubject(call.MACHINE, call.observe, bounds, variants)
