@@ -27,7 +27,7 @@ docs: $(VENV)/installed
 
 soak: $(VENV)/installed
 	SAFEPOINT_SOAK=1 $(BIN)/pytest -q -s --timeout 0 tests/soak
-	$(BIN)/python drivers/soak.py
+	$(BIN)/python drivers/soak.py --api chat --api responses --api messages
 	$(BIN)/python drivers/soak.py --zoo
 
 bench: $(VENV)/installed

@@ -4,6 +4,7 @@
     python drivers/scorecard.py langgraph    # run one again, and keep the others' last reports
 
 Each peer gets an environment of its own under .peers/conformance, where its report is kept too.
+drivers/peers/explained/ lists the failures that the page explains, and no others may occur.
 """
 
 import os
@@ -15,6 +16,7 @@ from datetime import date
 from pathlib import Path
 
 from safepoint._conformance.harness import Verdict
+from safepoint._conformance.known import KnownFailing, read_known_failing
 from safepoint._conformance.report import Report
 from safepoint._conformance.scorecard import as_markdown
 
@@ -23,7 +25,7 @@ SOURCES = ROOT / "drivers" / "peers"
 HOME = ROOT / ".peers" / "conformance"
 PAGE = ROOT / "docs" / "scorecard.md"
 MARK = "<!-- drivers/scorecard.py writes all that follows. -->"
-NAMES = ["safepoint", "langgraph", "openai-agents", "pydantic-ai", "vercel-ai"]
+NAMES = ["safepoint", "dbos", "langgraph", "openai-agents", "pydantic-ai", "strands", "vercel-ai"]
 NO_TRACING_OR_LOOK_UPS = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
@@ -52,17 +54,25 @@ def install(name):
     if not (home / "bin" / "pip").exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
     pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "--requirement", SOURCES / f"{name}.txt"], check=True)
+    subprocess.run([*pip, "--requirement", SOURCES / f"{name}.txt", "--editable", ROOT], check=True)
     return [python, SOURCES / f"{name.replace('-', '_')}_driver.py"]
 
 
 def measure(name):
     print(f"{name}: installing and running", flush=True)
-    conform = [sys.executable, "-m", "safepoint", "conform", "--json", "--", *install(name)]
+    options = ["--json", "--timeout", "180"]  # some peers take many seconds to import
+    conform = [sys.executable, "-m", "safepoint", "conform", *options, "--", *install(name)]
     done = subprocess.run(conform, stdout=subprocess.PIPE, env=os.environ | NO_TRACING_OR_LOOK_UPS)
     if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(f"The driver for {name} is at fault, so the scorecard is left as it was.")
     (HOME / f"{name}.json").write_bytes(done.stdout)
+
+
+def unexplained(name, report):
+    path = SOURCES / "explained" / f"{name}.txt"
+    known = read_known_failing(path) if path.exists() else KnownFailing()
+    bad = (case.name for case in report.cases if case.verdict not in ("pass", "unsupported"))
+    return [case for case in bad if case not in known]
 
 
 def main(chosen):
@@ -76,6 +86,10 @@ def main(chosen):
             measure(name)
         reports.append(report := Report.model_validate_json(saved.read_bytes()))
         print(f"{name}: " + ", ".join(f"{report.count(verdict)} {verdict}" for verdict in Verdict))
+        if cases := unexplained(name, report):
+            sys.exit(
+                f"Read these cases in {saved}, and explain them on the page: {' '.join(cases)}"
+            )
     node = subprocess.run(["node", "--version"], capture_output=True, text=True).stdout.strip()
     setting = (
         f"The tables were made on {date.today()}, from {len(reports[0].cases)} cases, with Python "
@@ -84,7 +98,7 @@ def main(chosen):
     )
     prose = PAGE.read_text().partition(MARK)[0]
     PAGE.write_text(f"{prose}{MARK}\n\n{setting}\n\n{as_markdown(reports)}")
-    print(f"Wrote {PAGE.relative_to(ROOT)}. Check that its prose still fits the failures.")
+    print(f"Wrote {PAGE.relative_to(ROOT)}. Check that each cause on it still has a failure.")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ def main():
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--load", type=int, default=os.cpu_count(), help="busy processes")
     parser.add_argument("--case", default="*", metavar="GLOB")
+    parser.add_argument("--api", action="append", help="repeat it to take several in turn")
     parser.add_argument("--zoo", action="store_true")
     parser.add_argument("driver", nargs="*", default=DRIVER, help="default: safepoint's")
     options = parser.parse_args()
@@ -63,7 +64,8 @@ def main():
             sys.exit(run_zoo())
         for number in range(1, options.runs + 1):
             began = time.monotonic()
-            cases = run_once(["--case", options.case, "--", *options.driver])
+            api = ["--api", options.api[number % len(options.api)]] if options.api else []
+            cases = run_once([*api, "--case", options.case, "--", *options.driver])
             seconds.append(time.monotonic() - began)
             for case in cases:
                 verdicts.setdefault(case["name"], set()).add(case["verdict"])

@@ -85,6 +85,7 @@ class DbosDriver(Driver):
         *("resume", "store", "cancel", "parallel-tools", "sub-agents", "approvals"),
         "at-least-once",
     )
+    apis = ("chat",)
     outcome_unknown = ("interrupted",)
     current = None
 

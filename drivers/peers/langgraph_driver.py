@@ -35,6 +35,7 @@ class LangGraphDriver(Driver):
         *("resume", "store", "cancel", "cancel-after-either", "parallel-tools", "sub-agents"),
         *("approvals", "sub-agent-approvals", "at-least-once", "text-output", "result-output"),
     )
+    apis = ("chat",)
     outcome_unknown = ("did not complete - no result was recorded",)
     not_run = ("could not be executed",)
 

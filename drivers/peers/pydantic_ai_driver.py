@@ -38,6 +38,7 @@ class PydanticDriver(Driver):
         *("resume", "store", "cancel", "steer", "follow-up", "parallel-tools", "sub-agents"),
         *("approvals", "at-least-once", "text-output", "result-output"),
     )
+    apis = ("chat",)
     outcome_unknown = ("interrupted before a result was produced",)
 
     def make_tool(self, name):
@@ -63,6 +64,8 @@ class PydanticDriver(Driver):
         return Agent(
             OpenAIChatModel("scripted", provider=OpenAIProvider(openai_client=client)),
             tools=[*map(self.make_tool, ["charge", "upsert", "payout"]), *[helper] * bool(depth)],
+            # With none, a resume takes a reply that was cut off for the final output.
+            instructions="Do as you are asked.",
             output_type=[str, DeferredToolRequests],
             capabilities=[StepPersistence(store=self.steps, capture_frontier=True)],
         )

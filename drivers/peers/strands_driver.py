@@ -25,6 +25,7 @@ class StrandsDriver(Driver):
         *("resume", "store", "cancel", "cancel-after-tools", "parallel-tools", "sub-agents"),
         *("approvals", "at-least-once", "text-output"),
     )
+    apis = ("chat",)
     outcome_unknown = ("interrupted", "cancelled")
 
     def make_tool(self, name):

@@ -100,7 +100,7 @@ for await (const line of createInterface({ input: process.stdin })) {
   const command = JSON.parse(line);
   if (command.type === "init") {
     const { version } = createRequire(import.meta.url)("ai/package.json");
-    say("ready", { protocol: 1, runtime: "Vercel AI SDK", version, features: FEATURES, close: true });
+    say("ready", { protocol: 1, runtime: "Vercel AI SDK", version, features: FEATURES, apis: ["chat"], close: true });
   }
   if (command.type === "start" || command.type === "resume") activate(command);
   if (command.type === "cancel") controllers.get(command.activation).abort();

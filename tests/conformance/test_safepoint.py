@@ -32,9 +32,18 @@ def test_safepoint_passes_each_safe_point_cancel_in_a_sub_agents_tool():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("api", Api)
-def test_safepoint_passes_the_catalogue(api):
-    assert len(verdicts("--api", api)) == len(catalogue())
+def test_safepoint_passes_the_catalogue():
+    assert len(verdicts()) == len(catalogue())
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("api", [Api.RESPONSES, Api.MESSAGES])
+def test_safepoint_passes_on_the_other_apis(api):
+    """A second process costs most of the time, so `make soak` has all but one such case."""
+    names = [case.name for case in catalogue() if Feature.STORE not in case.needs]
+    names.append("charge+charge/1a.after-effect/kill+resume")
+    assert len(verdicts("--api", api, *(f"--case={name}" for name in names))) > 200
 
 
 @pytest.mark.slow

@@ -41,6 +41,8 @@ def plain(text: str) -> str:
 
 def _verdict_rows(reports: Sequence[Report]) -> Iterator[list[str]]:
     yield ["version", *(plain(report.version) for report in reports)]
+    yield ["API", *(report.api or "the driver's" for report in reports)]
+    yield ["the model retries", *("yes" if report.retries else "no" for report in reports)]
     for verdict in Verdict:
         yield [verdict, *(str(report.count(verdict)) for report in reports)]
 

@@ -32,6 +32,7 @@ class Driver:
         depth: How many levels of sub-agents the agent needs.
         api: The API to use, or None if that is left to the driver.
         model_url: The model's base URL, which differs in each activation.
+        tools_url: Where `call_tool` posts, for a tool that cannot await it.
         is_new: Whether this activation starts the run.
         answers: Whether a person approves each call, by its `mark`.
     """
@@ -49,11 +50,12 @@ class Driver:
     depth: int
     api: str | None
     model_url: str
+    tools_url: str
     is_new: bool
     answers: dict[str, bool]
 
     __out: ClassVar[TextIO]
-    __command: dict[str, Any]
+    __activation: str
     __task: asyncio.Task[None]
 
     async def activate(self, prompt: str | None) -> Status:
@@ -89,7 +91,7 @@ class Driver:
         Raises:
             OSError: The tool failed, and may have taken effect.
         """
-        url = urlsplit(f"{self.__command['tools_url']}/{name}")
+        url = urlsplit(f"{self.tools_url}/{name}")
         body = json.dumps({"mark": mark, "key": key})
         reader, writer = await asyncio.open_connection(url.hostname, url.port)
         with contextlib.closing(writer):
@@ -103,7 +105,7 @@ class Driver:
 
     def output(self, text: str) -> None:
         """Pass on a piece of the root agent's text, or one of its tool results."""
-        Driver.__say("output", activation=self.__command["activation"], text=text)
+        Driver.__say("output", activation=self.__activation, text=text)
 
     @classmethod
     def main(cls) -> None:
@@ -152,13 +154,10 @@ class Driver:
         return about | {name: getattr(cls, name) for name in lists}
 
     def __begin(self, command: dict[str, Any]) -> None:
-        self.__command = command
-        self.run_id, self.store, self.depth = (
-            command["run"],
-            Path(command["store"]),
-            command["depth"],
-        )
-        self.api, self.model_url = command["api"], command["model_url"]
+        self.__activation = command["activation"]
+        self.run_id, self.store = command["run"], Path(command["store"])
+        self.depth, self.api = command["depth"], command["api"]
+        self.model_url, self.tools_url = command["model_url"], command["tools_url"]
         self.is_new, self.answers = command["type"] == "start", command["answers"]
         self.__task = asyncio.create_task(self.__activate(command))
 
@@ -175,5 +174,5 @@ class Driver:
     @staticmethod
     def __say(type: str, **fields: Any) -> None:
         # One write, so that lines from two threads do not mix.
-        Driver.__out.write(json.dumps({"type": type, **fields}) + "\n")
+        Driver.__out.write(json.dumps({"type": type, **fields}, default=list) + "\n")
         Driver.__out.flush()
