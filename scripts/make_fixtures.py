@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 import safepoint as sp  # noqa: E402
-from safepoint._engine.ledger import FORMAT  # noqa: E402
+from safepoint._journal.records import FORMAT  # noqa: E402
 from tests.fixtures import story  # noqa: E402
 from tests.support.postgres import PostgresServer  # noqa: E402
 

@@ -44,8 +44,7 @@ OPERATORS = re.compile(
     r"|IsNot_Is|Lt_LtE|Lt_GtE|LtE_Lt|LtE_Gt|Gt_GtE|Gt_LtE|GtE_Gt|GtE_Lt)))"
 )
 COMPOSITIONS = {
-    "tree": ["tree", "hooks", "runner"],
-    "_old_turn": ["hooks", "questions", "runner", "rounds", "steering"],
+    "tree": ["tree", "sub_agents"],
     "loop_manager": ["loop_race"],
 }
 PARTS_OF_A_CHART = {"__init__", "loop_invariants", "loop_types"}

@@ -8,8 +8,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from safepoint._engine import loop_commands
-from safepoint._journal import shapes as records
+from safepoint import RunState
+from safepoint._journal import shapes
+from safepoint._tools.builtins import LOOP_SCHEMA
 from scripts import spec_checks, spec_regions
 from scripts.spec_sources import ROOT, SPEC
 
@@ -25,7 +26,8 @@ def filled(page: str) -> str:
 
 def schemas() -> dict[Path, str]:
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    by_name = records.json_schemas() | {"loop-command": dialect | loop_commands.SCHEMA}
+    others = {"run-state": RunState.model_json_schema(), "loop-command": LOOP_SCHEMA}
+    by_name = shapes.json_schemas() | {name: dialect | schema for name, schema in others.items()}
     return {
         SPEC / "schemas" / f"{name.replace('_', '-')}.json": json.dumps(schema, indent=2) + "\n"
         for name, schema in by_name.items()

@@ -1,6 +1,7 @@
 """Gathers, for each rule, the checks that hold it."""
 
 import ast
+import inspect
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
@@ -85,10 +86,10 @@ def _of_the_explorer() -> Iterator[Check]:
         claims = sources.properties(subject.name)
         rules = {name_of(claim): claim.rule for claim in claims}
         for claim in claims:
-            if claim[1] not in seen:
-                seen.add(claim[1])
+            if inspect.unwrap(claim[1]) not in seen:
+                seen.add(inspect.unwrap(claim[1]))
                 place = claim[1].__module__.split(".")
-                name = "next-act" if "runner" in place else subject.name
+                name = "engine" if "engine" in place else subject.name
                 yield Check(claim.rule, INVARIANT, name, name_of(claim))
         for variant in subject.variants:
             for rule in sorted({variant.fix, rules.get(variant.breaks, "")} - {""}):

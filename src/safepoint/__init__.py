@@ -1,13 +1,16 @@
 """Stop, steer and resume LLM agents without losing or repeating work."""
 
-from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from safepoint._api.agent import Agent, LoopControl
+from safepoint import stores as _stores
+from safepoint._api.agent import Agent, LoopControl, PlanMode
+from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.controller import Controller
-from safepoint._api.hooks import Budget, MaxCalls, MaxRepeats, Progress
 from safepoint._api.results import Question, Result
 from safepoint._api.run import Run
+from safepoint._api.runs import Runs
+from safepoint._api.state import RunState
+from safepoint._driver.entry import CancelHandle
 from safepoint._driver.events import (
     IterationStarted,
     RunEnded,
@@ -30,6 +33,7 @@ from safepoint._errors import (
     StreamCancelled,
     UnknownRun,
 )
+from safepoint._hooks import Budget, MaxCalls, MaxRepeats, Progress
 from safepoint._messages import (
     Custom,
     Finish,
@@ -44,8 +48,6 @@ from safepoint._messages import (
     Usage,
 )
 from safepoint._prices import Price
-from safepoint._runtime.control import CancelHandle
-from safepoint._runtime.planning import PlanMode
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool
 from safepoint._tools.tool import Tool
@@ -111,23 +113,12 @@ __all__ = [
     "tool",
 ]
 
-# These are slow to import, and a first run needs none of them.
-_LAZY = {
-    "Checkpoint": "_api.checkpoint",
-    "PostgresStore": "stores",
-    "RunState": "_api.state",
-    "Runs": "_api.runs",
-    "SqliteStore": "stores",
-}
-
 if _TYPE_CHECKING:
-    from safepoint._api.checkpoint import Checkpoint
-    from safepoint._api.runs import Runs
-    from safepoint._api.state import RunState
     from safepoint.stores import PostgresStore, SqliteStore
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
+        """The durable stores are imported on first use, for one of them is an extra."""
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return getattr(_stores, name)

@@ -1,5 +1,7 @@
 """Checks of the arguments that users give. Each returns the value, or raises with the cause."""
 
+from safepoint._messages import Address
+
 
 def check_seconds(name: str, seconds: float) -> float:
     if not 0 <= seconds <= 1e9:
@@ -19,3 +21,9 @@ def check_text(what: str, text: object) -> str:
     if not text or text.isspace():
         raise ValueError(f"{what} is blank")
     return text
+
+
+def check_address(address: Address) -> Address:
+    if isinstance(address, str):
+        raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
+    return tuple(address)

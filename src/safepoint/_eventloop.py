@@ -120,7 +120,8 @@ class _Trio:
 
 def current_loop() -> EventLoop:
     """The running event loop, asyncio's or trio's."""
-    trio = sys.modules.get("trio")
-    if trio is not None and trio.lowlevel.in_trio_task():
+    # Another thread may be half way through importing trio.
+    lowlevel = getattr(sys.modules.get("trio"), "lowlevel", None)
+    if lowlevel is not None and lowlevel.in_trio_task():
         return _Trio()
     return _Asyncio(asyncio.get_running_loop())

@@ -5,8 +5,8 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
 from safepoint._errors import MissingExtra, Refused, needs_extra
+from safepoint._journal.transcript import ModelRef, Spent
 from safepoint._messages import Billing
-from safepoint._runtime.conversation import ModelRef, Spent
 
 Money = Decimal | int | float | str
 

@@ -10,10 +10,8 @@ import click
 import pydantic
 
 import safepoint
-from safepoint._api import messages as letters
-from safepoint._api import results, runs
+from safepoint._api import messages, results, runs
 from safepoint._cli import cli
-from safepoint._engine import requests as cancelling
 from safepoint.machines.call import QuestionKind
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -22,8 +20,8 @@ PINNED = Path(__file__).with_name("surface.txt")
 RECEIVED = (
     results.ApprovedPlan,
     results.Suspension,
-    cancelling.CancelInfo,
-    letters.MessageId,
+    results.CancelInfo,
+    messages.MessageId,
     runs.RunSummary,
     runs.WaitingMessage,
     QuestionKind,

@@ -4,9 +4,11 @@ import pytest
 
 import safepoint as sp
 from safepoint._api.queueing import enqueue
+from safepoint._api.seam import definition_of
+from safepoint._driver.driver import Driver
+from safepoint._engine.inputs import Opening
+from safepoint._engine.opening import NotDue
 from safepoint._journal import codec
-from safepoint._runtime.activation import Activation
-from safepoint._runtime.opening import NotDue, Opening
 from safepoint.stores import Write
 from safepoint.testing import ScriptedModel, call
 from tests.durable.support import Ticket, abandon, agent_of, meanwhile, stored
@@ -49,7 +51,7 @@ async def test_a_cancel_takes_a_queued_run_from_the_workers(store, runs):
     assert [await runs.cancel("r") for _ in range(2)] == ["cancelled", "already_ended"]
     assert (await runs.result("r")).status == (await runs.state("r")).status == "cancelled"
     with pytest.raises(NotDue):
-        await Activation(agent, "r", Opening(is_start=False, only_if_due=True)).open()
+        await Driver(definition_of(agent), "r", Opening(is_start=False, only_if_due=True)).open()
     assert (await resume(agent)).text == "Done."
     assert (await runs.checkpoint("r")).instructions == "Be brief."
 

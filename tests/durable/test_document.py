@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import safepoint as sp
 from safepoint._journal import portable
-from safepoint._journal.data import MAX_DEPTH
+from safepoint._journal.limits import DATA_DEPTH as MAX_DEPTH
 from tests.durable.support import agent_of
 from tests.support.runs import rule
 

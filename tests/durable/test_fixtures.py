@@ -9,9 +9,10 @@ import jsonschema
 import pytest
 
 import safepoint as sp
-from safepoint._api.messages import read_body
-from safepoint._engine import ledger
+from safepoint._engine import fold
 from safepoint._journal import shapes as records
+from safepoint._journal.codec import records_in
+from safepoint._journal.letters import read_body
 from tests.fixtures import story
 from tests.support.runs import outcomes, rule, said
 
@@ -85,12 +86,12 @@ async def test_the_stored_checkpoint_goes_on():
 
 
 async def test_every_kind_of_record_is_stored_and_fits_its_schema(store):
-    schemas, kinds = records.json_schemas(), set()
+    schemas, kinds = records.json_schemas() | {"run-state": sp.RunState.model_json_schema()}, set()
     fits = {name: jsonschema.Draft202012Validator(s).validate for name, s in schemas.items()}
     runs = sp.Runs(store)
     for info in await store.runs():
         snapshot = await store.read(info.run_id)
-        found = list(ledger.records_in(snapshot.entries, info.run_id))
+        found = list(records_in(snapshot.entries, info.run_id))
         kinds.update(record["k"] for record in found)
         records.check("journal-entry", found)
         for letter in snapshot.inbox.letters:
@@ -98,9 +99,9 @@ async def test_every_kind_of_record_is_stored_and_fits_its_schema(store):
         fits["run-state"]((await runs.state(info.run_id)).model_dump(mode="json"))
     fits["checkpoint"](json.loads((await runs.checkpoint("main")).to_json()))
     described = schemas["journal-entry"]["items"]["discriminator"]["mapping"]
-    assert kinds == set(ledger._APPLY) == set(described)
+    assert kinds == set(fold.APPLY) == set(described)
 
 
 def test_the_spec_describes_every_kind_of_record():
     spec = (ROOT / "spec/journal.md").read_text()
-    assert [kind for kind in ledger._APPLY if f"| `{kind}` |" not in spec] == []
+    assert [kind for kind in fold.APPLY if f"| `{kind}` |" not in spec] == []

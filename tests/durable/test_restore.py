@@ -5,7 +5,7 @@ import pytest
 
 import safepoint as sp
 from safepoint._api.queueing import enqueue
-from safepoint._runtime.opening import Opening
+from safepoint._engine.inputs import Opening
 from safepoint.testing import ScriptedModel, call, check_history
 from tests.durable.support import Ticket, agent_of, stored
 from tests.support.runs import Effects, Gate, outcomes, resume, rule, said
@@ -292,8 +292,8 @@ async def test_a_fork_has_no_plan_awaiting_approval_and_no_grant(store, runs):
     forked = await runs.fork(checkpoint, "f")
     assert (forked.suspension.reason, forked.loop) == ("restored", checkpoint.loop)
     assert (await runs.state("f")).plan_mode.status == "designing"
-    assert checkpoint._ledger.loop.grant is not None
-    assert (await runs.checkpoint("f"))._ledger.loop.grant is None
+    assert checkpoint._ledger.state.loop.grant is not None
+    assert (await runs.checkpoint("f"))._ledger.state.loop.grant is None
 
 
 @rule("K2", "O4")

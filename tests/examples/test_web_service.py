@@ -40,17 +40,16 @@ def store(tmp_path):
 @pytest.fixture
 def asked(monkeypatch):
     """Is reached when a request to stop has arrived at a run, from anywhere."""
-    from safepoint._runtime.control import Control
+    from safepoint._engine import stopping
 
-    gate, request = Gate(), Control.request
+    gate, request = Gate(), stopping.request
 
-    def noting(self, demand):
-        handle = request(self, demand)
+    def noting(*arguments):
+        request(*arguments)
         gate.arrivals += 1
         gate._notify()
-        return handle
 
-    monkeypatch.setattr(Control, "request", noting)
+    monkeypatch.setattr(stopping, "request", noting)
     return gate
 
 

@@ -4,7 +4,9 @@ import re
 import jsonschema
 import pytest
 
-from safepoint._engine.loop_commands import DESCRIPTION, SCHEMA, parse, parse_json
+from safepoint._engine.loop_commands import parse
+from safepoint._tools.builtins import LOOP_DESCRIPTION as DESCRIPTION
+from safepoint._tools.builtins import LOOP_SCHEMA as SCHEMA
 from safepoint.machines.loop_events import Request, digest, is_uuid
 
 ID = "00000000-0000-4000-8000-000000000001"
@@ -27,12 +29,12 @@ def test_nulls_and_key_order_make_no_difference(arguments):
     jsonschema.validate(arguments, SCHEMA)
     jsonschema.validate(padded, SCHEMA)
     assert isinstance(parse(arguments), Request)
-    assert digest(parse_json(json.dumps(padded))) == digest(parse(arguments))
+    assert digest(parse(padded)) == digest(parse(arguments))
 
 
 @pytest.mark.parametrize("objective", ["é" * 8192, "\ud800\x00"])
 def test_any_text_within_the_limit_is_an_objective(objective):
-    request = parse_json(json.dumps(START | {"objective": objective}))
+    request = parse(START | {"objective": objective})
     assert request.objective == objective
     assert digest(request) != digest(parse(START))
 
@@ -70,11 +72,6 @@ def test_a_malformed_command_is_a_short_refusal_that_names_the_fault(arguments, 
     assert (reply["error"], reply["applied"]) == ("invalid_command", False)
     assert named in reply["detail"]
     assert len(verdict.text) < 300
-
-
-@pytest.mark.parametrize("text", ['{"action": "sta', "[" * 100_000, "1" * 5000], ids=len)
-def test_text_that_is_not_json_is_a_refusal(text):
-    assert "not valid JSON" in parse_json(text).text
 
 
 def test_the_schema_is_one_flat_object_with_every_field():

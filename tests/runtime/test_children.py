@@ -156,7 +156,7 @@ async def test_a_shield_holds_at_any_depth(effects, gate):
         await anyio.wait_all_tasks_blocked()
         gate.open()
     await resume(agent)
-    assert outcomes(inner.agent._models[0].requests[-1].messages) == ["ok"]
+    assert outcomes(inner.definition.models[0].requests[-1].messages) == ["ok"]
 
 
 @rule("H3", "H4", "Q2")

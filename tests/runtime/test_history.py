@@ -109,7 +109,7 @@ async def test_a_call_is_saved_as_started_before_it_runs_in_two_writes_a_round()
         ([sp.ToolCall("c", "pay", ""), sp.Opaque("p", 1), sp.Finish("length")], "token limit"),
         ([sp.ToolCall("c", "pay", "[1]")], "not a JSON object"),
         ([sp.ToolCall("c", "pay", '{"what": NaN}')], "not a JSON object"),
-        ([sp.ToolCall("c", "pay", "[" * 100_000)], "not a JSON object"),
+        ([sp.ToolCall("c", "pay", "[" * 100_000)], "nested deeper than the limit of 100"),
         ([call("pay", what=3)], "what: Input should be a valid string"),
         ([call("pay", whom="Ann")], "whom: Extra inputs"),
         ([call("nope")], "no such tool. The tools are: pay"),
@@ -270,7 +270,7 @@ async def test_the_implicit_store_forgets_only_what_nobody_can_ask_for():
     await agent.run("Go.", run_id="named")
     async with agent.start("Go.") as cancelled:
         cancelled.cancel()
-    assert {info.run_id for info in await agent._store.runs()} == {"named", cancelled.run_id}
+    assert {info.run_id for info in await agent.runs.list()} == {"named", cancelled.run_id}
 
 
 @rule("K6")

@@ -1,8 +1,9 @@
+import time
+
 import anyio
 import pytest
 
 import safepoint as sp
-from safepoint._runtime import scribe
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import outcomes, results, resume, rule, said
 
@@ -84,9 +85,7 @@ async def test_an_approval_expires(effects, monkeypatch, approved_in_time):
     if approved_in_time:
         async with agent.resume("r", answers={question.id: True}) as run:
             run.cancel()
-    monkeypatch.setattr(
-        scribe.time, "time_ns", lambda: int(question.expires_at.timestamp() + 1) * 10**9
-    )
+    monkeypatch.setattr(time, "time_ns", lambda: int(question.expires_at.timestamp() + 1) * 10**9)
     if not approved_in_time:
         with pytest.raises(sp.Refused, match="expired"):
             await resume(agent, answers={question.id: True})
@@ -213,7 +212,7 @@ async def test_an_approval_that_was_used_in_time_does_not_expire(monkeypatch):
     (approval,) = (await agent.run("Go.", run_id="r")).questions
     (question,) = (await resume(agent, answers={approval.id: True})).questions
     later = int(approval.expires_at.timestamp() + 1) * 10**9
-    monkeypatch.setattr(scribe.time, "time_ns", lambda: later)
+    monkeypatch.setattr(time, "time_ns", lambda: later)
     assert said((await resume(agent, answers={question.id: "y"})).messages, "tool") == ["y"]
 
 

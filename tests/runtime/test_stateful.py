@@ -8,6 +8,7 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 import safepoint as sp
+from safepoint._api.seam import changed
 from safepoint.testing import ControllerMachine, RunMachine
 from tests.support.runs import rule
 
@@ -49,9 +50,8 @@ class LastDeadlineWins(ControllerMachine):
 class RerunsEveryCall(RunMachine):
     @asynccontextmanager
     async def activation(self, prompt, is_first):
-        self._agent._toolbox(is_root=True).by_name["t0"] = sp.tool(
-            self.tool_call, name="t0", idempotent=True
-        )
+        tools = [sp.tool(self.tool_call, name=name, idempotent=True) for name in ("t0", "t1")]
+        self._agent = changed(self._agent, tools=tuple(tools))
         async with super().activation(prompt, is_first) as run:
             yield run
 

@@ -75,7 +75,7 @@ async def test_a_pending_cancel_wins_over_an_interrupting_steer(effects, gate):
     stopped = await run.wait()
     assert (outcomes(stopped.messages), said(stopped.messages)) == (["ok"], ["Go."])
     assert not (await run.follow_up("Later.")).run_active
-    agent._models[0]._script.append("Done too.")
+    agent._definition.models[0]._script.append("Done too.")
     assert said((await resume(agent)).messages) == ["Go.", "No.", "Later."]
 
 

@@ -260,7 +260,7 @@ async def test_a_cancel_outranks_a_pause(effects, gate):
 
 
 @rule("C12")
-@pytest.mark.parametrize("ticks", range(6))
+@pytest.mark.parametrize("ticks", range(10))
 def test_a_loop_that_shuts_down_under_a_run_leaves_it_resumable(effects, ticks):
     async def parting():
         try:
@@ -271,7 +271,7 @@ def test_a_loop_that_shuts_down_under_a_run_leaves_it_resumable(effects, ticks):
                     await asyncio.sleep(0)
             return "kept"
 
-    model = ScriptedModel([[call("parting"), call("parting")], "Done."])
+    model = ScriptedModel(lambda r: [call("parting")] * 2 if len(r.messages) == 1 else "Done.")
     agent = sp.Agent(model, tools=[parting])
 
     async def main():

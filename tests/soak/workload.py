@@ -247,7 +247,8 @@ def finish(site, run_ids):
 
 
 def audit(site, snapshots):
-    from safepoint._engine.ledger import load, records_in
+    from safepoint._engine.ledger import load
+    from safepoint._journal.codec import records_in
 
     assert not site.lines("surprises"), site.lines("surprises")[0]
     counts, outcomes = Counter(), {}
@@ -255,19 +256,19 @@ def audit(site, snapshots):
         run_id = snapshot.info.run_id
         findings = auditor.audit(snapshot.entries, run_id)
         assert not findings, f"{run_id}: {findings[0]}"
-        ledger = load(snapshot.entries, run_id)
-        assert (ledger.status, list(snapshot.inbox.letters)) == ("completed", []), run_id
-        said = [message.text for message in ledger.root.messages if message.role == "user"]
+        state, transcript = load(snapshot.entries, run_id)
+        assert (state.status, list(snapshot.inbox.letters)) == ("completed", []), run_id
+        said = [message.text for message in transcript.root.messages if message.role == "user"]
         for queue in ("steer:", "follow_up:"):
             lines = site.lines("accepted")
             accepted = [line.split()[1] for line in lines if line.startswith(f"{run_id} {queue}")]
             found = [text for text in said if text.startswith(queue)]
             assert found == accepted, f"{run_id} accepted {accepted}, and holds {found}"
             counts["messages"] += len(accepted)
-        for talk in ledger.conversations:
-            check_history([*talk.visible, sp.Message("user", (sp.Text("And now?"),))])
-            calls = {one.id: one for message in talk.messages for one in message.tool_calls}
-            for result in (m.content[0] for m in talk.messages if m.role == "tool"):
+        for history in transcript.histories:
+            check_history([*history.visible, sp.Message("user", (sp.Text("And now?"),))])
+            calls = {one.id: one for message in history.messages for one in message.tool_calls}
+            for result in (m.content[0] for m in history.messages if m.role == "tool"):
                 if result.name == "charge":
                     outcomes[json.loads(calls[result.call_id].arguments)["what"]] = result.outcome
         records = records_in(snapshot.entries, run_id)

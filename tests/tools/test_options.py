@@ -49,13 +49,10 @@ async def test_an_option_may_be_assigned_before_an_agent_has_the_tool(tool):
     assert (await agent_with(tool).run("Go.")).status == "suspended"
 
 
-async def test_an_option_that_is_assigned_later_gates_or_is_refused(tool):
+async def test_an_option_that_is_assigned_later_gates(tool):
     agent = agent_with(tool)
-    try:
-        tool.needs_approval = True
-    except AttributeError as error:
-        assert "with_options(needs_approval=" in str(error)
-    assert ((await agent.run("Go.")).status == "suspended") == tool.needs_approval
+    tool.needs_approval = True
+    assert (await agent.run("Go.")).status == "suspended"
 
 
 @pytest.mark.parametrize("option", ["needs_approval", "idempotent", "read_only", "shield"])

@@ -11,11 +11,12 @@ import coverage
 import pytest
 from click.testing import CliRunner
 
+from safepoint import _engine
 from safepoint._cli import cli
 from safepoint._verify import registry
+from safepoint._verify.engine.environment import Environment
 from safepoint._verify.explorer import walk
 from safepoint._verify.variants import applied
-from safepoint.machines import _old_turn as turn
 from safepoint.machines import tree
 
 
@@ -42,29 +43,54 @@ def test_every_model_holds():
         assert min(model.values()) > 0
 
 
+def untaken(files, models, tmp_path):
+    """The lines and branches of these files' functions that exploring the models never takes."""
+    names = [str(file) for file in files]
+    tracer = coverage.Coverage(None, branch=True, include=names, config_file=False)
+    with tracer.collect():
+        for model in models:
+            deque(walk(model), maxlen=0)
+    tracer.json_report(names, outfile=str(tmp_path / "report.json"))
+    reports = json.loads((tmp_path / "report.json").read_text())["files"]
+    assert len(reports) == len(names)
+    for name, report in reports.items():
+        lines = ["", *Path(name).read_text().splitlines()]
+        for function, found in report["functions"].items():
+            missed = [(line, lines[line]) for line in found["missing_lines"]]
+            missed += [(line, lines[abs(to)]) for line, to in found["missing_branches"]]
+            yield from ((Path(name).stem, function, *each) for each in missed if function)
+
+
+# These decide nothing about a run: they read a store's bytes, or check a user's arguments.
+NO_DECISIONS = {
+    "ledger.load",
+    "requests.check_mode",
+    "requests.pause_request",
+    "requests.mode_named",
+}
+# Where a damaged journal or a wrong argument is refused. Example tests hold those lines.
+REFUSES = {"fold", "ledger", "requests"}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_compositions_take_every_branch_of_the_engine(tmp_path):
+    models = [subject.model(False) for subject in registry.subjects()]
+    exhaustive = [model for model in models if isinstance(model, Environment)]
+    files = sorted(Path(_engine.__file__).parent.glob("*.py"))
+    assert [
+        (module, function, line, text)
+        for module, function, line, text in untaken(files, exhaustive, tmp_path)
+        if f"{module}.{function}" not in NO_DECISIONS
+        and not (module in REFUSES and text.split()[0] in ("raise", "except"))
+    ] == []
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(
-    ("module", "compositions"),
-    [(turn, ["runner", "questions", "steering", "rounds", "hooks"]), (tree, ["tree", "hooks"])],
-    ids=["turn", "tree"],
-)
-def test_the_compositions_take_every_branch(module, compositions, tmp_path):
-    """But for a refusal, which is a violation when it is reached."""
-    tracer = coverage.Coverage(None, branch=True, include=[module.__file__], config_file=False)
-    with tracer.collect():
-        for name in compositions:
-            deque(walk(registry.subject(name).model(False)), maxlen=0)
-    tracer.json_report([module.__file__], outfile=str(tmp_path / "report.json"))
-    (report,) = json.loads((tmp_path / "report.json").read_text())["files"].values()
-    lines = ["", *Path(module.__file__).read_text().splitlines()]
-    functions = [found for name, found in report["functions"].items() if name]
-    missed = [line for found in functions for line in found["missing_lines"]]
-    missed += [abs(to) for found in functions for _, to in found["missing_branches"]]
-    assert functions
-    assert [
-        (n, lines[n]) for n in sorted(set(missed)) if "raise IllegalEvent" not in lines[n]
-    ] == []
+def test_the_compositions_take_every_branch_of_the_tree(tmp_path):
+    models = [registry.subject(name).model(False) for name in ("tree", "hooks")]
+    assert list(untaken([tree.__file__], models, tmp_path)) == []
 
 
 @pytest.mark.timeout(600)
@@ -93,6 +119,20 @@ def test_the_report_gives_bounds_and_counts(only_latch):
     ]
     assert bounds.strip() == "bounds: 3 model calls"
     assert summary.endswith("all hold.")
+
+
+def test_only_checks_the_named_models():
+    models = json.loads(verify("--only", "latch", "--only", "plan", "--json").stdout)["models"]
+    assert [model["name"] for model in models] == ["latch", "plan"]
+    refused = verify("--only", "lach")
+    assert refused.exit_code == 2
+    assert "latch" in refused.stderr
+
+
+def test_one_job_keeps_all_in_this_process():
+    with applied(registry.subject("latch").variants[0]):
+        assert verify("--only", "latch", "--only", "plan", "--jobs", "1").exit_code == 1
+        assert verify("--only", "latch", "--only", "plan", "--jobs", "2").exit_code == 0
 
 
 def test_deep_widens_the_bounds(monkeypatch):

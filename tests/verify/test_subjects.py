@@ -1,11 +1,13 @@
 """Nothing stays outside the checks: no machine, no invariant and no fault that a rule fixes."""
 
 import importlib
+import inspect
 import pkgutil
 
 import pytest
 
-from safepoint import machines
+from safepoint import _engine, machines
+from safepoint._engine import fold
 from safepoint._verify import registry
 from safepoint._verify.explorer import DEADLOCK, LEGALITY, name_of
 from safepoint._verify.variants import Variant, applied
@@ -13,8 +15,9 @@ from safepoint.machines import cancel
 
 SUBJECTS = registry.subjects()
 MODULES = [
-    importlib.import_module(f"{machines.__name__}.{found.name}")
-    for found in pkgutil.iter_modules(machines.__path__)
+    importlib.import_module(f"{package.__name__}.{found.name}")
+    for package in (machines, _engine)
+    for found in pkgutil.iter_modules(package.__path__)
 ]
 
 
@@ -30,10 +33,11 @@ def test_every_invariant_is_explained_and_has_a_variant_that_breaks_it():
         by_name = {name_of(claim): claim for claim in subject.model(False).properties}
         targets = {variant.breaks for variant in subject.variants} - {DEADLOCK, LEGALITY}
         assert targets, f"{subject.name} has no variant"
-        claims |= set(by_name.values())
-        broken |= {by_name[name] for name in targets}
-    assert sorted(map(name_of, claims - broken)) == []
-    assert [name_of(claim) for claim in claims if not claim[1].__doc__] == []
+        # The engine's compositions share their claims, each in a wrapper of its own.
+        claims |= {inspect.unwrap(claim[1]) for claim in by_name.values()}
+        broken |= {inspect.unwrap(by_name[name][1]) for name in targets}
+    assert sorted(claim.__name__ for claim in claims - broken) == []
+    assert [claim.__name__ for claim in claims if not claim.__doc__] == []
 
 
 def test_every_fix_that_concerns_a_machine_is_kept_as_a_variant():
@@ -44,7 +48,7 @@ def test_every_fix_that_concerns_a_machine_is_kept_as_a_variant():
 def test_variants_leave_the_machines_as_they_were():
     def snapshot():
         steps = [subject.machine.step for subject in registry.machines()]
-        return steps, [dict(vars(module)) for module in MODULES]
+        return steps, [dict(vars(module)) for module in MODULES], dict(fold.APPLY)
 
     before = snapshot()
     for variant in (variant for subject in SUBJECTS for variant in subject.variants):

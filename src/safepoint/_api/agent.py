@@ -1,32 +1,30 @@
 """`Agent`: a model, its tools and its limits. It holds no state of any run."""
 
-import json
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from dataclasses import astuple, dataclass
+from typing import Any, Literal, TypeVar
 
-from safepoint._api.hooks import StopHook
+from pydantic import BaseModel
+
+from safepoint._api.forgetting import MadeUpRuns
 from safepoint._api.results import Result
 from safepoint._api.run import Run
+from safepoint._api.runs import Runs
 from safepoint._checks import check_count, check_seconds, check_text
+from safepoint._driver.definition import Definition
+from safepoint._driver.driver import Driver
+from safepoint._engine.inputs import Answers, Opening
+from safepoint._engine.rules import LoopRules, PlanRules
 from safepoint._errors import Refused
+from safepoint._hooks import StopHook
+from safepoint._journal.data import copy_object
 from safepoint._messages import Model
-from safepoint._runtime import host_data
-from safepoint._runtime.activation import Activation
-from safepoint._runtime.answers import Answers
-from safepoint._runtime.delegation import SubAgent, WaitForChildren
-from safepoint._runtime.opening import Opening
-from safepoint._runtime.planning import EnterPlanMode, PlanMode, SetPlanPhase, SubmitPlan
+from safepoint._tools.builtins import SubAgent
 from safepoint._tools.functions import tool
 from safepoint._tools.tool import Tool
-from safepoint.stores._memory import MemoryStore
-from safepoint.stores._protocol import Store
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from safepoint._api.runs import Runs
+from safepoint.machines.loop_events import check_ceilings
+from safepoint.stores import MemoryStore, Store
 
 T = TypeVar("T")
 Drain = Literal["all", "one"]
@@ -42,17 +40,19 @@ class LoopControl:
     """The most bytes in one result of that tool."""
 
     def __post_init__(self) -> None:
-        from safepoint.machines.loop_events import check_ceilings
-
         check_ceilings(self.max_iterations, self.max_total_rounds)
         if self.output_limit is not None:
             check_count("output_limit", self.output_limit)
 
 
-class Toolbox(NamedTuple):
-    by_name: dict[str, Tool]
-    offered: tuple[Tool, ...]
-    size: int  # in characters, for estimates
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PlanMode:
+    """Offers the model the plan tools. The two strings are handed back in `Result.plan`."""
+
+    start: bool = False
+    """Begin each run in plan mode, rather than leave it to the model."""
+    pre_permission_mode: str = "default"
+    plan_file_path: str | None = None
 
 
 class Agent:
@@ -92,59 +92,44 @@ class Agent:
         on_unknown: Literal["tell", "ask"] = "tell",
         steering: Drain = "all",
         follow_ups: Drain = "one",
-        message_types: "Iterable[type[BaseModel]]" = (),
+        message_types: Iterable[type[BaseModel]] = (),
         max_depth: int = 16,
         grace: float = 1.0,
         wait_lease: float = 6 * 3600,
     ) -> None:
-        self._models = tuple(map(_check_model, (model, *models)))
-        self._instructions = _check_kind("instructions", instructions, str) or None
         if store is not None and not hasattr(store, "acquire"):
             raise TypeError(f"store must be a store, such as SqliteStore(path), not {store!r}")
-        self._store: Store = MemoryStore() if store is None else store
-        self._store_is_implicit = store is None
-        self._hooks = tuple(stop_hooks)
-        if not all(callable(hook) and not isinstance(hook, type) for hook in self._hooks):
+        hooks = tuple(stop_hooks)
+        if not all(callable(hook) and not isinstance(hook, type) for hook in hooks):
             raise TypeError("each stop hook must be a function or an object, such as MaxCalls(40)")
-        self._max_rounds = check_count("max_rounds", max_rounds)
-        self._loop = _check_kind("loop", loop, LoopControl)
-        self._plan = _check_kind("plan", plan, PlanMode)
-        self._asks_on_unknown = _is_second("on_unknown", on_unknown, "tell", "ask")
-        self._drains_singly = {
+        loop, plan = _check_kind("loop", loop, LoopControl), _check_kind("plan", plan, PlanMode)
+        is_single = {
             "steer": _is_second("steering", steering, "all", "one"),
             "follow_up": _is_second("follow_ups", follow_ups, "all", "one"),
         }
-        self._message_types = {kind.__name__: kind for kind in message_types}
-        self._max_depth = check_count("max_depth", max_depth)
-        self._grace = check_seconds("grace", grace)
-        own = list(map(_as_tool, tools))
-        delegates = [given for given in own if isinstance(given, SubAgent)]
-        if any(delegate.at_once for delegate in delegates):
-            own.append(WaitForChildren(check_seconds("wait_lease", wait_lease)))
-        self._sub_agents: dict[str, Agent] = {one.name: one.agent for one in delegates}
-        self._depth: int = max((one.agent._depth + 1 for one in delegates), default=0)
-        self._has_hooks: bool = bool(self._hooks) or any(one.agent._has_hooks for one in delegates)
-        self._toolboxes = (_toolbox(own), _toolbox(own + self._root_tools()))
-
-    def _root_tools(self) -> list[Tool]:
-        tools: list[Tool] = []
-        if self._plan is not None:
-            tools += (EnterPlanMode(self._plan), SetPlanPhase(), SubmitPlan())
-        if self._loop is not None:
-            from safepoint._runtime.loops import LoopTool
-
-            tools.append(LoopTool())
-        return tools
-
-    def _toolbox(self, is_root: bool) -> Toolbox:
-        return self._toolboxes[is_root]
+        self._definition = Definition(
+            models=tuple(map(_check_model, (model, *models))),
+            tools=tuple(map(_as_tool, tools)),
+            instructions=_check_kind("instructions", instructions, str) or None,
+            store=MemoryStore() if store is None else store,
+            store_is_implicit=store is None,
+            hooks=hooks,
+            max_rounds=check_count("max_rounds", max_rounds),
+            loop=None if loop is None else LoopRules(*astuple(loop)),
+            plan=None if plan is None else PlanRules(*astuple(plan)),
+            asks_on_unknown=_is_second("on_unknown", on_unknown, "tell", "ask"),
+            singly=frozenset(queue for queue, singly in is_single.items() if singly),
+            message_types={kind.__name__: kind for kind in message_types},
+            max_depth=check_count("max_depth", max_depth),
+            grace=check_seconds("grace", grace),
+            wait_lease=wait_lease,
+        )
+        self._made_up = MadeUpRuns()
 
     @property
-    def runs(self) -> "Runs":
+    def runs(self) -> Runs:
         """The runs in this agent's store, whoever owns them."""
-        from safepoint._api.runs import Runs
-
-        return Runs(self._store, message_types=self._message_types.values())
+        return Runs(self._definition.store, message_types=self._definition.message_types.values())
 
     def start(
         self,
@@ -158,15 +143,15 @@ class Agent:
 
         With `iterations`, the prompt is the objective of a managed loop.
         """
-        asked = Opening(
+        opening = Opening(
             is_start=True,
             prompt=check_text("the prompt", prompt),
             iterations=None if iterations is None else check_count("iterations", iterations),
-            data=None if data is None else host_data.checked(data),
-            forgettable=run_id is None and self._store_is_implicit,
+            data=None if data is None else copy_object(data),
         )
+        is_made_up = run_id is None and self._definition.store_is_implicit
         run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
-        return Run(Activation(self, run_id, asked))
+        return Run(Driver(self._definition, run_id, opening), self._made_up, is_made_up)
 
     def resume(
         self,
@@ -185,15 +170,16 @@ class Agent:
         """
         if iterations is not None and prompt is None:
             raise Refused("iterations needs a prompt, which is the loop's objective")
-        asked = Opening(
+        opening = Opening(
             is_start=False,
             prompt=None if prompt is None else check_text("the prompt", prompt),
             iterations=None if iterations is None else check_count("iterations", iterations),
             answers=dict(answers or {}),
-            model=None if model is None else _check_model(model),
             instructions=_check_kind("instructions", instructions, str),
         )
-        return Run(Activation(self, check_text("run_id", run_id), asked))
+        model = None if model is None else _check_model(model)
+        driver = Driver(self._definition, check_text("run_id", run_id), opening, model)
+        return Run(driver, self._made_up, is_made_up=False)
 
     async def run(
         self,
@@ -211,23 +197,13 @@ class Agent:
 
         In the `background` the call returns at once, and the parent gets `wait_for_children`.
         """
-        return SubAgent(self, name, description, background)
+        return SubAgent(self._definition, name, description, background)
 
 
 def _as_tool(given: Tool | Callable[..., Any]) -> Tool:
     if isinstance(given, Agent):
         raise TypeError("to use an agent as a tool, pass agent.as_tool(name, description)")
     return given if isinstance(given, Tool) else tool(given)
-
-
-def _toolbox(tools: list[Tool]) -> Toolbox:
-    by_name: dict[str, Tool] = {}
-    for one in tools:
-        if one.name in by_name:
-            raise ValueError(f"two tools are named {one.name!r}; rename one")
-        by_name[one.name] = one
-    size = sum(len(t.name + t.description + json.dumps(dict(t.parameters))) for t in tools)
-    return Toolbox(by_name, tuple(tools), size)
 
 
 def _check_model(model: Model) -> Model:

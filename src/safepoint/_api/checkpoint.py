@@ -1,28 +1,31 @@
 """`Checkpoint`: a run as one JSON document (K2, K5, K7). spec/checkpoint.md gives the format.
 
-It holds the run's records and its waiting messages, and nothing derived from them. So the ledger's
-fold checks it, and no part of a run's state can be left out.
+It holds the run's records and its waiting messages, and nothing derived from them. So the fold
+checks it, and no part of a run's state can be left out.
 """
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from pydantic import BaseModel
+
+from safepoint._api.messages import WaitingMessage, as_message
 from safepoint._api.results import Question, loop_snapshot, open_questions, result_of
-from safepoint._api.waiting import WaitingMessage, as_message, waiting_in
-from safepoint._engine.ledger import FORMAT, Ledger, MessageTypes, fold, records_in
-from safepoint._errors import DamagedData, Refused
-from safepoint._journal import codec, portable
+from safepoint._api.state import state_of
+from safepoint._engine import ledger, restoring
+from safepoint._engine.inputs import Now
+from safepoint._engine.ledger import Ledger
+from safepoint._errors import DamagedData
+from safepoint._journal import codec
+from safepoint._journal.data import copy_stored
+from safepoint._journal.document import read_document, write_document
+from safepoint._journal.letters import messages_in
+from safepoint._journal.records import Record
+from safepoint._journal.transcript import MessageTypes, total_usage
 from safepoint._messages import Message, Usage
-from safepoint._runtime.conversation import Record, total_usage
-from safepoint._runtime.draft import Draft
-from safepoint.machines import IllegalEvent, inbox
-from safepoint.stores._protocol import Snapshot
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-TYPE = "safepoint.checkpoint"
+from safepoint.machines import IllegalEvent
+from safepoint.stores import Snapshot
 
 
 class Checkpoint:
@@ -46,14 +49,6 @@ class Checkpoint:
         self._run_id, self._content, self._types = run_id, codec.encode([records, waiting]), types
         return self
 
-    @classmethod
-    def _of(cls, snapshot: Snapshot, types: MessageTypes) -> Self:
-        run_id = snapshot.info.run_id
-        records = lives_of(records_in(snapshot.entries, run_id))[-1]
-        self = cls._make(run_id, records, waiting_in(snapshot.inbox), types)
-        self._ledger = fold(records, f"run {run_id!r}", types)
-        return self
-
     def _parts(self) -> tuple[list[Record], list[Record]]:
         """A fresh copy of the records and the waiting messages."""
         records, waiting = codec.decode(self._content, "the checkpoint")
@@ -61,7 +56,7 @@ class Checkpoint:
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return fold(self._parts()[0], "the checkpoint", self._types)
+        return ledger.read(self._parts()[0], "the checkpoint", self._types)
 
     @property
     def run_id(self) -> str:
@@ -70,71 +65,62 @@ class Checkpoint:
 
     @property
     def instructions(self) -> str | None:
-        return self._ledger.root.instructions
+        return self._ledger.transcript.root.instructions
 
     @property
     def provider(self) -> str:
         """Of the root's model. Empty if the model names none."""
-        return self._ledger.root.model.provider
+        return self._ledger.state.root.model.provider
 
     @property
     def model(self) -> str:
         """The name of the root's model. Empty if the run is queued, and has never begun."""
-        return self._ledger.root.model.name
+        return self._ledger.state.root.model.name
 
     @property
     def messages(self) -> list[Message]:
-        return self._ledger.root.history()
+        return self._ledger.transcript.root.all_messages()
 
     @property
     def waiting(self) -> list[WaitingMessage]:
         """The messages of both queues, oldest first."""
-        return [as_message(one, self._types) for one in self._parts()[1]]
+        return [as_message(each, self._types) for each in self._parts()[1]]
 
     @property
     def data(self) -> dict[str, Any]:
         """A copy of the host's JSON."""
-        copy: dict[str, Any] = codec.decode(codec.encode(self._ledger.data), "data")
+        copy: dict[str, Any] = copy_stored(self._ledger.transcript.data)
         return copy
 
     @property
     def usage(self) -> Usage:
-        return total_usage(self._ledger.root.subtree_spent())
+        return total_usage(self._ledger.transcript.root.spent)
 
     @property
     def questions(self) -> list[Question]:
-        return open_questions(self._ledger)
+        return open_questions(self._ledger.state)
 
     @property
     def loop(self) -> dict[str, Any] | None:
         """The managed loop's snapshot, if one has started."""
-        return loop_snapshot(self._ledger)
+        return loop_snapshot(self._ledger.state)
 
     def to_json(self) -> str:
         """The document. It is ASCII, and at most 128 MiB."""
-        records, waiting = self._parts()
-        head = portable.escape({"type": TYPE, "version": FORMAT, "run_id": self._run_id})
-        body = portable.escape({"records": records, "waiting": waiting})
-        text = portable.dumps(head | {"digest": portable.digest(head | body)} | body)
-        if len(text) > portable.MAX_BYTES:
-            raise Refused(
-                f"this checkpoint is larger than {portable.MAX_BYTES >> 20} MiB as JSON; "
-                "pass the Checkpoint itself to restore or fork"
-            )
-        return text
+        return write_document(self._run_id, *self._parts())
 
     @classmethod
     def from_json(
-        cls, document: str | bytes, *, message_types: "Iterable[type[BaseModel]]" = ()
+        cls, document: str | bytes, *, message_types: Iterable[type[BaseModel]] = ()
     ) -> Self:
         """Read a document, or raise `DamagedData` with the cause."""
         if not isinstance(document, str | bytes):
             raise TypeError(f"a document must be str or bytes, not {type(document).__name__}")
         try:
-            content = _verified(portable.loads(document))
+            content = read_document(document)
             types = {kind.__name__: kind for kind in message_types}
             self = cls._make(content["run_id"], content["records"], content["waiting"], types)
-            _check_meaning(content)
+            _check_meaning(content["records"])
         except ValueError as error:
             raise DamagedData(f"the checkpoint cannot be read: {error}; export it again") from None
         return self
@@ -142,7 +128,7 @@ class Checkpoint:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Checkpoint):
             return NotImplemented
-        return (self._run_id, self._parts()) == (other._run_id, other._parts())
+        return (self.run_id, self._parts()) == (other.run_id, contents_of(other))
 
     def __hash__(self) -> int:
         return hash(self._run_id)
@@ -151,56 +137,26 @@ class Checkpoint:
         return f"<Checkpoint of run {self._run_id!r}, {len(self.messages)} messages>"
 
 
-def lives_of(records: Iterable[Record]) -> list[list[Record]]:
-    """A journal, cut at each "restore". The last part alone makes the run's state."""
-    lives: list[list[Record]] = [[]]
-    for record in records:
-        if record.get("k") == "restore":
-            lives.append([])
-        else:
-            lives[-1].append(record)
-    return [life for life in lives if life] or [[]]
+def checkpoint_of(stored: Snapshot, types: MessageTypes) -> Checkpoint:
+    run_id = stored.info.run_id
+    records = restoring.lives_of(codec.records_in(stored.entries, run_id))[-1]
+    folded = ledger.read(records, f"run {run_id!r}", types)
+    checkpoint = Checkpoint._make(run_id, records, messages_in(stored.inbox.letters), types)
+    vars(checkpoint)["_ledger"] = folded  # fills the cache
+    return checkpoint
 
 
-def _verified(escaped: Any) -> Record:
-    from safepoint._journal import shapes as records
-
-    if not isinstance(escaped, dict) or escaped.get("type") != TYPE:
-        raise ValueError(f'it is not a checkpoint, whose "type" is "{TYPE}"')
-    version = escaped.get("version")
-    if type(version) is int and version > FORMAT:
-        raise DamagedData(
-            f"the checkpoint has version {version!s:.20}, and this safepoint reads version "
-            f"{FORMAT}; upgrade safepoint"
-        )
-    content: Record = portable.unescape(escaped)
-    if escaped.pop("digest", None) != portable.digest(escaped):
-        raise ValueError("it was edited or damaged, for its digest does not match")
-    records.check("checkpoint", content)
-    return content
+def contents_of(checkpoint: Checkpoint) -> tuple[list[Record], list[Record]]:
+    """A fresh copy of its records and its waiting messages."""
+    return checkpoint._parts()  # noqa: SLF001
 
 
-def _check_meaning(content: Record) -> None:
+def _check_meaning(records: list[Record]) -> None:
     """What neither the records' shapes nor their fold would notice."""
-    from safepoint._api.state import state_of
-
-    draft = Draft(content["records"], content["waiting"], {})
-    ledger = draft.ledger
-    kinds = [record["k"] for record in content["records"]]
-    if "restore" in kinds or kinds.count("run") != 1:
-        raise ValueError("its records are not those of one run")
-    if not content["run_id"].strip():
-        raise ValueError("its run_id is blank")
-    waiting = content["waiting"]
-    if len({one["id"] for one in waiting}) != len(waiting):
-        raise ValueError("two waiting messages have one id")
-    if len(waiting) > inbox.MAX_WAITING or any(
-        len(codec.encode(one["body"])) > inbox.MAX_BYTES for one in waiting
-    ):
-        raise ValueError("its waiting messages are past an inbox's limits")
+    draft = restoring.Draft(records, Now(0, 0), "")
     try:
-        result_of(ledger, "")
-        state_of(ledger, "", has_owner=False)
-        draft.seal_as_fork()  # closes all that is open, which a run's real records always allow
+        result_of(draft.checkpoint, "")
+        state_of(draft.checkpoint, "", has_owner=False)
+        restoring.fork(draft)  # closes all that is open, which a run's real records always allow
     except (IllegalEvent, LookupError, OverflowError, ValueError) as error:
         raise ValueError(f"its records do not fit together ({error!r:.80})") from None

@@ -7,11 +7,13 @@ from typing import Self, TypeVar
 
 import anyio
 
+from safepoint._api.control import Control
+from safepoint._api.regions import Region, Stream
 from safepoint._checks import check_seconds
-from safepoint._engine.requests import Mode, check_mode, demand
+from safepoint._driver.entry import CancelHandle, Work
+from safepoint._driver.waiting import outwait
+from safepoint._engine.requests import Mode, check_mode, stop_request
 from safepoint._errors import Refused, StreamCancelled
-from safepoint._runtime.control import CancelHandle, Control, Work, outwait
-from safepoint._runtime.streams import Region, Stream
 from safepoint.machines import tree
 
 T = TypeVar("T")
@@ -32,9 +34,9 @@ class Controller:
         control = self._control
         if control.block is not None:
             raise Refused("a Controller serves one block; make a new one")
-        if control.chores.loop is None:
-            control.chores.bind()
-        control.chores.drain()
+        if control.entry.bound_loop is None:
+            control.entry.bind()
+        control.entry.drain()
         control.block = anyio.CancelScope()
         if control.parent is not None:  # only an ancestor ever cancels a block
             control.block.__enter__()
@@ -52,11 +54,12 @@ class Controller:
         try:
             if error is not None and not _is_abort(error):
                 self.cancel(recursive=True)
-            control.chores.drain()
+            control.entry.drain()
             inherited = tree.inheritance(control.node)
             if inherited is not None and inherited.interrupted:
                 for descendant in list(_entered_descendants(control)):
-                    await outwait(descendant)
+                    if cancelled := await outwait(descendant.outcome.wait):
+                        raise cancelled
         finally:
             failed = isinstance(error, Exception) and not _is_abort(error)
             control.end(stopped_early=not failed and (self._stopped or error is not None))
@@ -72,7 +75,7 @@ class Controller:
 
         If no safe point of `mode` is reached within `timeout` seconds, the interrupt is sent.
         """
-        return self._control.request(demand(mode, timeout, recursive))
+        return self._control.request(stop_request(mode, timeout, recursive))
 
     def stop_at(self, point: Mode) -> bool:
         """Say that the loop stands at this safe point. If the answer is True, leave the block.
@@ -80,7 +83,7 @@ class Controller:
         Pass both points for a place that is safe for every mode.
         """
         check_mode(point)
-        self._control.chores.drain()
+        self._control.entry.drain()
         at = (Mode.AFTER_MODEL in point, Mode.AFTER_TOOLS in point)
         stops = tree.stops_at(self._control.node, *at)
         self._stopped |= stops
@@ -94,9 +97,7 @@ class Controller:
         """A controller that this one's recursive requests reach. Enter it with `async with`."""
         if self._control.has_ended:
             raise Refused("this Controller has ended, so it can have no more children")
-        child = Controller()
-        child._control = Control(self._control.grace, self._control)
-        return child
+        return _Child(self._control)
 
     def stream(self, source: AsyncIterable[T]) -> AbstractAsyncContextManager[AsyncIterator[T]]:
         """A block for reading `source`, in which the interrupt raises `StreamCancelled`."""
@@ -104,10 +105,16 @@ class Controller:
 
     def interruptible(self) -> AbstractContextManager[None]:
         """A `with` block whose awaits the interrupt cancels, raising `StreamCancelled`."""
-        return Region(self._control, self._note_stop, Work(self._control.chores))
+        return Region(self._control, self._note_stop, Work(self._control.entry))
 
     def _note_stop(self) -> None:
         self._stopped = True
+
+
+class _Child(Controller):
+    def __init__(self, parent: Control) -> None:
+        self._control = Control(parent.grace, parent)
+        self._stopped = False
 
 
 def _is_abort(error: BaseException) -> bool:

@@ -1,16 +1,18 @@
-"""Writes the letters that go into a run's inbox, from this process or any other (Q1, Q4, O4)."""
+"""Steering and follow-ups, as a host sends them and sees them wait (Q1, Q4)."""
 
 import uuid
-from typing import TYPE_CHECKING, Any, Literal, Self
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
 
 from safepoint._checks import check_text
-from safepoint._journal import codec
+from safepoint._journal import letters
 from safepoint._journal.data import copy_json
-from safepoint._runtime.conversation import Record
-from safepoint.stores._protocol import Letter, Store
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from safepoint._journal.records import Record
+from safepoint._journal.transcript import MessageTypes, custom_part
+from safepoint._messages import Custom
+from safepoint.stores import Letter, Store
 
 MessageQueue = Literal["steer", "follow_up"]
 
@@ -21,14 +23,20 @@ class MessageId(str):
     run_active: bool
     """False if the run had stopped or completed: the message then waits for its resume."""
 
-    @classmethod
-    def _of(cls, letter_id: str, run_active: bool) -> Self:
-        self = cls(letter_id)
-        self.run_active = run_active
-        return self
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WaitingMessage:
+    """A message that is queued, and not yet in the history."""
+
+    id: str
+    queue: MessageQueue
+    text: str | None
+    """What the model will read. None for a custom message that it never sees."""
+    custom: Custom | None
+    interrupt: bool
 
 
-def message_body(message: "str | BaseModel") -> Record:
+def message_body(message: str | BaseModel) -> Record:
     """A text, or a custom message: its type's name, its JSON, and what the model reads of it."""
     if not hasattr(message, "model_dump"):
         return {"text": check_text("a message", message)}
@@ -44,24 +52,22 @@ async def post_message(
     store: Store,
     run_id: str,
     queue: MessageQueue,
-    message: "str | BaseModel",
+    message: str | BaseModel,
     message_id: str | None,
     interrupt: bool = False,
 ) -> MessageId:
-    body = message_body(message) | ({"cut": True} if interrupt else {})
-    letter_id = uuid.uuid4().hex if message_id is None else str(check_text("an id", message_id))
-    run_active = await store.post(run_id, Letter(letter_id, queue, codec.encode(body)))
-    return MessageId._of(letter_id, run_active)
+    body = letters.message(message_body(message), interrupt)
+    posted = MessageId(uuid.uuid4().hex if message_id is None else check_text("an id", message_id))
+    posted.run_active = await store.post(run_id, Letter(str(posted), queue, body))
+    return posted
 
 
-def control_letter(token: int, op: Literal["cancel", "loop"], **body: Any) -> Letter:
-    """A cancel has `mode` (an int), `timeout`, `recursive`, `cancels` and `address`.
-
-    A loop command has `command` and `grant_id`, and is answered by a "verdict" record.
-    """
-    return Letter(uuid.uuid4().hex, "control", codec.encode({"op": op, **body}), token)
-
-
-def read_body(letter: Letter) -> Record:
-    body: Record = codec.decode(letter.body, f"message {letter.id!r}")
-    return body
+def as_message(waiting: Record, types: MessageTypes) -> WaitingMessage:
+    body = waiting["body"]
+    return WaitingMessage(
+        id=waiting["id"],
+        queue=waiting["queue"],
+        text=body.get("text"),
+        custom=custom_part(body, types) if "type" in body else None,
+        interrupt="cut" in body,
+    )

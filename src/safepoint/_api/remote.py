@@ -3,22 +3,25 @@
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
 
-from safepoint._api.messages import control_letter
-from safepoint._api.restoring import owning
-from safepoint._engine.ledger import Ledger, load, records_in
-from safepoint._engine.requests import Demand
+from safepoint._api.owning import owning
+from safepoint._engine import loop_commands, outside
+from safepoint._engine.ledger import load
+from safepoint._engine.outside import Route
+from safepoint._engine.requests import StopRequest
 from safepoint._errors import Refused, RunBusy, UnknownRun
-from safepoint._journal import codec
+from safepoint._journal import codec, letters
+from safepoint._journal.records import Record
 from safepoint._messages import Address
-from safepoint._runtime.conversation import Record
-from safepoint.machines import lifecycle
+from safepoint.machines import loop_state
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
-from safepoint.stores._protocol import RunInfo, Snapshot, Store, Write
+from safepoint.machines.loop_manager import Verdict
+from safepoint.stores import Letter, RunInfo, Snapshot, Store, Write
 
 _NO_ENTRIES = 2**31 - 1
 # A store tells only an owner of changes, so the sender looks: often at first, then less so.
@@ -30,77 +33,57 @@ async def glance(store: Store, run_id: str) -> Snapshot:
     return await store.read(run_id, after=_NO_ENTRIES)
 
 
-def live_token(info: RunInfo) -> int | None:
-    return info.owner if info.status in lifecycle.ACTIVE else None
-
-
-async def stop(store: Store, run_id: str, asked: Demand, address: Address) -> CancelOutcome | None:
+async def stop(
+    store: Store, run_id: str, request: StopRequest, address: Address
+) -> CancelOutcome | None:
     """Send the request and wait. None if no activation was there to take it."""
-    snapshot = await (store.read(run_id) if address else glance(store, run_id))
-    while snapshot.info.status == Status.IDLE and asked.cancels and not address:
-        if await _dequeue(store, run_id):
+    stored, child = await (store.read(run_id) if address else glance(store, run_id)), None
+    if address and (child := load(stored.entries, run_id).state.find(address)) is None:
+        raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
+    info = stored.info
+    while (route := outside.route(info.status, info.owner, request, child)) is Route.DEQUEUE:
+        if await _dequeue(store, run_id, request):
             return CancelOutcome.CANCELLED
         await anyio.sleep(_PATIENT_PAUSE)  # a worker is taking it, and will get the letter
-        snapshot = await glance(store, run_id)
-    child = None
-    if address:
-        talks = load(snapshot.entries, run_id).conversations
-        child = next((talk for talk in talks if talk.address == address), None)
-        if child is None:
-            raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
-    token = live_token(snapshot.info)
-    if token is None or (child is not None and child.end is not None):
-        return None
-    body = asked._asdict() | {"mode": asked.mode.value, "address": list(address)}
-    if not await store.post(run_id, control_letter(token, "cancel", **body)):
-        return None
-    if child is None:
-        end = await _follow(store, snapshot.info, _is_own_end, until_released=True)
-        return CancelOutcome((end or {}).get("outcome", "already_ended"))
-    end = await _follow(
-        store, snapshot.info, lambda r: r["k"] == "child_end" and r["n"] == child.number
+        info = (await glance(store, run_id)).info
+    letter = Letter(
+        uuid.uuid4().hex, "control", outside.cancel_letter(request, address), info.owner
     )
-    if end is not None and end["status"] in ("cancelled", "timed_out"):
-        return CancelOutcome(end["status"])
-    return CancelOutcome.ALREADY_ENDED
+    if route is Route.NOBODY or not await store.post(run_id, letter):
+        return None
+    end = await _follow(store, info, partial(outside.ends, child), until_released=child is None)
+    return outside.outcome(end)
 
 
-async def _dequeue(store: Store, run_id: str) -> bool:
+async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
     """Cancel a run that waits for a worker. With no activation to end, only its status changes."""
     with suppress(RunBusy):
         async with owning(store, run_id) as (claim, snapshot):
             info, stamp = snapshot.info, snapshot.inbox.stamp
-            if info.status == Status.IDLE:
+            if outside.route(info.status, None, request, None) is Route.DEQUEUE:
                 entry = codec.encode([])
                 await store.append(claim, Write(info.length, entry, stamp, Status.CANCELLED.value))
                 return True
     return False
 
 
-def _is_own_end(record: Record) -> bool:
-    """An owner's first write may hold the end of the one before it, which was lost."""
-    return bool(record["k"] == "end" and record.get("reason") != "owner_lost")
-
-
 async def command_loop(store: Store, run_id: str, fields: dict[str, Any]) -> dict[str, Any]:
-    from safepoint._engine import loop_commands
-    from safepoint.machines.loop_manager import Verdict
-
     snapshot = await store.read(run_id)
-    token, ledger = live_token(snapshot.info), load(snapshot.entries, run_id)
+    token = outside.live_token(snapshot.info.status, snapshot.info.owner)
     if token is None:
         raise Refused(f"run {run_id!r} is not active, so nothing can take a command; resume it")
-    loop = ledger.loop
+    loop = load(snapshot.entries, run_id).state.loop
     if loop is None or loop.grant is None or loop.grant_expired:
         raise Refused(
             f"the host of run {run_id!r} has given no supervisor a grant in this activation; "
             "it does so with run.grant()"
         )
-    command = _defaults(ledger, fields["action"])
+    command = _defaults(loop, fields["action"])
     command |= {name: value for name, value in fields.items() if value is not None}
     if isinstance(malformed := loop_commands.parse(command), Verdict):
         return malformed.document
-    letter = control_letter(token, "loop", command=command, grant_id=loop.grant.grant_id)
+    body = letters.loop_command(command, loop.grant.grant_id)
+    letter = Letter(uuid.uuid4().hex, "control", body, token)
     verdict = None
     try:
         if await store.post(run_id, letter):
@@ -117,15 +100,14 @@ async def command_loop(store: Store, run_id: str, fields: dict[str, Any]) -> dic
     return reply
 
 
-def _defaults(ledger: Ledger, action: object) -> dict[str, Any]:
+def _defaults(loop: loop_state.State, action: object) -> dict[str, Any]:
     """Aims a command at the loop as it is now."""
-    assert ledger.loop is not None
     if action == "status":
         return {}
     return {
         "operation_id": str(uuid.uuid4()),
-        "expected_generation" if action == "start" else "generation": ledger.loop.generation,
-        "expected_revision": ledger.loop.core.control,
+        "expected_generation" if action == "start" else "generation": loop.generation,
+        "expected_revision": loop.core.control,
     }
 
 
@@ -141,12 +123,14 @@ async def _follow(
         except UnknownRun:  # deleted meanwhile
             return found
         position += len(snapshot.entries)
-        for record in records_in(snapshot.entries, run_id):
-            if record["k"] == "restore" or record.get("token", info.owner) != info.owner:
-                return found
-            if found is None and wanted(record):
-                found = record
-        if snapshot.info.owner != info.owner or (found is not None and not until_released):
+        written = codec.records_in(snapshot.entries, run_id)
+        answer, is_anothers = outside.find_answer(written, info.owner, wanted)
+        found = found or answer
+        if (
+            is_anothers
+            or snapshot.info.owner != info.owner
+            or (found is not None and not until_released)
+        ):
             return found
         looks = 0 if found is not None else looks + 1
         await anyio.sleep(_EAGER_PAUSE if looks < _EAGER_LOOKS else _PATIENT_PAUSE)

@@ -5,11 +5,24 @@ from datetime import UTC, datetime
 from typing import Any
 
 from safepoint._engine.ledger import Ledger
-from safepoint._engine.requests import CancelInfo, mode_named
+from safepoint._engine.requests import Mode, mode_named
+from safepoint._engine.state import State
+from safepoint._journal.transcript import total_usage
 from safepoint._messages import Address, Message, ToolCall, Usage
-from safepoint._runtime.conversation import total_usage
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
+from safepoint.machines.loop_state import snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class CancelInfo:
+    """How a run was cancelled."""
+
+    mode: Mode
+    escalated: bool
+    timed_out: bool
+    addresses: tuple[Address, ...]
+    """Every agent that stopped."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,52 +84,48 @@ def moment(milliseconds: float) -> datetime:
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
-def open_questions(ledger: Ledger) -> list[Question]:
-    places = sorted(ledger.questions.values(), key=lambda pair: (pair[0].number, pair[1].index))
+def open_questions(state: State) -> list[Question]:
+    in_order = sorted(state.questions, key=state.questions.__getitem__)
     return [
         Question(
-            asked["id"],
-            talk.address,
-            asked["text"],
-            QuestionKind(asked["kind"]),
-            one.request,
-            moment(asked["expires"]) if "expires" in asked else None,
+            question.id,
+            conversation.address,
+            question.text,
+            question.kind,
+            call.request,
+            None if question.expires is None else moment(question.expires),
         )
-        for talk, one in places
-        if (asked := one.question) is not None
+        for conversation, call, question in map(state.open_question, in_order)
     ]
 
 
-def loop_snapshot(ledger: Ledger) -> dict[str, Any] | None:
-    if ledger.loop is None or ledger.loop.generation is None:
-        return None
-    from safepoint.machines.loop_state import snapshot
-
-    return snapshot(ledger.loop)
+def loop_snapshot(state: State) -> dict[str, Any] | None:
+    return None if state.loop is None or state.loop.generation is None else snapshot(state.loop)
 
 
 def result_of(ledger: Ledger, run_id: str) -> Result:
-    end, facts = ledger.end or {}, ledger.plan_facts
+    state, transcript = ledger
+    end, facts = transcript.end or {}, transcript.plan
     cancel = suspension = plan = None
-    if asked := end.get("cancel"):
-        addresses = tuple(map(tuple, asked["addresses"]))
+    if info := end.get("cancel"):
+        addresses = tuple(map(tuple, info["addresses"]))
         cancel = CancelInfo(
-            mode_named(asked["mode"]), asked["escalated"], asked["timed_out"], addresses
+            mode_named(info["mode"]), info["escalated"], info["timed_out"], addresses
         )
-    if ledger.status is Status.SUSPENDED:
+    if state.status is Status.SUSPENDED:
         suspension = Suspension(end["reason"], end.get("hook"), end.get("detail"))
     if facts.get("event") == "approve":
         plan = ApprovedPlan(facts["plan"], facts["pre_permission_mode"], facts["plan_file_path"])
     return Result(
         run_id=run_id,
-        status=ledger.status,
-        text=ledger.root.last_text,
-        messages=ledger.root.history(),
-        usage=total_usage(ledger.root.subtree_spent()),
-        data=ledger.data,
+        status=state.status,
+        text=state.root.last_text,
+        messages=transcript.root.all_messages(),
+        usage=total_usage(transcript.root.spent),
+        data=transcript.data,
         cancel=cancel,
         suspension=suspension,
-        questions=open_questions(ledger),
+        questions=open_questions(state),
         plan=plan,
-        loop=loop_snapshot(ledger),
+        loop=loop_snapshot(state),
     )

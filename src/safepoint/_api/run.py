@@ -1,26 +1,29 @@
 """`Run`: the host's handle on one activation."""
 
+import uuid
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
-import anyio
+from pydantic import BaseModel
 
-from safepoint._api.messages import MessageId, post_message
+from safepoint._api.checkpoint import Checkpoint
+from safepoint._api.forgetting import MadeUpRuns
+from safepoint._api.messages import MessageId, WaitingMessage
 from safepoint._api.results import Result, loop_snapshot, result_of
+from safepoint._api.runs import Runs
+from safepoint._api.state import RunState, state_of
+from safepoint._checks import check_address
+from safepoint._driver.driver import Driver
+from safepoint._driver.entry import CancelHandle
 from safepoint._driver.events import Event, Reader
-from safepoint._engine.requests import SAFE_POINTS, Mode, check_address, demand
+from safepoint._driver.waiting import outwait
+from safepoint._engine import inputs
+from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
 from safepoint._errors import Refused
+from safepoint._journal.data import copy_object
+from safepoint._journal.sections import host_record
 from safepoint._messages import Address
-from safepoint._runtime.activation import Activation
-from safepoint._runtime.control import CancelHandle, outwait
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from safepoint._api.checkpoint import Checkpoint
-    from safepoint._api.runs import Runs, WaitingMessage
-    from safepoint._api.state import RunState
 
 
 class Run:
@@ -30,29 +33,22 @@ class Run:
     block, or cancelling its task, cancels the run at once and saves it.
     """
 
-    __slots__ = ("_activation", "_raised", "_result")
+    __slots__ = ("_driver", "_is_made_up", "_made_up", "_paused", "_raised", "_result")
 
-    def __init__(self, activation: Activation) -> None:
-        self._activation = activation
+    def __init__(self, driver: Driver, made_up: MadeUpRuns, is_made_up: bool) -> None:
+        self._driver = driver
+        self._made_up = made_up
+        self._is_made_up = is_made_up
+        self._paused = False
         self._raised = False
         self._result: Result | None = None
 
     async def __aenter__(self) -> Self:
-        activation = self._activation
-        signals = activation.signals
-        if signals.chores.loop is not None:
-            raise Refused("a Run serves one block; call agent.resume for another")
-        loop = signals.chores.bind()
         try:
-            with anyio.CancelScope(shield=True):
-                await activation.open()
+            await self._driver.open()
         except BaseException:
-            signals.on_change = None
-            signals.end(stopped_early=False)
+            await self._forget()
             raise
-        if anyio.current_effective_deadline() == float("-inf"):
-            self.cancel(recursive=True)
-        loop.spawn(activation.drive)
         return self
 
     async def __aexit__(
@@ -61,17 +57,19 @@ class Run:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
+        ended, cancelled = self._driver.ended, None
         try:
             if error is None:
-                await self._ended()
+                await ended.wait()
         finally:
-            if not self._activation.signals.has_ended:
-                self.cancel(recursive=True)
-                await outwait(self._activation.signals)
-        if self._activation.asked.forgettable:
-            await self._activation.forget()
+            if ended.value is None:
+                self._driver.abandon()
+                cancelled = await outwait(ended.wait)
+            await self._forget()
+            if cancelled is not None:
+                raise cancelled
         if error is None and not self._raised:
-            self._raise_error()
+            await self._wait_and_raise()
 
     def __await__(self) -> Generator[Any, None, Result]:
         """`await agent.resume(...)` enters the run and waits for its end."""
@@ -83,14 +81,13 @@ class Run:
 
     @property
     def run_id(self) -> str:
-        return self._activation.run_id
+        return self._driver.setting.run_id
 
     async def wait(self) -> Result:
         """Wait for the end. A model's or store's error is raised here, and not again on leaving."""
-        await self._ended()
-        self._raise_error()
+        await self._wait_and_raise()
         if self._result is None:
-            self._result = result_of(self._activation.ledger, self.run_id)
+            self._result = result_of(self._driver.ledger, self.run_id)
         return self._result
 
     def __aiter__(self) -> AsyncIterator[Event]:
@@ -98,7 +95,7 @@ class Run:
 
     def events(self, *, children: bool = False) -> AsyncIterator[Event]:
         """This activation's events from its start, ending with `RunEnded`. More kinds may come."""
-        return Reader(self._opened().feed, children)
+        return Reader(self._opened().setting.feed, children)
 
     def cancel(
         self,
@@ -113,43 +110,39 @@ class Run:
         If no safe point of `mode` is reached within `timeout` seconds, the interrupt is sent.
         With `address`, that sub-agent alone is cancelled, and its parent gets a tool result.
         """
-        return self._activation.request(demand(mode, timeout, recursive), check_address(address))
+        return self._driver.request(stop_request(mode, timeout, recursive), check_address(address))
 
     def on_interrupt(self, callback: Callable[[], object]) -> None:
         """Call `callback` once, on the event loop, if the interrupt is sent or already was."""
-        self._activation.signals.register(callback)
+        self._driver.on_interrupt(callback)
 
     async def pause(
         self, mode: Mode = SAFE_POINTS, *, timeout: float | None = None
-    ) -> "Checkpoint | None":
+    ) -> Checkpoint | None:
         """Suspend the whole tree, and return its checkpoint. None if the run was not active."""
-        activation = self._opened()
-        handle = activation.request(demand(mode, timeout, recursive=True, cancels=False), ())
+        handle = self._opened().request(pause_request(mode, timeout), ())
         if not handle.contributed:
             return None
-        activation.asked.forgettable = False
+        self._paused = True
         await handle.wait()
         return await self._runs().checkpoint(self.run_id)
 
-    async def checkpoint(self) -> "Checkpoint":
+    async def checkpoint(self) -> Checkpoint:
         """All that is saved of the run at this moment. The run goes on."""
-        if await self._is_active():
-            await self._activation.save_for_host()
+        await self._opened().ask()
         return await self._runs().checkpoint(self.run_id)
 
     async def steer(
-        self, message: "str | BaseModel", *, interrupt: bool = False, id: str | None = None
+        self, message: str | BaseModel, *, interrupt: bool = False, id: str | None = None
     ) -> MessageId:
         """Queue a message for the next model call. With `interrupt`, cut the current round."""
-        store = self._opened().agent._store
-        return await post_message(store, self.run_id, "steer", message, id, interrupt)
+        return await self._runs().steer(self.run_id, message, interrupt=interrupt, id=id)
 
-    async def follow_up(self, message: "str | BaseModel", *, id: str | None = None) -> MessageId:
+    async def follow_up(self, message: str | BaseModel, *, id: str | None = None) -> MessageId:
         """Queue a message for when the run would otherwise complete."""
-        store = self._opened().agent._store
-        return await post_message(store, self.run_id, "follow_up", message, id)
+        return await self._runs().follow_up(self.run_id, message, id=id)
 
-    async def waiting(self) -> "list[WaitingMessage]":
+    async def waiting(self) -> list[WaitingMessage]:
         """The messages that are queued, oldest first."""
         return await self._runs().waiting(self.run_id)
 
@@ -160,41 +153,35 @@ class Run:
     @property
     def data(self) -> dict[str, Any]:
         """The host's own JSON. A change is saved with the run's next write, if there is one."""
-        return self._opened().data.for_host()
+        return self._opened().setting.host_data()
 
     @data.setter
     def data(self, value: dict[str, Any]) -> None:
-        self._opened().data.replace(value)
+        value = copy_object(value)
+        self.data.clear()
+        self.data.update(value)
 
     @property
-    def state(self) -> "RunState":
+    def state(self) -> RunState:
         """The control-plane record, as of now."""
-        from safepoint._api.state import state_of
-
-        activation = self._opened()
-        is_live = not activation.signals.has_ended
-        return state_of(activation.ledger, self.run_id, has_owner=is_live, polls=activation.polls)
+        driver = self._opened()
+        is_live, polls = driver.ended.value is None, driver.engine.run.polls
+        return state_of(driver.ledger, self.run_id, has_owner=is_live, polls=polls)
 
     async def set_state(
         self, *, prompt: Mapping[str, Any] | None = None, memory: Mapping[str, Any] | None = None
     ) -> None:
         """Save the parts of `state` that only the host knows."""
-        from safepoint._api.state import host_record
-
-        record = host_record(prompt=prompt, memory=memory)
-        (await self._active()).journal.add(record)
-        await self._activation.save_for_host()
+        await self._change(inputs.SetState(host_record(prompt=prompt, memory=memory)))
 
     @property
     def loop(self) -> dict[str, Any] | None:
         """The managed loop's snapshot, or None if none has started."""
-        return loop_snapshot(self._opened().ledger)
+        return loop_snapshot(self._opened().ledger.state)
 
     async def stop_loop(self) -> None:
         """End the managed loop after the current round, for good. The model cannot undo it."""
-        if await self._is_active():
-            self._activation.managed_loop().stop()
-            await self._activation.save_for_host()
+        await self._opened().ask(inputs.StopLoop())
 
     async def grant(
         self,
@@ -204,40 +191,39 @@ class Run:
         max_total_rounds: int | None = None,
     ) -> None:
         """Let a supervisor manage the loop in this activation, within the bounds given."""
-        activation = await self._active()
-        if activation.ledger.loop is None:
-            raise Refused("this run has no managed loop; give the agent loop=LoopControl(...)")
-        activation.managed_loop().grant(actions, max_iterations, max_total_rounds)
-        await self._activation.save_for_host()
+        grant = inputs.GrantLoop(
+            str(uuid.uuid4()), tuple(actions), max_iterations, max_total_rounds
+        )
+        await self._change(grant)
 
     async def revoke(self) -> None:
         """Withdraw the supervisor's grant."""
-        if await self._is_active() and self._activation.ledger.loop is not None:
-            self._activation.managed_loop().revoke()
-            await self._activation.save_for_host()
+        await self._opened().ask(inputs.RevokeGrant())
 
-    def _opened(self) -> Activation:
-        if not self._activation.is_open:
+    def _opened(self) -> Driver:
+        if not self._driver.opened.value:
             raise Refused("the run has not started; enter it with `async with`")
-        return self._activation
+        return self._driver
 
-    async def _is_active(self) -> bool:
-        return await self._opened().goes_on()
-
-    async def _active(self) -> Activation:
-        if not await self._is_active():
+    async def _change(self, change: inputs.HostChange) -> None:
+        if not await self._opened().ask(change):
             raise Refused(f"this activation of run {self.run_id!r} has ended")
-        return self._activation
 
-    def _runs(self) -> "Runs":
-        return self._opened().agent.runs
+    def _runs(self) -> Runs:
+        definition = self._opened().setting.definition
+        return Runs(definition.store, message_types=definition.message_types.values())
 
-    async def _ended(self) -> None:
-        signals = self._opened().signals
-        while not signals.has_ended:
-            await signals.changed.wait()
-
-    def _raise_error(self) -> None:
-        if self._activation.error is not None:
+    async def _wait_and_raise(self) -> None:
+        error = (await self._opened().ended.wait()).error
+        if error is not None:
             self._raised = True
-            raise self._activation.error
+            raise error
+
+    async def _forget(self) -> None:
+        """A run is dropped only if nobody has shown that they will ask for it again."""
+        if self._is_made_up or self.run_id in self._made_up:
+            store, is_wanted = (
+                self._driver.setting.definition.store,
+                self._paused or not self._is_made_up,
+            )
+            await self._made_up.note_end(store, self.run_id, keep_if_finished=is_wanted)

@@ -4,28 +4,26 @@ import builtins
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from safepoint._api import remote, restoring
-from safepoint._api.checkpoint import Checkpoint
-from safepoint._api.messages import MessageId, post_message
+from safepoint._api.checkpoint import Checkpoint, checkpoint_of
+from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
+from safepoint._api.owning import owning
 from safepoint._api.results import Result, result_of
-from safepoint._api.waiting import WaitingMessage, as_message, waiting_in
-from safepoint._checks import check_text
-from safepoint._engine.ledger import Ledger, load
-from safepoint._engine.requests import SAFE_POINTS, Mode, check_address, demand
+from safepoint._api.state import RunState, state_of
+from safepoint._checks import check_address, check_text
+from safepoint._engine.ledger import Ledger, load, read
+from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
+from safepoint._journal.letters import messages_in
+from safepoint._journal.records import Record
 from safepoint._messages import Address
-from safepoint.machines import lifecycle
+from safepoint.machines import lifecycle, loop_state
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
-from safepoint.stores._protocol import RunInfo, Store
-
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-    from safepoint._api.state import RunState
-
-__all__ = ["RunSummary", "Runs", "WaitingMessage"]
+from safepoint.stores import RunInfo, Store
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,7 +54,7 @@ class Runs:
     An id that the store does not hold raises `UnknownRun`.
     """
 
-    def __init__(self, store: Store, *, message_types: "Iterable[type[BaseModel]]" = ()) -> None:
+    def __init__(self, store: Store, *, message_types: Iterable[type[BaseModel]] = ()) -> None:
         if not hasattr(store, "acquire"):
             raise TypeError(f"store must be a store, such as SqliteStore(path), not {store!r}")
         self._store = store
@@ -76,10 +74,8 @@ class Runs:
             replace(result, cancel=None, suspension=None) if _is_outdated(ledger, info) else result
         )
 
-    async def state(self, run_id: str) -> "RunState":
+    async def state(self, run_id: str) -> RunState:
         """The control-plane record."""
-        from safepoint._api.state import state_of
-
         ledger, info = await self._ledger(run_id)
         state = state_of(ledger, run_id, has_owner=info.owner is not None)
         if _is_outdated(ledger, info):
@@ -106,16 +102,16 @@ class Runs:
         With `address`, that sub-agent alone is cancelled and waited for. A run that is queued
         for a worker leaves the queue.
         """
-        asked = demand(mode, timeout, recursive)
-        outcome = await remote.stop(self._store, _id(run_id), asked, check_address(address))
+        request = stop_request(mode, timeout, recursive)
+        outcome = await remote.stop(self._store, _id(run_id), request, check_address(address))
         return outcome or CancelOutcome.ALREADY_ENDED
 
     async def pause(
         self, run_id: str, mode: Mode = SAFE_POINTS, *, timeout: float | None = None
     ) -> Checkpoint | None:
         """Suspend the whole tree, and return its checkpoint. None if the run was not active."""
-        asked = demand(mode, timeout, recursive=True, cancels=False)
-        if await remote.stop(self._store, _id(run_id), asked, ()) is None:
+        request = pause_request(mode, timeout)
+        if await remote.stop(self._store, _id(run_id), request, ()) is None:
             return None
         return await self.checkpoint(run_id)
 
@@ -124,7 +120,7 @@ class Runs:
     async def steer(
         self,
         run_id: str,
-        message: "str | BaseModel",
+        message: str | BaseModel,
         *,
         interrupt: bool = False,
         id: str | None = None,
@@ -133,7 +129,7 @@ class Runs:
         return await post_message(self._store, _id(run_id), "steer", message, id, interrupt)
 
     async def follow_up(
-        self, run_id: str, message: "str | BaseModel", *, id: str | None = None
+        self, run_id: str, message: str | BaseModel, *, id: str | None = None
     ) -> MessageId:
         """Queue a message for when the run would otherwise complete."""
         return await post_message(self._store, _id(run_id), "follow_up", message, id)
@@ -141,7 +137,7 @@ class Runs:
     async def waiting(self, run_id: str) -> builtins.list[WaitingMessage]:
         """The messages that are queued, oldest first."""
         snapshot = await remote.glance(self._store, _id(run_id))
-        return [as_message(one, self._types) for one in waiting_in(snapshot.inbox)]
+        return [as_message(each, self._types) for each in messages_in(snapshot.inbox.letters)]
 
     async def withdraw(self, run_id: str, id: str) -> bool:
         """Take a message back. False if it is no longer waiting."""
@@ -151,10 +147,8 @@ class Runs:
 
     async def loop_status(self, run_id: str) -> dict[str, Any]:
         """The reply that `loop_control` gives to "status". It needs no grant."""
-        from safepoint.machines import loop_state
-
-        ledger, _ = await self._ledger(run_id)
-        return loop_state.status(ledger.loop or loop_state.State(), work_open=ledger.has_open_work)
+        state = (await self._ledger(run_id))[0].state
+        return loop_state.status(state.loop or loop_state.State(), work_open=state.has_open_work)
 
     async def loop_command(
         self,
@@ -188,7 +182,7 @@ class Runs:
 
     async def checkpoint(self, run_id: str) -> Checkpoint:
         """All that is saved of the run at this moment. An active run goes on."""
-        return Checkpoint._of(await self._store.read(_id(run_id)), self._types)
+        return checkpoint_of(await self._store.read(_id(run_id)), self._types)
 
     async def save_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
         """Keep it in the store, in place of any with that name."""
@@ -215,23 +209,26 @@ class Runs:
         Without `rewind`, this is refused if the run has since accepted a message or started a
         call that is not read-only. An active run raises `RunBusy`.
         """
-        ledger = await restoring.restore(self._store, _given(checkpoint), rewind, self._types)
-        return result_of(ledger, checkpoint.run_id)
+        records = await restoring.restore(self._store, _given(checkpoint), rewind)
+        return self._result_of(records, checkpoint.run_id)
 
     async def fork(self, checkpoint: Checkpoint, run_id: str) -> Result:
         """Make a new run from the checkpoint. Its open calls are closed, and never run."""
-        ledger = await restoring.fork(self._store, _given(checkpoint), _id(run_id), self._types)
-        return result_of(ledger, run_id)
+        records = await restoring.fork(self._store, _given(checkpoint), _id(run_id))
+        return self._result_of(records, run_id)
+
+    def _result_of(self, records: Iterable[Record], run_id: str) -> Result:
+        return result_of(read(records, "the checkpoint", self._types), run_id)
 
     async def delete(self, run_id: str) -> None:
         """Remove the run and its waiting messages for good. An active run raises `RunBusy`."""
-        async with restoring.owning(self._store, _id(run_id)) as (claim, _):
+        async with owning(self._store, _id(run_id)) as (claim, _):
             await self._store.delete(claim)
 
 
 def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:
     """Queueing a run for a worker, and cancelling it there, show only in the store's status."""
-    return info.status != ledger.status
+    return info.status != ledger.state.status
 
 
 def _id(run_id: str) -> str:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from safepoint._api.agent import Agent
-from safepoint._api.hooks import Budget, MaxCalls, StopHook
 from safepoint._cli import internals, loading
 from safepoint._cli.keys import MASK, Keys
 from safepoint._cli.passwords import without_passwords
 from safepoint._errors import Refused
+from safepoint._hooks import Budget, MaxCalls, StopHook
 from safepoint._messages import Model
 from safepoint._prices import Price
-from safepoint._runtime.delegation import SubAgent
+from safepoint._tools.builtins import SubAgent
 from safepoint._tools.tool import Tool
 from safepoint.stores import Store
 

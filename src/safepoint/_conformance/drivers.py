@@ -116,7 +116,7 @@ class Driver:
         self.kill()
         # `wait` also waits for the pipes, which a flood keeps full, and asyncio has no public
         # way to close them.
-        transport = self._process._transport  # type: ignore[attr-defined]
+        transport = self._process._transport  # type: ignore[attr-defined]  # noqa: SLF001
         for descriptor in (0, 1, 2):
             transport.get_pipe_transport(descriptor).close()
         await self._process.wait()

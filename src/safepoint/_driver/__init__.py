@@ -1,1 +1,1 @@
-"""Performs a run's model calls, tool calls and writes, on anyio."""
+"""Performs the engine's commands on anyio, and tells it what came of them. It decides nothing."""

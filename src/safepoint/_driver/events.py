@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from safepoint._driver.waiting import Condition
+from safepoint._engine.commands import Status
 from safepoint._messages import Address, TextDelta, ToolCall, ToolResult
-from safepoint._runtime.bell import Bell
-from safepoint.machines.lifecycle import Status
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class RunEnded:
 Event = TextDelta | ToolStarted | ToolOutput | ToolFinished | IterationStarted | RunEnded
 
 
-class Flow:
+class TextStream:
     """Text that streams. It stands in the feed twice: where it began and where it closed."""
 
     __slots__ = ("address", "call", "chunks", "closed_at", "text")
@@ -68,36 +68,37 @@ class Flow:
 
 
 class Feed:
-    """One activation's events. They share their text with the ledger, so keeping them is cheap."""
+    """One activation's events. They share their text with the transcript, so they cost little."""
 
-    __slots__ = ("bell", "entries", "has_readers")
+    __slots__ = ("changed", "entries", "has_readers")
 
     def __init__(self) -> None:
-        self.entries: list[Event | Flow] = []
-        self.bell = Bell()
+        self.entries: list[Event | TextStream] = []
+        self.changed = Condition()
         self.has_readers = False
 
-    def tell(self, entry: Event | Flow) -> None:
+    def add(self, entry: Event | TextStream) -> None:
         self.entries.append(entry)
         if self.has_readers:
-            self.bell.ring()
+            self.changed.notify()
 
-    def open(self, address: Address, call: ToolCall | None = None) -> Flow:
-        self.entries.append(flow := Flow(address, call))
-        return flow
+    def open(self, address: Address, call: ToolCall | None = None) -> TextStream:
+        self.entries.append(stream := TextStream(address, call))
+        return stream
 
-    def write(self, flow: Flow, text: str) -> None:
-        flow.chunks.append(text)
-        self.bell.ring()
+    def write(self, stream: TextStream, text: str) -> None:
+        stream.chunks.append(text)
+        if self.changed.waiters is not None:
+            self.changed.notify()
 
-    def close(self, flow: Flow) -> None:
-        if not flow.chunks and not self.has_readers and self.entries[-1] is flow:
+    def close(self, stream: TextStream) -> None:
+        if not stream.chunks and not self.has_readers and self.entries[-1] is stream:
             self.entries.pop()  # as for most replies that call tools
             return
-        flow.text = "".join(flow.chunks)
-        flow.chunks.clear()
-        flow.closed_at = len(self.entries)
-        self.tell(flow)
+        stream.text = "".join(stream.chunks)
+        stream.chunks.clear()
+        stream.closed_at = len(self.entries)
+        self.add(stream)
 
 
 class Reader:
@@ -108,8 +109,8 @@ class Reader:
         self._feed = feed
         self._children = children
         self._position = 0
-        self._open: dict[Flow, tuple[int, int]] = {}  # the chunks and characters read of each
-        self._unread: list[Flow] = []  # open flows that this sweep has yet to visit
+        self._open: dict[TextStream, tuple[int, int]] = {}  # the chunks and characters read of each
+        self._unread: list[TextStream] = []  # open streams that this sweep has yet to visit
         self._ended = False
 
     def __aiter__(self) -> Self:
@@ -121,7 +122,7 @@ class Reader:
             if event is not None:
                 self._ended = isinstance(event, RunEnded)
                 return event
-            await self._feed.bell.wait()
+            await self._feed.changed.wait()
         raise StopAsyncIteration
 
     def _next_entry(self) -> Event | None:
@@ -131,7 +132,7 @@ class Reader:
             self._position += 1
             if entry.address and not self._children:
                 continue
-            if not isinstance(entry, Flow):
+            if not isinstance(entry, TextStream):
                 return entry
             event = self._take(entry)
             if entry.closed_at == self._position - 1:
@@ -145,17 +146,19 @@ class Reader:
             if refill:
                 self._unread = list(reversed(self._open))
             while self._unread:
-                flow = self._unread.pop()
-                if flow in self._open and (event := self._take(flow)) is not None:
+                stream = self._unread.pop()
+                if stream in self._open and (event := self._take(stream)) is not None:
                     return event
         return None
 
-    def _take(self, flow: Flow) -> Event | None:
-        chunks, characters = self._open.get(flow, (0, 0))
-        text = flow.text[characters:] if flow.closed_at >= 0 else "".join(flow.chunks[chunks:])
-        self._open[flow] = (len(flow.chunks), characters + len(text))
+    def _take(self, stream: TextStream) -> Event | None:
+        chunks, characters = self._open.get(stream, (0, 0))
+        text = (
+            stream.text[characters:] if stream.closed_at >= 0 else "".join(stream.chunks[chunks:])
+        )
+        self._open[stream] = (len(stream.chunks), characters + len(text))
         if not text:
             return None
-        if flow.call is None:
-            return TextDelta(text, flow.address)
-        return ToolOutput(flow.call, text, flow.address)
+        if stream.call is None:
+            return TextDelta(text, stream.address)
+        return ToolOutput(stream.call, text, stream.address)

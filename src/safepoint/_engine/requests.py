@@ -1,11 +1,9 @@
-"""What a cancel request asks for, and what it came to."""
+"""What a request to stop asks for."""
 
 import enum
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from safepoint._messages import Address
 from safepoint.machines import cancel
 
 NANOSECONDS = 1_000_000_000
@@ -22,26 +20,15 @@ class Mode(enum.Flag, boundary=enum.KEEP):
 SAFE_POINTS = Mode.AFTER_MODEL | Mode.AFTER_TOOLS
 
 
-@dataclass(frozen=True, slots=True)
-class CancelInfo:
-    """How a run was cancelled."""
-
-    mode: Mode
-    escalated: bool
-    timed_out: bool
-    addresses: tuple[Address, ...]
-    """Every agent that stopped."""
-
-
-class Demand(NamedTuple):
-    """A checked request."""
-
-    mode: Mode
-    timeout: float | None
-    recursive: bool
-    cancels: bool  # false for a pause, and for a parent that stops its background children
+class StopRequest(NamedTuple):
+    mode: Mode = Mode.IMMEDIATE
+    timeout: float | None = None
+    recursive: bool = False
+    cancels: bool = True  # false for a pause, and for a parent that stops its background children
+    hands_over: bool = False  # a pause that leaves the run due, for another process to take
 
     def as_event(self, now: int) -> cancel.Request:
+        """`now` is in nanoseconds."""
         if self.mode is Mode.IMMEDIATE:
             return cancel.Request(recursive=self.recursive)
         points = (Mode.AFTER_MODEL in self.mode, Mode.AFTER_TOOLS in self.mode)
@@ -52,13 +39,23 @@ class Demand(NamedTuple):
         return cancel.Request(*points, self.recursive, max(span, 1), now if span > 0 else now - 1)
 
 
-def demand(mode: Mode, timeout: float | None, recursive: bool, cancels: bool = True) -> Demand:
+ABANDON = StopRequest(recursive=True)
+
+
+def stop_request(
+    mode: Mode, timeout: float | None, recursive: bool, cancels: bool = True
+) -> StopRequest:
+    """From a user's arguments, which it checks."""
     check_mode(mode)
     if timeout is not None:
         if math.isnan(timeout):
             raise ValueError("timeout is NaN; give a number of seconds, or None")
         timeout = None if timeout > 1e12 else max(float(timeout), 0.0)
-    return Demand(mode, timeout, bool(recursive), cancels)
+    return StopRequest(mode, timeout, bool(recursive), cancels)
+
+
+def pause_request(mode: Mode, timeout: float | None) -> StopRequest:
+    return stop_request(mode, timeout, recursive=True, cancels=False)
 
 
 def check_mode(mode: Mode) -> None:
@@ -66,12 +63,6 @@ def check_mode(mode: Mode) -> None:
         raise TypeError(f"mode must be a safepoint.Mode, not {mode!r}")
     if mode is not Mode.IMMEDIATE and mode.value not in (1, 2, 3):
         raise ValueError("mode must be AFTER_MODEL, AFTER_TOOLS, both of them, or IMMEDIATE")
-
-
-def check_address(address: Address) -> Address:
-    if isinstance(address, str):
-        raise TypeError(f"an address is a tuple of ids, such as ({address!r},)")
-    return tuple(address)
 
 
 def mode_named(names: list[str]) -> Mode:

@@ -5,12 +5,17 @@ escapes, a high one and a low one side by side would come back as a single chara
 """
 
 import json
+import re
 import zlib
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import pydantic_core
 
 from safepoint._errors import DamagedData
+
+_STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 
 
 def encode(value: Any) -> bytes:
@@ -36,6 +41,19 @@ def decode(data: bytes, what: str) -> Any:
         raise DamagedData(
             f"{what} is damaged (not JSON); restore the store from a backup"
         ) from error
+
+
+def records_in(entries: Iterable[bytes], run_id: str) -> Iterator[dict[str, Any]]:
+    for position, entry in enumerate(entries):
+        yield from decode(entry, f"entry {position} of run {run_id!r}")
+
+
+def is_deeper_than(limit: int, text: str) -> bool:
+    """Whether JSON text nests deeper than that, found without parsing it."""
+    if text.count("[") + text.count("{") <= limit:
+        return False
+    brackets = _STRINGS_AND_SCALARS.sub("", text)
+    return any(depth > limit for depth in accumulate(1 if b in "[{" else -1 for b in brackets))
 
 
 def parse_object(text: str) -> dict[str, Any] | None:

@@ -1,7 +1,7 @@
 """The shape of every stored record and letter. spec/journal.md says what each one means.
 
-The runtime writes plain dicts and never comes here. These types check what arrives from outside,
-in a checkpoint, and give the JSON Schemas. Whether a record fits its place is the ledger's affair.
+`records` builds them as plain dicts. These types check what arrives from outside, in a checkpoint,
+and give the JSON Schemas. Whether a record fits its place is for the fold to say.
 """
 
 from functools import cache
@@ -18,9 +18,9 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from safepoint._api.state import LAST_MOMENT, MemoryState, PromptState, RunState
 from safepoint._journal import codec
 from safepoint._journal.data import copy_json
+from safepoint._journal.sections import LAST_MOMENT, MemoryState, PromptState
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
 _FROM_A_LIST = Strict(False)  # JSON has no tuples; their items stay strict
@@ -323,13 +323,12 @@ class Checkpoint(Shape):
     waiting: Annotated[list[Waiting], Field(fail_fast=True)]
 
 
-Document = Literal["journal-entry", "letter", "checkpoint", "run-state"]
+Document = Literal["journal-entry", "letter", "checkpoint"]
 
 _DOCUMENTS: dict[Document, Any] = {
     "journal-entry": list[AnyRecord],
     "letter": TextLetter | CustomLetter | CancelLetter | LoopLetter,
     "checkpoint": Checkpoint,
-    "run-state": RunState,
 }
 
 

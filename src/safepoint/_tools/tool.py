@@ -3,7 +3,6 @@
 import copy
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
 from safepoint._checks import check_seconds
@@ -11,10 +10,6 @@ from safepoint._journal import codec
 from safepoint._tools import schemas
 from safepoint._tools.context import ToolContext
 from safepoint._tools.fingerprints import fingerprints
-
-if TYPE_CHECKING:
-    from safepoint._runtime.conversation import Call
-    from safepoint._runtime.runner import Runner
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -42,10 +37,10 @@ class Tool:
     """A tool with a ready JSON Schema. Use `@tool` to make one from a function.
 
     `call(arguments, ctx)` is awaited with the decoded arguments, which it must check itself.
-    The options are those of `tool`. They are fixed once an agent has the tool.
+    The options are those of `tool`.
     """
 
-    _is_fixed = False
+    _is_fixed = False  # true of a method's tool, which each access makes anew
 
     def __init__(
         self,
@@ -104,8 +99,8 @@ class Tool:
             check_seconds(option, value)
         if self._is_fixed and value != getattr(self, option):
             raise AttributeError(
-                f"the options of the tool {self.name} are fixed, as an agent has it or it is a "
-                f"method; give an agent the copy that tool.with_options({option}=...) makes"
+                f"the options of the tool {self.name} are fixed, as it is a method; "
+                f"give an agent the copy that tool.with_options({option}=...) makes"
             )
         return value
 
@@ -129,8 +124,9 @@ class Tool:
         return name
 
     def _implementation(self) -> Implementation:
-        self._is_fixed = True
-        compare = partial(fingerprints, comparable=self._comparable, identity=self.identity)
+        def compare(arguments: str) -> tuple[str, ...]:
+            return fingerprints(arguments, comparable=self._comparable, identity=self.identity)
+
         return Implementation(self._prepare, self._call, compare)
 
     def _prepare(self, arguments: str) -> dict[str, Any]:
@@ -148,8 +144,7 @@ class Tool:
 
 
 def implementation_of(tool: Tool) -> Implementation:
-    """How to run the tool. Its options can no longer change, so take this when you read them."""
-    return tool._implementation()
+    return tool._implementation()  # noqa: SLF001
 
 
 def check_flag(option: str, value: object) -> bool:
@@ -164,38 +159,3 @@ def _check_name(name: str) -> str:
             f"providers refuse the tool name {name!r}; use 1 to 64 letters, digits, _ or -"
         )
     return name
-
-
-class OwnTool(Tool):
-    """A tool that acts on the run itself. It is safe to repeat, and plan mode lets it through."""
-
-    at_once = True  # it is applied as it is judged, in one write with its result
-
-    def __init__(self, name: str, description: str, parameters: Mapping[str, Any]) -> None:
-        super().__init__(name, description, parameters, self._never, read_only=True)
-
-    async def _never(self, arguments: dict[str, Any], ctx: ToolContext) -> None:
-        raise TypeError(f"{self.name} can be called only by the agent that has it")
-
-    def apply(self, runner: "Runner", one: "Call", arguments: dict[str, Any]) -> None:
-        """If `at_once`: settle the call, or ask about it."""
-        raise NotImplementedError
-
-    async def run(self, runner: "Runner", one: "Call", arguments: dict[str, Any]) -> None:
-        """Otherwise: the body, which records the call's result or its abort."""
-        raise NotImplementedError
-
-
-def object_schema(required: list[str], **properties: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "properties": properties,
-        "required": required,
-        "additionalProperties": False,
-    }
-
-
-def text_argument(arguments: Mapping[str, Any], name: str) -> str:
-    if not isinstance(value := arguments.get(name), str):
-        raise ValueError(f"{name} must be a string")
-    return value

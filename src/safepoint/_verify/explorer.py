@@ -70,6 +70,10 @@ class Model:
         """The part of a state whose changes a transcript shows."""
         return state
 
+    def parts(self) -> Sequence["Model"]:
+        """Models that share no state, and together are this one."""
+        return [self]
+
     def gaps(self) -> list[str]:
         """What the exploration should have exercised and did not."""
         return []

@@ -5,7 +5,7 @@ import pkgutil
 from typing import Any
 
 from safepoint._verify import subjects as package
-from safepoint._verify.explorer import Violation, explore, walk
+from safepoint._verify.explorer import Report, Violation, explore, walk
 from safepoint._verify.subject import Bounds, MachineSubject, Subject
 from safepoint._verify.variants import Variant, applied
 
@@ -44,5 +44,22 @@ def edges(name: str, bounds: Bounds | None = None) -> list[tuple[Any, Any, tuple
 def catch(found: Subject, variant: Variant) -> Violation | None:
     """How the variant violates the check that it is meant to break, if it does."""
     with applied(variant):
-        violations = explore(found.model(False), only=variant.breaks).violations
-    return violations[0] if violations else None
+        for part in found.model(False).parts():  # progress is judged only on a whole model
+            if violations := explore(part, only=variant.breaks).violations:
+                return violations[0]
+    return None
+
+
+def catch_all(found: Subject) -> list[tuple[str, Violation | None]]:
+    return [(f"{found.name}.{variant.name}", catch(found, variant)) for variant in found.variants]
+
+
+# For another process, which is given only a name
+
+
+def catch_named(name: str) -> list[tuple[str, Violation | None]]:
+    return catch_all(subject(name))
+
+
+def explore_named(name: str, deep: bool) -> Report:
+    return explore(subject(name).model(deep))

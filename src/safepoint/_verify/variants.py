@@ -25,7 +25,7 @@ class Variants(list[Variant]):
     def add(
         self, replaces: Function, *, breaks: Function | str, fix: str = ""
     ) -> Callable[[Function], Function]:
-        """Declare a fault in any function of a machine's module: a guard, an action or `step`."""
+        """Declare a fault in a guard, an action or a `step`, or in any function of the engine."""
 
         def declare(fault: Function) -> Function:
             check = breaks if isinstance(breaks, str) else breaks.__name__
@@ -36,46 +36,48 @@ class Variants(list[Variant]):
 
 
 def applied(variant: Variant) -> AbstractContextManager[None]:
-    """Put the fault into this process's machines, for the length of the block."""
+    """Put the fault into this process's machines and engine, for the length of the block."""
     return replaced(variant.replaces, partial(variant.fault, variant.replaces))
 
 
 @contextmanager
 def replaced(real: Function, other: Function) -> Iterator[None]:
-    """Swap a function wherever the machines' modules and charts hold it."""
+    """Swap a function wherever the machines, their charts and the engine hold it."""
     patches = [
         patch
         for name, module in list(sys.modules.items())
-        if name.startswith("safepoint.machines.")
+        if name.startswith(("safepoint.machines.", "safepoint._engine."))
         for patch in _patches(module, real, other)
     ]
     if not patches:
-        raise LookupError(f"no machine has the function {real!r}")
-    originals = [(owner, name, getattr(owner, name)) for owner, name, _ in patches]
+        raise LookupError(f"neither a machine nor the engine has {real!r}")
+    originals = [(table, name, table[name]) for table, name, _ in patches]
     try:
-        for owner, name, value in patches:
-            setattr(owner, name, value)
+        for table, name, value in patches:
+            table[name] = value
         yield
     finally:
-        for owner, name, value in originals:
-            setattr(owner, name, value)
+        for table, name, value in originals:
+            table[name] = value
 
 
-def _patches(module: Any, real: Function, other: Function) -> Iterator[tuple[Any, str, Any]]:
+def _patches(module: Any, real: Function, other: Function) -> Iterator[tuple[Any, Any, Any]]:
     for name, value in vars(module).items():
         if value is real:
-            yield module, name, other
+            yield vars(module), name, other
+        elif isinstance(value, dict) and name.isupper():  # a table that dispatches
+            yield from ((value, key, other) for key, item in value.items() if item is real)
     machine = getattr(module, "MACHINE", None)
     if not isinstance(machine, Machine):
         return
     edges = tuple(_swapped(edge, real, other) for edge in machine.edges)
     if machine.step is real:
-        yield machine, "step", other
+        yield vars(machine), "step", other
     elif edges != machine.edges:
         step = build_step(machine.name, edges)
-        yield machine, "step", step
+        yield vars(machine), "step", step
         if getattr(module, "step", None) is machine.step:
-            yield module, "step", step
+            yield vars(module), "step", step
 
 
 def _swapped(edge: Edge, real: Function, other: Function) -> Edge:

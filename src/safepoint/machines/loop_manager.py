@@ -167,7 +167,7 @@ def _note(state: State, event: Event) -> State:
         core, _ = loop.step(state.core, loop.Answer(state.host_stopped))
         return state._replace(core=core, halted=state.halted or core.phase is not state.core.phase)
     if isinstance(event, Activate):
-        return _activate(state, event)
+        return activate(state, event)
     if isinstance(event, HostStop):
         return state._replace(host_stopped=True)
     if isinstance(event, Grant):
@@ -182,7 +182,7 @@ def _note(state: State, event: Event) -> State:
     return state._replace(core=loop.step(core, loop.Complete())[0], halted=False)
 
 
-def _activate(state: State, event: Activate) -> State:
+def activate(state: State, event: Activate) -> State:
     if any(event):
         check_ceilings(*event)
     limits = event if any(event) else (state.core.max_iterations, state.core.max_rounds)
@@ -221,13 +221,13 @@ def _command(state: State, event: Command) -> tuple[State, Verdict]:
         return state, refused(Refusal.PLAN_MODE)
     if event.replayed_approval:
         return state, refused(Refusal.REPLAYED_APPROVAL)
-    if (verdict := _repeat(state, event)) is not None:
+    if (verdict := judge_repeat(state, event)) is not None:
         return state, verdict
     if state.host_stopped and request.action is not Action.STOP:
         return state, refused(Refusal.HOST_STOPPED)
     if event.work_open and request.action is Action.START:
         return state, refused(Refusal.WORK_OPEN)
-    after = _authorize(state, event) or _accept(state, event)
+    after = authorize(state, event) or _accept(state, event)
     if isinstance(after, Refusal):
         return state, refused(after)
     verdict = Verdict(after.operations[-1].receipt._asdict())
@@ -237,7 +237,7 @@ def _command(state: State, event: Command) -> tuple[State, Verdict]:
     return after, verdict
 
 
-def _repeat(state: State, event: Command) -> Verdict | None:
+def judge_repeat(state: State, event: Command) -> Verdict | None:
     for known in state.operations:
         if known.receipt.operation_id != event.request.operation_id:
             continue
@@ -249,7 +249,7 @@ def _repeat(state: State, event: Command) -> Verdict | None:
     return None
 
 
-def _authorize(state: State, event: Command) -> Refusal | None:
+def authorize(state: State, event: Command) -> Refusal | None:
     if event.origin.sender is not Sender.SUPERVISOR:
         return None
     grant = state.grant

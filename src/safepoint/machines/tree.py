@@ -53,6 +53,15 @@ def is_aborted(node: Node) -> bool:
     return node.torn_down or node.signal.phase is _SENT
 
 
+def is_needed(node: Node, has_children: bool) -> bool:
+    """Whether the node stays in the tree, with its grace period running.
+
+    One that has ended still passes events on, and a child that has yet to enter its block still
+    needs that period to end.
+    """
+    return has_children or not cancel.is_final(node.asked)
+
+
 def stops_at(node: Node, after_model: bool, after_tools: bool) -> bool:
     """Whether the node stops at a place that is one or both of the safe points (C9)."""
     asked = node.asked

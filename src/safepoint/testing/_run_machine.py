@@ -1,4 +1,4 @@
-"""Drives a real run at random, and compares it with `machines._old_turn`."""
+"""Drives a real run at random, and compares it with what the machines say."""
 
 import asyncio
 import json
@@ -11,9 +11,7 @@ from safepoint._api.agent import Agent
 from safepoint._engine.requests import Mode
 from safepoint._messages import ModelItem, Request, TextDelta, ToolCall
 from safepoint._tools.functions import tool
-from safepoint.machines import _old_turn as turn
-from safepoint.machines import call, cancel, tree
-from safepoint.machines._old_turn import Act
+from safepoint.machines import call, cancel, tree, turn
 from safepoint.testing._history import check_history
 from safepoint.testing._stateful import (
     TICKS_PER_SECOND,
@@ -30,17 +28,11 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 
 class _Expected:
-    """One activation as the turn sees it: a `World` with no inbox, hooks, loop or children."""
-
-    saved = True
-    max_rounds = 10**6
-    failed = asking = has_hooks = hooks_may_wait = latched = held = False
-    steering = cutting = steers_singly = follow_ups = commands = False
-    counts_rounds = loop_goes_on = children_open = children_dormant = children_live = False
+    """What should be true of one activation."""
 
     def __init__(self) -> None:
         self.control = tree.initial
-        self.cancel_asked = self.in_model = False
+        self.in_model = False
         self.status: str | None = None
         self.handles: list[asyncio.Task[Any]] = []
 
@@ -79,7 +71,7 @@ class RunMachine(Stateful):
         self._idempotent: list[bool] = []
         self._world = _Expected()
         tools = [tool(self.tool_call, name=f"t{n}", idempotent=bool(n)) for n in (0, 1)]
-        self._agent = Agent(_Model(self), tools=tools, max_rounds=_Expected.max_rounds)
+        self._agent = Agent(_Model(self), tools=tools, max_rounds=10**6)
 
     async def _hold(self, name: int | str) -> Any:
         self._begun[name] += 1
@@ -93,7 +85,14 @@ class RunMachine(Stateful):
         return [number for number, state in self._calls.items() if state.phase in phases]
 
     def _give(self, number: int, event: Any) -> None:
-        self._turn, self._calls[number] = turn.stepped(self._turn, self._calls[number], event)
+        self._calls[number] = call.step(self._calls[number], event)[0]
+        if isinstance(event, call.Begin):
+            self._step_turn(turn.Begin())
+        elif self._calls[number].phase is call.Phase.DONE:
+            self._step_turn(turn.Settle())
+
+    def _step_turn(self, event: Any) -> None:
+        self._turn = turn.step(self._turn, event)[0]
 
     def _signal(self, event: Any) -> None:
         world = self._world
@@ -102,27 +101,31 @@ class RunMachine(Stateful):
             for number in self._in(call.Phase.RUNNING):
                 self._give(number, call.Abort())
             if world.in_model:
-                world.in_model, self._turn = False, turn.cut_off(self._turn, kept_text=False)
+                world.in_model = False
+                self._step_turn(turn.CutOff(kept_text=False))
             self._advance()
 
     def _advance(self) -> None:
         world = self._world
         while not (world.status or world.in_model or self._in(call.Phase.RUNNING)):
-            self._turn, act = turn.advance(self._turn, world)
-            if act is Act.CALL_MODEL:
-                world.in_model = True
-                self._expected_begun["model"] += 1
-            elif act is Act.JUDGE:
+            place = (turn.is_after_model(self._turn), turn.is_after_tools(self._turn))
+            if self._turn.phase is turn.Phase.ANSWERED:
+                world.status = "completed"
+                self._signal(cancel.Finished())
+            elif tree.stops_at(world.control, *place):
+                world.status = "cancelled"
+                self._signal(cancel.Stopped())
+            elif self._turn.phase is turn.Phase.CALLING:
                 for number in self._in(call.Phase.WAITING):
                     policy = call.Policy(repeatable=self._idempotent[number])
                     self._give(number, call.judge(self._calls[number], policy))
-            elif act is Act.RUN:
                 for number in self._in(call.Phase.MARKED):
-                    self._give(number, turn.launch(self._turn, world))
+                    self._give(number, call.Begin())
                     self._expected_begun[number] += 1
             else:
-                world.status = {Act.STOP: "cancelled", Act.COMPLETE: "completed"}[act]
-                self._signal(cancel.Stopped() if act is Act.STOP else cancel.Finished())
+                world.in_model = True
+                self._step_turn(turn.Stream())
+                self._expected_begun["model"] += 1
 
     def _activate(self, prompt: str | None, is_first: bool) -> None:
         async def hold() -> Any:
@@ -133,8 +136,9 @@ class RunMachine(Stateful):
         if prompt is not None:
             for number in self._in(call.Phase.WAITING):
                 self._give(number, call.close(self._calls[number]))
-            self._turn = turn.received(self._turn)
-        self._turn, self._world = turn.activated(self._turn), _Expected()
+            self._step_turn(turn.Receive())
+        self._step_turn(turn.Activate())
+        self._world = _Expected()
         self._advance()
 
     @initialize()
@@ -153,7 +157,8 @@ class RunMachine(Stateful):
         self._loop.call(lambda: self._held["model"].set_result(calls))
         self._idempotent += idempotent
         self._calls = {number: call.initial for number, _ in calls}
-        self._world.in_model, self._turn = False, turn.replied(self._turn, len(calls))
+        self._world.in_model = False
+        self._step_turn(turn.Reply(len(calls)))
         self._advance()
 
     @precondition(lambda self: bool(self._in(call.Phase.RUNNING)))
@@ -169,7 +174,6 @@ class RunMachine(Stateful):
     def request(self, mode: Mode, timeout: int | None) -> None:
         handle = self._loop.call(lambda: self.cancel(self._run, mode, timeout))
         self._world.handles.append(self._await_handle(handle, self._world.control.asked))
-        self._world.cancel_asked = True
         self._signal(self._request(mode, timeout, recursive=False))
 
     @rule(seconds=st.integers(1, 2))

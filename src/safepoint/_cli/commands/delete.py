@@ -6,8 +6,8 @@ import time
 import anyio
 import click
 
+from safepoint._api.owning import owning
 from safepoint._api.remote import glance
-from safepoint._api.restoring import owning
 from safepoint._api.runs import Runs, summary_of
 from safepoint._cli.options import not_blank, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json

@@ -19,8 +19,8 @@ from safepoint._cli.keys import Keys
 from safepoint._cli.options import Command, answer_options, require_store, store_option
 from safepoint._cli.resume_command import resume_command, store_arguments
 from safepoint._cli.terminal import json_option
-from safepoint._engine.ledger import records_in
 from safepoint._errors import Refused, RunExists
+from safepoint._journal.codec import records_in
 from safepoint._messages import Model
 from safepoint.stores import Store
 

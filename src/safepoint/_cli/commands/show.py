@@ -11,8 +11,8 @@ import click
 from safepoint._cli.keys import Keys
 from safepoint._cli.options import require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
-from safepoint._engine.ledger import records_in
 from safepoint._errors import DamagedData, UnknownRun
+from safepoint._journal.codec import records_in
 from safepoint.stores import Store
 
 if TYPE_CHECKING:

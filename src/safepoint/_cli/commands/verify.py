@@ -1,8 +1,13 @@
-"""`safepoint verify`: explore the shipped machines, catch their bad variants, or audit a run."""
+"""`safepoint verify`: explore the machines and the engine, catch bad variants, or audit a run."""
 
+import multiprocessing
+import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -13,12 +18,22 @@ from safepoint.stores import Store
 
 if TYPE_CHECKING:
     from safepoint._verify.explorer import Report
+    from safepoint._verify.subject import Subject
+
+T = TypeVar("T")
 
 
 @click.command()
 @click.option("--deep", is_flag=True, help="Widen the bounds. Takes minutes, and gigabytes.")
 @click.option("--mutants", is_flag=True, help="Show that each known-bad variant is caught.")
 @click.option("--contracts", is_flag=True, help="Prove the CrossHair contracts. Takes minutes.")
+@click.option("--only", "names", metavar="NAME", multiple=True, help="Check this model alone.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Processes to use; by default one a core. With 1, all stays in this process.",
+)
 @click.option("--journal", "run_id", metavar="ID", help="Audit a stored run against the rules.")
 @click.option("--all", "all_runs", is_flag=True, help="Audit every run in the store.")
 @click.option("--strict", is_flag=True, help="Fail an audit on a warning too.")
@@ -28,18 +43,20 @@ def verify(
     deep: bool,
     mutants: bool,
     contracts: bool,
+    names: tuple[str, ...],
+    jobs: int | None,
     run_id: str | None,
     all_runs: bool,
     strict: bool,
     store: Store,
     as_json: bool,
 ) -> None:
-    """Check the shipped machines against their rules, and exit 1 if a check fails."""
+    """Check the shipped machines and engine against their rules, and exit 1 if a check fails."""
     audits = run_id is not None or all_runs
-    if contracts and (audits or deep or mutants):
+    if contracts and (audits or deep or mutants or names):
         raise click.UsageError("--contracts is a check of its own: leave out the other checks")
-    if audits and (deep or mutants):
-        raise click.UsageError("an audit is of stored runs: leave out --deep and --mutants")
+    if audits and (deep or mutants or names):
+        raise click.UsageError("an audit is of stored runs: leave out --deep, --mutants and --only")
     if run_id is not None and all_runs:
         raise click.UsageError("give --journal ID for one run or --all for every run, not both")
     if strict and not audits:
@@ -51,9 +68,9 @@ def verify(
     elif contracts:
         holds = _prove_contracts(as_json)
     elif mutants:
-        holds = _catch_variants(as_json)
+        holds = _catch_variants(_chosen(names), jobs, as_json)
     else:
-        holds = _print_reports(_explore_all(deep), as_json)
+        holds = _print_reports(_explore_all(_chosen(names), deep, jobs), as_json)
     if not holds:
         raise click.exceptions.Exit(FAILED)
 
@@ -67,17 +84,46 @@ def _working_on(name: str) -> Iterator[Callable[[int], None]]:
         yield lambda states: status.update(f"{name}: {states:,} states")
 
 
-def _explore_all(deep: bool) -> Iterator["Report"]:
+def _chosen(names: tuple[str, ...]) -> list["Subject"]:
+    from safepoint._verify import registry
+
+    subjects = registry.subjects()
+    known = [subject.name for subject in subjects]
+    if unknown := [name for name in names if name not in known]:
+        raise click.UsageError(f"there is no model {unknown[0]!r}; choose from {', '.join(known)}")
+    return [subject for subject in subjects if not names or subject.name in names]
+
+
+def _in_processes(work: Callable[[str], T], names: list[str], jobs: int | None) -> Iterator[T]:
+    """The results in the order of the names. Later ones take longer, so they start first."""
+    with multiprocessing.get_context("spawn").Pool(jobs, _ignore_interrupts) as pool:
+        pending = {name: pool.apply_async(work, [name]) for name in reversed(names)}
+        for name in names:
+            with _working_on(name):
+                result = pending[name].get()
+            yield result
+
+
+def _ignore_interrupts() -> None:
+    """On Ctrl-C the parent ends its workers, which would otherwise each print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _explore_all(subjects: list["Subject"], deep: bool, jobs: int | None) -> Iterator["Report"]:
     from safepoint._verify import explorer, registry
 
-    for subject in registry.subjects():
+    if jobs != 1 and len(subjects) > 1:
+        names = [subject.name for subject in subjects]
+        yield from _in_processes(partial(registry.explore_named, deep=deep), names, jobs)
+        return
+    for subject in subjects:
         with _working_on(subject.name) as on_progress:
             report = explorer.explore(subject.model(deep), on_progress=on_progress)
         yield report
 
 
 def _print_reports(reports: Iterator["Report"], as_json: bool) -> bool:
-    rows, seconds = [], 0.0
+    rows, began = [], time.monotonic()
     for report in reports:
         counts = {
             "states": report.states,
@@ -86,7 +132,6 @@ def _print_reports(reports: Iterator["Report"], as_json: bool) -> bool:
             "violations": len(report.violations),
         }
         rows.append({"name": report.name, **counts})
-        seconds += report.seconds
         if report.violations or not as_json:
             lines = [
                 f"{'FAILED' if report.violations else 'ok':<6} {report.name:<10} "
@@ -101,24 +146,24 @@ def _print_reports(reports: Iterator["Report"], as_json: bool) -> bool:
         print_json({"models": rows})
     else:
         verdict = f"{failed} FAILED" if failed else "all hold"
-        click.echo(f"{len(rows)} checked in {seconds:.1f} s: {verdict}.")
+        click.echo(f"{len(rows)} checked in {time.monotonic() - began:.1f} s: {verdict}.")
     return not failed
 
 
-def _catch_variants(as_json: bool) -> bool:
+def _catch_variants(subjects: list["Subject"], jobs: int | None, as_json: bool) -> bool:
     """Always at the default bounds, so that each fault is one that a plain `verify` would find."""
     from safepoint._verify import registry
 
+    if jobs != 1 and len(subjects) > 1:
+        found = _in_processes(registry.catch_named, [each.name for each in subjects], jobs)
+    else:
+        found = map(registry.catch_all, subjects)
     rows = []
-    for subject in registry.subjects():
-        for variant in subject.variants:
-            name = f"{subject.name}.{variant.name}"
-            with _working_on(name):
-                violation = registry.catch(subject, variant)
-            trace = violation.trace if violation else []
-            rows.append({"name": name, "caught": violation is not None, "trace": trace})
-            if not as_json:
-                _print_block([f"{'caught' if violation else 'MISSED'} {name}", *trace])
+    for name, violation in chain.from_iterable(found):
+        trace = violation.trace if violation else []
+        rows.append({"name": name, "caught": violation is not None, "trace": trace})
+        if not as_json:
+            _print_block([f"{'caught' if violation else 'MISSED'} {name}", *trace])
     caught = sum(row["caught"] is True for row in rows)
     if as_json:
         print_json({"mutants": rows})

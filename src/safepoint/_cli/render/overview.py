@@ -3,14 +3,16 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from safepoint._api.messages import as_message
 from safepoint._api.results import Question, result_of
 from safepoint._api.runs import summary_of
 from safepoint._api.state import state_of
-from safepoint._api.waiting import as_message, waiting_in
 from safepoint._cli.render import reports
 from safepoint._cli.render.screen import Screen
 from safepoint._engine.ledger import Ledger
-from safepoint._runtime.conversation import Conversation, total_usage
+from safepoint._engine.state import Conversation
+from safepoint._journal.letters import messages_in
+from safepoint._journal.transcript import total_usage
 from safepoint.machines import lifecycle, plan
 from safepoint.stores import Snapshot
 
@@ -18,14 +20,15 @@ from safepoint.stores import Snapshot
 class Overview:
     def __init__(self, ledger: Ledger, snapshot: Snapshot) -> None:
         self._ledger = ledger
+        self._state, self._histories = ledger.state, ledger.transcript.histories
         self._has_owner = snapshot.info.owner is not None
         # The store's status, since only it shows that a run was queued or cancelled in the queue.
         summary = summary_of(snapshot.info)
         self._owner_lost = summary.owner_lost
         self._result = replace(result_of(ledger, summary.run_id), status=summary.status)
-        if snapshot.info.status != ledger.status:
+        if snapshot.info.status != ledger.state.status:
             self._result = replace(self._result, cancel=None, suspension=None)
-        self._waiting = [as_message(letter, {}) for letter in waiting_in(snapshot.inbox)]
+        self._waiting = [as_message(letter, {}) for letter in messages_in(snapshot.inbox.letters)]
         self._questions: dict[tuple[str, ...], list[Question]] = {}
         for question in self._result.questions:
             self._questions.setdefault(question.address, []).append(question)
@@ -35,8 +38,10 @@ class Overview:
         state = state_of(self._ledger, self._result.run_id, has_owner=self._has_owner)
         return reports.result_json(self._result) | {
             "owner_lost": self._owner_lost,
-            "model": str(self._ledger.root.model),
-            "children": [self._child_json(child) for child in self._ledger.root.children],
+            "model": str(self._state.root.model),
+            "children": [
+                self._child_json(child) for child in self._state.children(self._state.root)
+            ],
             "waiting": [reports.waiting_json(message) for message in self._waiting],
             "state": state.model_dump(mode="json") | {"status": self._result.status.value},
         }
@@ -47,16 +52,16 @@ class Overview:
             "status": self._status(agent),
             "background": agent.background,
             "model": str(agent.model),
-            "usage": asdict(total_usage(agent.subtree_spent())),
+            "usage": asdict(total_usage(self._histories[agent.number].spent)),
             "questions": [question.id for question in self._questions.get(agent.address, ())],
-            "children": [self._child_json(child) for child in agent.children],
+            "children": [self._child_json(child) for child in self._state.children(agent)],
         }
 
     def _status(self, agent: Conversation) -> str:
         if agent.parent is None:
             return self._result.status.value
         if agent.end is not None:
-            return str(agent.end["status"])
+            return agent.end.status
         if agent.address in self._questions:
             return "suspended"
         if self._is_live:
@@ -64,11 +69,11 @@ class Overview:
         return "suspended" if agent.open_questions else "unfinished"
 
     def show(self, screen: Screen) -> None:
-        self._show_agent(screen, self._ledger.root, "", "")
+        self._show_agent(screen, self._state.root, "", "")
         if self._owner_lost:
             screen.line(("Its process was lost while it ran. It can be resumed.", "yellow"))
-        if self._ledger.plan.phase is not plan.Phase.OFF:
-            screen.line((f"Plan mode: {self._ledger.plan.phase.replace('_', ' ')}", "cyan"))
+        if self._state.plan.phase is not plan.Phase.OFF:
+            screen.line((f"Plan mode: {self._state.plan.phase.replace('_', ' ')}", "cyan"))
         if (loop := self._result.loop) is not None:
             screen.line((reports.loop_progress(loop), "magenta"))
             for name, key in (("objective", "objective"), ("next", "pending_objective")):
@@ -83,7 +88,7 @@ class Overview:
 
     def _show_agent(self, screen: Screen, agent: Conversation, branch: str, margin: str) -> None:
         status, dot, bar = self._status(agent), screen.mark("dot"), screen.mark("bar")
-        spent = list(agent.subtree_spent())
+        spent = self._histories[agent.number].spent
         facts = [reports.count(len(spent), "model call"), reports.tokens(total_usage(spent))]
         facts += ["background"] * agent.background
         screen.line(
@@ -97,8 +102,8 @@ class Overview:
             for line in f"? {question.question}".splitlines():
                 screen.line((inner, "dim"), (line, "yellow"))
             screen.line((inner, "dim"), f"  {reports.ways_to_answer(question)}")
-        for child in agent.children:
-            is_last = child is agent.children[-1]
+        for child in self._state.children(agent):
+            is_last = child.number == agent.children[-1]
             child_branch = screen.mark("last" if is_last else "branch")
             self._show_agent(
                 screen, child, margin + child_branch, margin + ("   " if is_last else f"{bar}  ")

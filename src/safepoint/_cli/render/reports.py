@@ -3,8 +3,8 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from safepoint._api.messages import WaitingMessage
 from safepoint._api.results import Question, Result
-from safepoint._api.waiting import WaitingMessage
 from safepoint._cli.render.lines import label
 from safepoint._cli.render.screen import Screen
 from safepoint._engine.requests import Mode

@@ -8,9 +8,11 @@ from safepoint._api.results import moment
 from safepoint._cli.render.lines import call_line, label, result_line
 from safepoint._cli.render.reports import status_style
 from safepoint._cli.render.screen import Screen, Span
-from safepoint._engine.ledger import Ledger, load, records_in
+from safepoint._engine.ledger import load
+from safepoint._engine.state import Conversation
 from safepoint._errors import DamagedData
-from safepoint._runtime.conversation import Conversation, Record
+from safepoint._journal.codec import records_in
+from safepoint._journal.records import Record
 from safepoint.machines import IllegalEvent
 
 Item = dict[str, Any]
@@ -21,7 +23,7 @@ _SENDERS = {"prompt": "user", "follow_up": "follow-up"}
 
 class Timeline:
     def __init__(self, run_id: str) -> None:
-        self.ledger = Ledger()
+        self.ledger = load((), run_id)
         self.entries: list[bytes] = []
         self._run_id = run_id
 
@@ -30,7 +32,7 @@ class Timeline:
         items = []
         try:
             for record in records_in(entries, self._run_id):
-                conversation = self.ledger.conversations[record.get("n", 0)]
+                conversation = self.ledger.state.conversations[record.get("n", 0)]
                 common = {
                     "time": moment(record["t"]).isoformat() if "t" in record else None,
                     "address": list(conversation.address),
@@ -52,7 +54,7 @@ class Timeline:
 
         match record["k"]:
             case "begin":
-                yield {"event": "resumed" if self.ledger.begin else "started"}
+                yield {"event": "resumed" if self.ledger.transcript.begin else "started"}
             case "end":
                 yield {"event": "ended"} | fields("status", "reason", "hook", "detail", "cancel")
             case "restored":
@@ -78,8 +80,12 @@ class Timeline:
             case "ask":
                 yield {"event": "question"} | fields("id", "kind", "text")
             case "answer":
-                question = conversation.calls[record["i"]].question or {}
-                yield {"event": "answer", "id": question["id"], "answer": record.get("text", True)}
+                question = conversation.calls[record["i"]].question
+                yield {
+                    "event": "answer",
+                    "id": question and question.id,
+                    "answer": record.get("text", True),
+                }
             case "child_end":
                 yield {"event": "child_ended"} | fields("status")
             case "plan":

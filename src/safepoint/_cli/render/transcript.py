@@ -10,8 +10,8 @@ from safepoint._cli.render.lines import call_line, label, result_line
 from safepoint._cli.render.screen import Screen
 from safepoint._driver.events import (
     Event,
-    Flow,
     IterationStarted,
+    TextStream,
     ToolFinished,
     ToolOutput,
     ToolStarted,
@@ -35,7 +35,7 @@ class Transcript:
     def __init__(self, out: Screen, err: Screen) -> None:
         self._out = out
         self._err = err
-        self._streams: dict[Flow, _Stream] = {}
+        self._streams: dict[TextStream, _Stream] = {}
 
     async def events(self, run: Run) -> AsyncIterator[Event]:
         """Show each event, and then yield it."""
@@ -50,7 +50,7 @@ class Transcript:
         self._out.end_line()
         self._err.end_line()
 
-    def _show_text(self, flow: Flow, text: str) -> None:
+    def _show_text(self, flow: TextStream, text: str) -> None:
         if flow not in self._streams:
             self._finish_streams()
             self._streams[flow] = _Stream(StreamMasker(self._out.keys))
@@ -78,7 +78,7 @@ class Transcript:
                 self._write(flow, stream.buffered + stream.masker.finish())
                 del self._streams[flow]
 
-    def _write(self, flow: Flow, text: str) -> None:
+    def _write(self, flow: TextStream, text: str) -> None:
         if flow.call is not None:
             prefix = f"{label(flow.address)}  {self._err.mark('bar')} "
             self._err.stream(flow, text, prefix, "dim")

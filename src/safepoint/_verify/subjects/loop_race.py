@@ -287,7 +287,7 @@ variants.add(loop.judge_target, breaks=a_fresh_stop_is_accepted, fix="L7")(
 )
 
 
-@variants.add(loop_manager._activate, breaks=a_fresh_stop_is_accepted, fix="L10")
+@variants.add(loop_manager.activate, breaks=a_fresh_stop_is_accepted, fix="L10")
 def resume_leaves_the_loop_without_an_owner(real: Any, state: State, event: Any) -> Any:
     after = real(state, event)
     return after._replace(core=resume_disowns_the_loop(None, after.core, event)[0])
@@ -298,7 +298,7 @@ def origin_is_not_saved(real: Any, event: Any) -> Any:
     return real(event._replace(origin=loop_events.MODEL) if isinstance(event, Command) else event)
 
 
-@variants.add(loop_manager._repeat, breaks=no_command_applies_twice)
+@variants.add(loop_manager.judge_repeat, breaks=no_command_applies_twice)
 def receipts_are_not_consulted(real: Any, state: State, event: Command) -> Any:
     return real(state, event) and loop_manager.refused(Refusal.STALE)
 
@@ -308,7 +308,7 @@ def last_writer_wins(real: Any, state: loop.State, event: Any) -> Any:
     return not event.same_generation
 
 
-@variants.add(loop_manager._authorize, breaks=supervisor_needs_a_live_grant)
+@variants.add(loop_manager.authorize, breaks=supervisor_needs_a_live_grant)
 def grant_outlives_its_activation(real: Any, state: State, event: Command) -> Any:
     return real(state._replace(grant_expired=False), event)
 

@@ -1,75 +1,103 @@
-"""The runner between rounds: hooks, the limit on rounds, a managed loop and a background child."""
+"""The engine with a managed loop, its host and a supervisor, and a limit on rounds."""
 
 from typing import Any
 
-from safepoint._verify.explorer import Model
-from safepoint._verify.runner import claims, model
-from safepoint._verify.runner import state as s
-from safepoint._verify.subject import Composition
+from safepoint._engine import (
+    acts,
+    loops,
+    replies,
+)
+from safepoint._engine.activation import (
+    Activation,
+    Agent,
+)
+from safepoint._engine.acts import Act
+from safepoint._engine.rules import LoopRules
+from safepoint._verify.engine import claims
+from safepoint._verify.engine import events as e
+from safepoint._verify.engine.composition import composition
+from safepoint._verify.engine.scenario import (
+    START,
+    Scenario,
+    reply,
+    role,
+    use,
+)
+from safepoint._verify.explorer import LEGALITY
 from safepoint._verify.variants import Variants
-from safepoint.machines import _old_turn as turn
-from safepoint.machines import call
-from safepoint.machines._old_turn import Act
+from safepoint.machines import loop_events
 
+_CEILINGS = LoopRules(max_iterations=2, max_total_rounds=6)
+_TWO_ITERATIONS = START._replace(iterations=2)
+_START_LOOP = use(
+    "loop",
+    action="start",
+    operation_id="00000000-0000-4000-8000-000000000003",
+    expected_revision=0,
+    objective="Improve.",
+    max_iterations=1,
+    max_total_rounds=6,
+)
+_HOST = [e.HostAsks(what) for what in ("stop loop", "grant", "bad grant", "revoke")]
 
-def build(deep: bool) -> Model:
-    stops = [model.IMMEDIATE, model.PAUSE, s.Crash, s.SaveFails, s.HookVotes]
-    more = [model.WITH_DEADLINE, s.Post(s.Kind.CUT), s.ToolAsks] if deep else []
-    scenario = model.Scenario(
-        "hooks, max_rounds, a loop of 2 rounds, a background child; cancels, failures, crashes",
-        disturbances=3 if deep else 2,
-        kinds=[
-            *stops,
-            *more,
-            s.CommandArrives,
-            s.ChildAsks,
-            s.Post(s.Kind.FOLLOW_UP),
+SCENARIOS = [
+    Scenario(
+        role(reply("pay"), loop=_CEILINGS),
+        [*_HOST, e.CUT, e.AFTER_MODEL, e.Crashes(), e.Prompts(iterations=3)],
+        start=_TWO_ITERATIONS,
+    ),
+    Scenario(
+        role(loop=_CEILINGS),
+        [
+            e.HostAsks("grant"),
+            e.Sends("control", body="stop"),
+            e.Withdraws(heard_late=True),
+            e.Crashes(),
         ],
-        replies=[(call.Policy(),)],
-        batches=2,
-        setups=[
-            s.Setup(background=True),
-            s.Setup(has_hooks=True, max_rounds=1),
-            s.Setup(has_hooks=True, hooks_may_wait=True, loop_rounds=2),
-        ],
-    )
-    return model.RunnerModel("rounds", scenario)
-
+        2,
+        _TWO_ITERATIONS,
+    ),
+    Scenario(role(reply(_START_LOOP, use("loop", action="none")), loop=_CEILINGS), [e.Crashes()]),
+    Scenario(role(reply("look"), max_rounds=1), [e.Crashes()], start=_TWO_ITERATIONS),
+    Scenario(role(), [e.HostAsks("stop loop"), e.HostAsks("grant")]),
+]
 
 variants = Variants()
 
 
-@variants.add(turn.replied, breaks=claims.hooks_see_every_call)
-def hooks_miss_the_reply(real: Any, state: turn.State, calls: int) -> Any:
-    return real(state, calls)._replace(poll_owed=False)
+@variants.add(replies.begin, breaks=claims.messages.each_round_is_charged_once)
+def one_charge_serves_every_round(real: Any, run: Activation, agent: Agent) -> Any:
+    real(run, agent)
+    agent.charged = True
 
 
-@variants.add(turn.advance, breaks=claims.slow_hooks_risk_nothing)
-def slow_hook_runs_before_the_save(real: Any, state: turn.State, world: s.World) -> Any:
-    world.hooks_may_wait = False
-    return real(state, world)
+@variants.add(loops.take, breaks=LEGALITY)
+def answer_does_not_reach_the_loop(real: Any, run: Activation, event: Any) -> Any:
+    return None if isinstance(event, loop_events.Answer) else real(run, event)
 
 
-@variants.add(turn.advance, breaks=claims.rounds_stay_within_the_limit)
-def one_round_too_many(real: Any, state: turn.State, world: s.World) -> Any:
-    world.max_rounds += 1
-    return real(state, world)
+@variants.add(acts.loop_goes_on, breaks=claims.messages.loop_runs_every_iteration)
+def first_answer_completes_the_run(real: Any, run: Activation) -> Any:
+    return run.root.rounds == 0 and real(run)
 
 
-@variants.add(turn.charged, breaks=claims.each_round_is_charged_once)
-def refused_round_is_made(real: Any, state: turn.State, admitted: bool) -> Any:
-    return real(state, True)
+@variants.add(loops.apply_command, breaks=claims.messages.command_and_verdict_share_a_write)
+def verdict_is_saved_after_its_letter_is_taken(real: Any, run: Activation, root: Agent) -> Any:
+    real(run, root)
+    assert run.queued.records.pop()["k"] == "verdict"
 
 
-@variants.add(turn.advance, breaks=claims.commands_apply_between_rounds)
-def command_applies_within_a_round(real: Any, state: turn.State, world: s.World) -> Any:
-    return (state, Act.APPLY_COMMANDS) if world.commands else real(state, world)
+@variants.add(acts.between_rounds, breaks=claims.messages.commands_apply_between_rounds)
+def command_comes_after_the_charge(real: Any, run: Activation, agent: Agent) -> Any:
+    return Act.APPLY_COMMAND if run.loop_commands else real(run, agent)
 
 
-@variants.add(turn.advance, breaks=claims.children_get_their_due)
-def cancel_waits_for_a_background_child(real: Any, state: turn.State, world: s.World) -> Any:
-    after, act = real(state, world)
-    return after, Act.STOP_CHILDREN if act is Act.HURRY_CHILDREN else act
+@variants.add(replies.begin, breaks=claims.tree.rounds_stay_within_the_limit)
+def rounds_are_not_counted(real: Any, run: Activation, agent: Agent) -> Any:
+    real(run, agent)
+    agent.rounds = 0
 
 
-SUBJECT = Composition("rounds", build, variants)
+SUBJECT = composition(
+    "rounds", "a managed loop with a supervisor, and max_rounds", SCENARIOS, variants
+)

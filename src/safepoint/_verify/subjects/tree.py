@@ -169,8 +169,9 @@ class _Tree(Model):
         if passed:
             _pass_down(after, at.place, passed)
         if isinstance(at.event, cancel.Stopped):
-            # An ended node stays, without its timer, while it has descendants to pass events to.
-            after[at.place] = after[at.place]._replace(grace=False)
+            ended = after[at.place]
+            is_needed = tree.is_needed(ended.node, _has_children(after, at.place))
+            after[at.place] = ended._replace(grace=ended.grace and is_needed)
             for place in (at.place, *_ANCESTORS[at.place]):
                 if not _is_in_the_tree(after, place):
                     after[place] = _GONE
@@ -185,7 +186,12 @@ def _pass_down(members: list[Any], place: int, events: tuple[Any, ...]) -> None:
 
 
 def _is_in_the_tree(members: Any, place: int) -> bool:
-    return _is_live(members[place]) or any(_is_in_the_tree(members, x) for x in _CHILDREN[place])
+    member = members[place]
+    return member is not None and tree.is_needed(member.node, _has_children(members, place))
+
+
+def _has_children(members: Any, place: int) -> bool:
+    return any(_is_in_the_tree(members, child) for child in _CHILDREN[place])
 
 
 def _may_drop_its_children(member: Member, place: int) -> bool:
@@ -209,7 +215,7 @@ def _events(place: int, member: Member, members: list[Any]) -> Iterator[At]:
         yield At(place, cancel.Tick(node.asked.deadline), True)
     if _is_live(member):
         must_stop = node.torn_down or (place == 0 and tree.is_interrupted(node))
-        is_alone = not any(_is_in_the_tree(members, child) for child in _CHILDREN[place])
+        is_alone = not _has_children(members, place)
         if is_alone or place == 1:  # which may leave its child behind
             yield At(place, cancel.Stopped(), must_stop and is_alone)
 
@@ -308,6 +314,17 @@ def grace_comes_first(family: Family) -> bool:
     )
 
 
+def grace_outlives_its_node(family: Family) -> bool:
+    """A node that has inherited the interrupt is under a grace period, even if its parent
+    has left.
+    """
+    return all(
+        any(above.grace or above.node.grace_over for above in _lineage(family, place))
+        for place, member in _members(family)
+        if _is_live(member) and tree.is_interrupted(member.node) and not member.asked.timeout
+    )
+
+
 def deadline_ends_the_tree(family: Family) -> bool:
     """A root with a deadline or an interrupt ends, though no descendant stops of its own will."""
     node = family.root.node
@@ -321,6 +338,7 @@ _PROPERTIES = (
     StepInvariant("T4", interrupt_acts_at_once),
     StepInvariant("T4", one_grace_period),
     Invariant("T4", grace_comes_first),
+    Invariant("T4", grace_outlives_its_node),
     Progress("C4", deadline_ends_the_tree),
 )
 
@@ -397,6 +415,11 @@ def each_level_has_its_own_grace(real: Any, node: tree.Node, event: Any) -> Any:
 @variants.add(tree.adopt, breaks=grace_comes_first)
 def late_child_gets_no_grace(real: Any, parent: tree.Node) -> Any:
     return real(parent._replace(grace_over=tree.is_interrupted(parent)))
+
+
+@variants.add(tree.is_needed, breaks=grace_outlives_its_node)
+def ended_node_takes_its_timer_along(real: Any, node: tree.Node, has_children: bool) -> Any:
+    return real(node, False)
 
 
 @variants.add(tree.adopt, breaks=deadline_ends_the_tree)

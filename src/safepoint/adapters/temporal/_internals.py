@@ -1,15 +1,16 @@
 """All that the adapter needs of agents, runs and stores beyond their public methods."""
 
 from safepoint._api.agent import Agent
+from safepoint._api.owning import owning
 from safepoint._api.queueing import enqueue
 from safepoint._api.remote import glance
-from safepoint._api.restoring import owning
 from safepoint._api.run import Run
-from safepoint._engine.requests import SAFE_POINTS, demand
+from safepoint._api.seam import definition_of, driver_of
+from safepoint._engine.inputs import Answers, Opening
+from safepoint._engine.opening import NotDue
+from safepoint._engine.requests import SAFE_POINTS, pause_request
 from safepoint._errors import Refused, UnknownRun
 from safepoint._journal import codec
-from safepoint._runtime.answers import Answers
-from safepoint._runtime.opening import NotDue, Opening
 from safepoint.machines.lifecycle import Status, is_due
 from safepoint.stores import Store, Write
 
@@ -27,9 +28,9 @@ __all__ = [
 
 def shared_store(agent: Agent) -> Store:
     """The agent's store, which it must have been given."""
-    if agent._store_is_implicit:
+    if definition_of(agent).store_is_implicit:
         raise Refused("workers share their runs through the store; give the agent a PostgresStore")
-    return agent._store
+    return definition_of(agent).store
 
 
 async def queue_run(store: Store, run_id: str, prompt: str | None, answers: Answers | None) -> None:
@@ -50,18 +51,17 @@ async def queue_run(store: Store, run_id: str, prompt: str | None, answers: Answ
 def resume_if_due(agent: Agent, run_id: str) -> Run:
     """A resume that raises `NotDue` if the run is completed, suspended or cancelled."""
     run = agent.resume(run_id)
-    run._activation.asked.only_if_due = True
+    driver_of(run).opening = Opening(only_if_due=True)
     return run
 
 
 def hand_over(run: Run, timeout: float) -> None:
     """Pause the run at its next safe points, and leave it waiting for another worker."""
-    run._activation.asked.hands_over = True
-    run._activation.request(demand(SAFE_POINTS, timeout, recursive=True, cancels=False), ())
+    driver_of(run).request(pause_request(SAFE_POINTS, timeout)._replace(hands_over=True), ())
 
 
 def was_handed_over(run: Run) -> bool:
-    return run._activation.asked.hands_over
+    return driver_of(run).engine.run.hands_over
 
 
 async def set_status_if_due(store: Store, run_id: str, status: Status) -> Status:

@@ -14,8 +14,8 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from safepoint._api.remote import glance
-from safepoint._engine.ledger import records_in
 from safepoint._errors import DamagedData, Refused, will_recur
+from safepoint._journal.codec import records_in
 from safepoint.stores import RunInfo, Store
 
 _MAY_PASS = (408, 409, 429)  # of the statuses below 500

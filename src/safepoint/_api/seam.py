@@ -1,0 +1,26 @@
+"""The one way by which the command line, Temporal and the simulator get behind the public API."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+from safepoint._api.agent import Agent
+from safepoint._api.run import Run
+from safepoint._driver.definition import Definition
+from safepoint._driver.driver import Driver
+
+
+def definition_of(agent: Agent) -> Definition:
+    return agent._definition
+
+
+def changed(agent: Agent, **fields: Any) -> Agent:
+    """A copy of the agent, with other values for some fields of its definition."""
+    other = copy.copy(agent)
+    other._definition = replace(agent._definition, **fields)
+    return other
+
+
+def driver_of(run: Run) -> Driver:
+    """Its `opening` may be replaced until the run is entered."""
+    return run._driver

@@ -1,0 +1,182 @@
+"""Runs a tool's validator and its body, and reports the facts of what happened (H8, A2, K8)."""
+
+import contextvars
+import logging
+import types
+from collections.abc import Callable, Coroutine, Generator
+from functools import partial
+from typing import Any, TypeVar
+
+import anyio
+
+from safepoint._driver.entry import Work
+from safepoint._driver.events import TextStream
+from safepoint._driver.setting import Setting
+from safepoint._engine.commands import CheckArguments, RunTool
+from safepoint._engine.inputs import ArgumentsChecked, ToolEnded
+from safepoint._errors import OutcomeUnknown
+from safepoint._journal import data
+from safepoint._tools.context import Asked, ToolContext
+from safepoint._tools.results import as_text, describe, leaves
+
+T = TypeVar("T")
+
+
+def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
+    member = setting.member(asked.agent)
+    tools = member.definition.implementations
+    problems: dict[int, str | None] = {}
+    for slot, call in asked.calls:
+        try:
+            member.checked[slot], problems[slot] = tools[call.name].prepare(call.arguments), None
+        except Exception as error:  # a user's validator may raise anything
+            problems[slot] = describe(error).removeprefix("ValueError: ")
+    prints = {(name, text): tools[name].fingerprints(text) for name, text in asked.compare}
+    return ArgumentsChecked(asked.agent, problems, prints)
+
+
+class Attempt:
+    """One run of a body. Its `ToolContext` is the user's view of it."""
+
+    __slots__ = (
+        "_asked",
+        "_data",
+        "_is_over",
+        "_offer",
+        "_output",
+        "_question",
+        "_setting",
+        "_work",
+        "address",
+        "key",
+        "run_id",
+    )
+
+    def __init__(self, setting: Setting, offer: RunTool, work: Work) -> None:
+        self.key, self.run_id = offer.key, setting.run_id
+        self.address = setting.member(offer.agent).history.address
+        self._setting, self._offer, self._work = setting, offer, work
+        self._asked = 0
+        self._question: tuple[int, str] | None = None  # the first that had no answer
+        self._data: tuple[dict[str, Any], dict[str, Any]] | None = None  # as it was, and as it is
+        self._output: TextStream | None = None
+        self._is_over = False
+
+    def is_on_loop(self) -> bool:
+        return self._setting.entry.is_on_loop()
+
+    def is_interrupted(self) -> bool:
+        if self._setting.entry.callbacks:
+            self._setting.entry.drain()
+        return self._work.aborted
+
+    def data(self) -> dict[str, Any]:
+        if self._data is None:
+            base = data.copy_json(self._setting.current_data(), "data")
+            self._data = (base, data.copy_stored(base))
+        return self._data[1]
+
+    def ask(self, question: str) -> str:
+        position, self._asked = self._asked, self._asked + 1
+        for answered in reversed(self._offer.answers):
+            if answered[:2] == (position, question):
+                return answered[2]
+        self._question = self._question or (position, question)
+        raise Asked
+
+    def report(self, text: str) -> None:
+        if not self.is_on_loop():
+            self._setting.entry.post(partial(self.report, text))
+        elif not self._is_over:
+            feed = self._setting.feed
+            self._output = self._output or feed.open(self.address, self._offer.call)
+            feed.write(self._output, text)
+
+    async def run(self) -> ToolEnded:
+        setting, offer = self._setting, self._offer
+        member = setting.member(offer.agent)
+        call = member.definition.implementations[offer.call.name].call
+        setting.log(logging.DEBUG, "tool %s started", offer.call.name)
+        text: str | None = None
+        error: BaseException | None = None
+        try:
+            with self._work.scope:
+                try:
+                    text = as_text(await call(member.checked.pop(offer.slot), ToolContext(self)))
+                except BaseException as caught:  # the scope swallows its own cancellation
+                    error = caught
+                    raise
+        except BaseException as caught:
+            error = caught
+        ended = ToolEnded(offer.agent, offer.slot, text, self._work.aborted)
+        setting.entry.drain()  # the last reports of a thread
+        self._is_over = True
+        if self._output is not None:
+            setting.feed.close(self._output)
+        if text is None and error is not None:
+            ended = self._with_error(ended, error)
+        return ended if self._data is None else self._with_changes(ended, *self._data)
+
+    def _with_error(self, ended: ToolEnded, error: BaseException) -> ToolEnded:
+        causes = list(leaves(error))
+        fatal: BaseException | None
+        fatal = next((e for e in causes if isinstance(e, SystemExit | KeyboardInterrupt)), None)
+        is_cancellation = isinstance(error, anyio.get_cancelled_exc_class())
+        if is_cancellation and self._setting.entry.loop.task_is_cancelled():
+            fatal = error
+        unknown = next((e for e in causes if isinstance(e, OutcomeUnknown)), None)
+        if not (ended.aborted or self._question or fatal):
+            self._setting.log(logging.WARNING, "tool %s raised", self._offer.call.name, error=error)
+        return ended._replace(
+            failure=describe(error),
+            unknown=None if unknown is None else describe(unknown).partition(": ")[2],
+            question=self._question,
+            unwinds_question=self._question is not None and _unwinds_a_question(error),
+            fatal=fatal,
+        )
+
+    def _with_changes(self, ended: ToolEnded, base: Any, mine: Any) -> ToolEnded:
+        name, current = self._offer.call.name, self._setting.current_data()
+        try:
+            changes = data.changes(base, mine)
+        except ValueError as error:
+            return ended._replace(data_error=ValueError(f"tool {name}: ctx.{error}"))
+        colliding = [change for change in changes if data.collides(change, base, current)]
+        if not colliding:
+            return ended._replace(changes=changes)
+        places = ", ".join(
+            "ctx.data" + "".join(f"[{key!r}]" for key in c[1]) for c in colliding[:5]
+        )
+        collision = ValueError(
+            f"tool {name} changed {places}, which a parallel call or the host had changed "
+            "meanwhile. Its result is saved, but not that change; give each call a key of its "
+            "own, or append to a list"
+        )
+        dropped = set(map(id, colliding))
+        kept = [change for change in changes if id(change) not in dropped]
+        return ended._replace(changes=kept, data_error=collision)
+
+
+def _unwinds_a_question(error: BaseException | None) -> bool:
+    """True also if the interrupt cut short the cleanup that the question set off."""
+    while error is not None and not any(isinstance(leaf, Asked) for leaf in leaves(error)):
+        error = error.__context__
+    return error is not None
+
+
+@types.coroutine
+def in_own_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await `work` in a copy of the context, so that a variable which a tool sets stays its own."""
+    run = contextvars.copy_context().run
+    resume: Callable[[Any], Any] = work.send
+    value = None
+    while True:
+        try:
+            request = run(resume, value)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        try:
+            resume, value = work.send, (yield request)
+        except BaseException as error:
+            resume, value = work.throw, error

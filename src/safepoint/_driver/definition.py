@@ -1,0 +1,146 @@
+"""A frozen description of an agent: its code for the driver, and its rules for the engine."""
+
+import inspect
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from safepoint._checks import check_seconds
+from safepoint._engine.rules import AgentRules, LoopRules, PlanRules, ToolKind, ToolRules
+from safepoint._hooks import StopHook, caps_money, given_prices
+from safepoint._journal.transcript import MessageTypes, ModelRef
+from safepoint._messages import Model
+from safepoint._prices import check_priced
+from safepoint._tools import builtins
+from safepoint._tools.tool import Implementation, Tool, implementation_of
+from safepoint.stores import Store
+
+
+class Role(NamedTuple):
+    """An agent as the root or as a sub-agent, which lacks the tools for plans and loops."""
+
+    rules: AgentRules
+    offered: tuple[Tool, ...]
+    size: int  # of those in characters, for estimates
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Definition:
+    """The fields are `Agent`'s arguments. `dataclasses.replace` makes a changed agent."""
+
+    models: tuple[Model, ...]
+    tools: tuple[Tool, ...]
+    instructions: str | None
+    store: Store
+    store_is_implicit: bool
+    hooks: tuple[StopHook, ...]
+    max_rounds: int
+    loop: LoopRules | None
+    plan: PlanRules | None
+    asks_on_unknown: bool
+    singly: frozenset[str]
+    message_types: MessageTypes
+    max_depth: int
+    grace: float
+    wait_lease: float
+
+    sub_agents: dict[str, "Definition"] = field(init=False)
+    implementations: dict[str, Implementation] = field(init=False)
+    as_child: Role = field(init=False)
+    as_root: Role = field(init=False)
+
+    def __post_init__(self) -> None:
+        tools = list(self.tools)
+        delegates = [tool for tool in tools if isinstance(tool, builtins.SubAgent)]
+        if any(tool.kind is ToolKind.BACKGROUND_AGENT for tool in delegates):
+            check_seconds("wait_lease", self.wait_lease)
+            tools.append(builtins.wait_tool())
+        root_tools = builtins.plan_tools() if self.plan else []
+        root_tools += [builtins.loop_tool()] if self.loop else []
+        derived = vars(self)  # the dataclass is frozen
+        derived["sub_agents"] = {tool.name: tool.definition for tool in delegates}
+        derived["implementations"] = {tool.name: implementation_of(tool) for tool in self.tools}
+        derived["as_child"] = self._role(tools)
+        derived["as_root"] = self._role([*tools, *root_tools]) if root_tools else self.as_child
+
+    def _role(self, tools: list[Tool]) -> Role:
+        by_name: dict[str, ToolRules] = {}
+        for tool in tools:
+            if tool.name in by_name:
+                raise ValueError(f"two tools are named {tool.name!r}; rename one")
+            by_name[tool.name] = _RulesOf(tool)
+        rules = AgentRules(
+            models=tuple(map(reference, self.models)),
+            tools=by_name,
+            instructions=self.instructions,
+            max_rounds=self.max_rounds,
+            has_hooks=bool(self.hooks),
+            hooks_may_wait=any(map(may_wait, self.hooks)),
+            asks_on_unknown=self.asks_on_unknown,
+            wait_lease=self.wait_lease,
+            depth=max(
+                (sub.as_child.rules.depth + 1 for sub in self.sub_agents.values()), default=0
+            ),
+            singly=self.singly,
+            max_depth=self.max_depth,
+            grace=self.grace,
+            loop=self.loop,
+            plan=self.plan,
+        )
+        size = sum(len(t.name + t.description + json.dumps(dict(t.parameters))) for t in tools)
+        return Role(rules, tuple(tools), size)
+
+    def family(self) -> list["Definition"]:
+        """This agent and all beneath it, each once."""
+        members = [self]
+        for member in members:
+            members += {sub for sub in member.sub_agents.values() if sub not in members}
+        return members
+
+    def check_prices(self, used: Iterable[ModelRef]) -> None:
+        """Every model under a money budget has a price (S3). `used` has this agent's own."""
+        for member in self.family():
+            if caps_money(member.hooks):
+                first, *beneath = (reference(each.models[0]) for each in member.family())
+                for model in sorted({*beneath, *(used if member is self else [first])}):
+                    check_priced(model, given_prices(member.hooks))
+
+
+def reference(model: Model) -> ModelRef:
+    return ModelRef(str(getattr(model, "provider", "")), str(model.name))
+
+
+class _RulesOf(ToolRules):
+    """Reads the tool each time, for users may assign its options after an agent has it."""
+
+    _tool: Tool
+
+    def __init__(self, tool: Tool) -> None:
+        kind = tool.kind if isinstance(tool, builtins.BuiltIn) else ToolKind.FUNCTION
+        agent = tool.definition.as_child.rules if isinstance(tool, builtins.SubAgent) else None
+        vars(self).update(_tool=tool, kind=kind, agent=agent)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.read_only or self._tool.idempotent
+
+    @property
+    def read_only(self) -> bool:
+        return self._tool.read_only or self.kind is not ToolKind.FUNCTION
+
+    @property
+    def needs_approval(self) -> bool:
+        return self._tool.needs_approval
+
+    @property
+    def approval_timeout(self) -> float | None:
+        return self._tool.approval_timeout
+
+    @property
+    def shield(self) -> bool:
+        return self._tool.shield
+
+
+def may_wait(hook: StopHook) -> bool:
+    return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)

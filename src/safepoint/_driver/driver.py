@@ -1,0 +1,424 @@
+"""One activation: gives the engine its inputs, and performs its commands.
+
+Streams, tool bodies, polls and the store's methods are jobs, and each ends with one input. A task
+that ends a job carries on with the next, so a round of one call needs no new task. No job runs in
+the host's task, and no write in a scope that can be aborted.
+"""
+
+import contextvars
+import logging
+import time
+import uuid
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, ClassVar
+
+import anyio
+import anyio.lowlevel
+
+from safepoint._driver import bodies, events, polls, streams
+from safepoint._driver.definition import Definition, reference
+from safepoint._driver.entry import CancelHandle, RequestLog, Work, check_callback, run_callbacks
+from safepoint._driver.setting import Setting
+from safepoint._driver.waiting import Promise, outwait
+from safepoint._engine import commands as c
+from safepoint._engine import inputs, ledger, models
+from safepoint._engine.commands import CancelOutcome, Command, Status
+from safepoint._engine.engine import Engine
+from safepoint._engine.inputs import Input, Now, Opening
+from safepoint._engine.requests import ABANDON, NANOSECONDS, StopRequest
+from safepoint._engine.state import ROOT
+from safepoint._errors import OwnershipLost, Refused, SafepointError
+from safepoint._journal import codec
+from safepoint._messages import Address, Model
+from safepoint.stores import Claim, Inbox, Write
+
+JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
+
+Job = Callable[[], Awaitable[Input | None]]
+
+
+class Driver:
+    def __init__(
+        self, definition: Definition, run_id: str, opening: Opening, model: Model | None = None
+    ) -> None:
+        self.setting = Setting(definition, run_id, model)
+        self.opening = opening._replace(model=None if model is None else reference(model))
+        self.engine = Engine.new(definition.as_root.rules)
+        self.opened: Promise[bool] = Promise()
+        self.ended: Promise[c.End] = Promise()
+        self.position = 0  # the entries that are known to be stored
+        self._entry = self.setting.entry
+        self._store = definition.store
+        self._claim: Claim | None = None
+        self._context = contextvars.Context()
+        self._commands: deque[Command] = deque()
+        self._jobs: list[Job] = []
+        self._is_performing = False
+        self._is_broken = False
+        self._works: dict[tuple[int, int | None], Work] = {}
+        self._timers: dict[c.Timer, Callable[[], object]] = {}
+        self._drops: set[Promise[bool]] = set()
+        self._requests: RequestLog[inputs.StopRequested] = RequestLog()
+        self._outcomes: dict[int, Promise[CancelOutcome]] = {ROOT: Promise()}
+        self._callbacks: list[Callable[[], object]] = []
+
+    @property
+    def ledger(self) -> ledger.Ledger:
+        return ledger.Ledger(self.engine.run.state, self.setting.transcript)
+
+    # For the host
+
+    async def open(self) -> None:
+        """Own the run and save its opening, or raise with nothing changed."""
+        if self._entry.bound_loop is not None:
+            raise Refused("a Run serves one block; call agent.resume for another")
+        self._entry.bind()
+        self._context = contextvars.copy_context()
+        self._spawn(self._acquire)
+        cancelled = await outwait(self.opened.wait, self.abandon)
+        if self.opened.value:
+            if anyio.current_effective_deadline() == float("-inf"):
+                self.abandon()
+            self._spawn(self._go)
+        if cancelled or not self.opened.value:
+            cancelled = await outwait(self.ended.wait) or cancelled
+            raise cancelled or (await self.ended.wait()).error or _own_task_cancelled()
+
+    def abandon(self) -> None:
+        self.request(ABANDON, ())
+
+    def request(self, request: StopRequest, address: Address) -> CancelHandle:
+        """Safe from any thread or signal handler."""
+        state, loop = self.engine.run.state, self._entry.bound_loop
+        target = state.find(address) if self.opened.value else None
+        if address and target is None:
+            raise Refused(f"run {self.setting.run_id!r} has no sub-agent at {address!r}")
+        number = ROOT if target is None else target.number
+        too_late = Promise(CancelOutcome.ALREADY_ENDED)
+        if target is not None and target.end is not None:
+            return CancelHandle(False, too_late)
+        outcome = self._outcomes.setdefault(number, Promise())
+        at = None if loop is None else int(loop.now() * NANOSECONDS)
+        contributed = self._requests.add(inputs.StopRequested(number, request, at))
+        self._entry.post(self._take_requests)
+        return CancelHandle(contributed, outcome if contributed or number == ROOT else too_late)
+
+    def on_interrupt(self, callback: Callable[[], object]) -> None:
+        check_callback(callback)
+        if self.ended.value is None and not self._entry.is_on_loop():
+            self._entry.post(partial(self.on_interrupt, callback))
+        else:
+            self._callbacks.append(callback)
+            self.tell(inputs.CallbackAdded())
+
+    async def ask(self, change: inputs.HostChange | None = None) -> bool:
+        """Make the change and save all there is. False if the activation is over."""
+        if self.ended.value is not None:
+            return False
+        ticket: Promise[c.AnswerHost] = Promise()
+        self._tell_host_changes()
+        self.tell(inputs.HostAsked(ticket, change))
+        answer = await ticket.wait()
+        if answer.error is not None:
+            raise answer.error
+        return not answer.too_late
+
+    # Inputs
+
+    def tell(self, event: Input) -> None:
+        """From outside a job."""
+        self._handle(event)
+        self._spawn_jobs()
+
+    def _handle(self, event: Input) -> None:
+        if self._entry.callbacks:  # the one place, with `_begin`, where requests get ahead of news
+            self._entry.drain()
+        if not self._is_broken:
+            try:
+                self._perform(self.engine.handle(event, self._now()))
+            except BaseException as error:
+                self._break(error)
+
+    def _begin(self, offer: c.Offer) -> bool:
+        if self._entry.callbacks:
+            self._entry.drain()
+        if self._is_broken:
+            return False
+        begins, commands = self.engine.begin(offer, self._now())
+        if commands:
+            self._perform(commands)
+            if begins:
+                self._spawn_jobs()
+        return begins
+
+    def _now(self) -> Now:
+        return Now(time.time_ns() // 1_000_000, int(self._entry.loop.now() * NANOSECONDS))
+
+    def _take_requests(self) -> None:
+        for request in self._requests.take():
+            self.tell(request)
+
+    def _watch(self, inbox: Inbox | None) -> None:
+        lost = f"run {self.setting.run_id!r} was taken over or its lease ran out"
+        news = (
+            inputs.OwnerChanged(OwnershipLost(lost))
+            if inbox is None
+            else inputs.InboxChanged(inbox)
+        )
+        self._entry.post(partial(self.tell, news))
+
+    def _tell_host_changes(self) -> None:
+        if (changes := self.setting.host_changes()) is not None:
+            self.tell(changes)
+
+    def _break(self, error: BaseException) -> None:
+        """The engine itself has raised. Leave the run as a crash would, and let nobody hang."""
+        if not self._is_broken:
+            self._is_broken = True
+            for work in self._works.values():
+                work.abort()
+            self._spawn(partial(self._release, c.End(Status.FAILED, error)))
+
+    # Commands
+
+    def _perform(self, commands: list[Command]) -> None:
+        """In order, also when a callback or a validator gives the engine another input."""
+        self._commands += commands
+        if self._is_performing:
+            return
+        self._is_performing = True
+        try:
+            while self._commands:
+                command = self._commands.popleft()
+                if (job := self._JOBS.get(type(command))) is not None:
+                    self._jobs.append(partial(job, self, command))
+                elif isinstance(command, c.Transcribe):
+                    self.setting.transcribe(command.record)
+                else:
+                    self._perform_at_once(command)
+        finally:
+            self._is_performing = False
+
+    def _perform_at_once(self, command: Command) -> None:
+        feed = self.setting.feed
+        match command:
+            case c.CheckArguments():
+                self._handle(bodies.check_arguments(self.setting, command))
+            case c.ShowStart():
+                feed.add(events.ToolStarted(*command))
+            case c.ShowResult():
+                feed.add(events.ToolFinished(*command))
+            case c.ShowIteration():
+                feed.add(events.IterationStarted(*command))
+            case c.Abort(agent, slot):
+                if work := self._works.get((agent, slot)):  # its job may be just ending
+                    work.abort()
+            case c.SetTimer(timer, seconds):
+                self._clear_timer(timer)
+                loop = self._entry.loop
+                self._timers[timer] = loop.call_at(loop.now() + seconds, partial(self._fire, timer))
+            case c.ClearTimer(timer):
+                self._clear_timer(timer)
+            case c.FireCallbacks(first, stop):
+                run_callbacks(self._callbacks[first:stop])
+            case c.Resolve(agent, outcome):
+                promise = self._outcomes[ROOT] if agent == ROOT else self._outcomes.pop(agent, None)
+                if promise is not None:
+                    promise.set(outcome)
+            case c.AnswerHost(ticket):
+                assert isinstance(ticket, Promise)
+                ticket.set(command)
+            case c.Opened():
+                self.opened.set(True)
+                self.setting.log(logging.INFO, "started" if self.opening.is_start else "resumed")
+            case c.End():
+                self._end(command)
+
+    def _clear_timer(self, timer: c.Timer) -> None:
+        if (stop := self._timers.pop(timer, None)) is not None:
+            stop()
+
+    def _fire(self, timer: c.Timer) -> None:
+        stop = self._timers.get(timer)
+        self._entry.drain()  # a request may clear or replace the timer
+        if stop is not None and self._timers.get(timer) is stop:
+            del self._timers[timer]
+            self.tell(inputs.TimerFired(timer))
+
+    def _end(self, end: c.End) -> None:
+        error = end.error
+        if error is not None and not isinstance(error, Exception | SystemExit | KeyboardInterrupt):
+            end = end._replace(error=_own_task_cancelled())
+        for timer in list(self._timers):
+            self._clear_timer(timer)
+        for outcome in list(self._outcomes.values()):
+            outcome.set(CancelOutcome.ALREADY_ENDED)
+        if self.opened.value:
+            self.setting.feed.add(events.RunEnded(end.status))
+            self.setting.log(logging.INFO, "ended as %s", end.status)
+        self.opened.set(False)
+        self.ended.set(end)
+
+    # Jobs
+
+    def _spawn(self, job: Job) -> None:
+        """Every task has the context in which the run was entered, whoever's news caused it."""
+        self._context.run(self._entry.loop.spawn, partial(self._work, job))
+
+    def _spawn_jobs(self) -> None:
+        jobs, self._jobs = self._jobs, []
+        for job in jobs:
+            self._spawn(job)
+
+    async def _work(self, job: Job) -> None:
+        done = 0
+        while True:
+            try:
+                event = await job()
+            except BaseException as error:  # jobs report the errors of all that they call
+                event = None
+                self._break(error)
+            if event is not None:
+                self._handle(event)
+            if not self._jobs:
+                return
+            job = self._jobs.pop(0)
+            if self._jobs:
+                self._spawn_jobs()
+            done += 1
+            if not done % JOBS_BETWEEN_YIELDS:
+                await self._yield()
+
+    async def _yield(self) -> None:
+        try:
+            await anyio.lowlevel.checkpoint()
+        except BaseException as error:
+            self.tell(inputs.Failed(error))
+
+    async def _acquire(self) -> Input:
+        setting, opening = self.setting, self.opening
+        try:
+            self._claim, stored = await self._store.acquire(
+                setting.run_id, self._watch, create=opening.is_start
+            )
+            types = setting.definition.message_types
+            state, setting.transcript = ledger.load(stored.entries, setting.run_id, types)
+            model = models.of_root(setting.definition.as_root.rules, state, opening.model)
+            setting.definition.check_prices(
+                {model, *(s.model for s in setting.transcript.root.spent)}
+            )
+        except BaseException as error:
+            return inputs.Failed(error)
+        self.position, token = stored.info.length, self._claim.token
+        return inputs.Open(
+            opening, state, stored.info.status, stored.inbox, token, uuid.uuid4().hex
+        )
+
+    async def _go(self) -> Input:
+        return inputs.Go()
+
+    async def _call_model(self, offer: c.CallModel) -> Input | None:
+        if self.setting.feed.has_readers:  # so that a reader can stop the run at this safe point
+            await self._yield()
+        place = (offer.agent, None)
+        self._works[place] = work = Work(self._entry)
+        try:
+            return (
+                await streams.read_reply(self.setting, offer, work) if self._begin(offer) else None
+            )
+        finally:
+            del self._works[place]
+
+    async def _run_tool(self, offer: c.RunTool) -> Input | None:
+        place = (offer.agent, offer.slot)
+        self._works[place] = work = Work(self._entry)
+        try:
+            if not self._begin(offer):
+                return None
+            ended = await bodies.in_own_context(bodies.Attempt(self.setting, offer, work).run())
+        finally:
+            del self._works[place]
+        if ended.changes:  # the host's own come first
+            self._tell_host_changes()
+        return ended
+
+    async def _poll_hooks(self, offer: c.PollHooks) -> Input | None:
+        place = (offer.agent, None)
+        self._works[place] = work = Work(self._entry)
+        try:
+            return (
+                await polls.poll(self.setting, offer, work, self.ask)
+                if self._begin(offer)
+                else None
+            )
+        except BaseException as error:
+            self.tell(inputs.Failed(error))
+            return inputs.Voted(offer.agent)
+        finally:
+            del self._works[place]
+
+    async def _write(self, offer: c.Write) -> Input | None:
+        self._tell_host_changes()
+        if not self._begin(offer):
+            return None
+        assert self._claim is not None
+        records, stamp, status, take, must_drain = self.engine.batch()
+        try:
+            write = Write(self.position, codec.encode(records), stamp, status, take, must_drain)
+            written = await self._store.append(self._claim, write)
+        except BaseException as error:
+            return inputs.WriteFailed(error, isinstance(error, anyio.get_cancelled_exc_class()))
+        self.position += written.accepted
+        return inputs.Written(written.accepted, written.inbox)
+
+    async def _read_back(self, command: c.ReadBack) -> Input:
+        assert self._claim is not None
+        try:
+            stored = await self._store.read(self._claim.run_id, after=self.position)
+        except BaseException:
+            return inputs.Found(None)
+        self.position += len(stored.entries)
+        return inputs.Found(
+            bool(stored.entries) if stored.info.owner == self._claim.token else None
+        )
+
+    async def _drop_letter(self, command: c.DropLetter) -> None:
+        done: Promise[bool] = Promise()
+        self._drops.add(done)
+        try:
+            await self._store.withdraw(self.setting.run_id, command.id)
+        except BaseException as error:
+            self.setting.warn("could not drop a spent request", error)
+        self._drops.remove(done)
+        done.set(True)
+
+    async def _release(self, command: c.Release | c.End) -> Input | None:
+        try:
+            while self._drops:
+                await outwait(next(iter(self._drops)).wait)
+            if self._claim is not None:
+                await self._store.release(self._claim)
+        except BaseException as error:  # all is saved, and the lock or lease will lapse
+            self.setting.warn("could not be released", error)
+        self._requests.close()
+        if isinstance(command, c.End):
+            self._end(command)
+            return None
+        self._take_requests()
+        return inputs.Released()
+
+    _JOBS: ClassVar[dict[type, Callable[["Driver", Any], Awaitable[Input | None]]]] = {
+        c.Write: _write,
+        c.CallModel: _call_model,
+        c.RunTool: _run_tool,
+        c.PollHooks: _poll_hooks,
+        c.ReadBack: _read_back,
+        c.DropLetter: _drop_letter,
+        c.Release: _release,
+    }
+
+
+def _own_task_cancelled() -> SafepointError:
+    return SafepointError("the run's own task was cancelled; resume the run")

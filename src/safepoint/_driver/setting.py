@@ -1,0 +1,94 @@
+"""What the jobs of one activation share: the run's text, its readers, and its agents' code."""
+
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from safepoint._driver.definition import Definition, Role
+from safepoint._driver.entry import EntryQueue, log
+from safepoint._driver.events import Feed
+from safepoint._engine.commands import CHOSEN_MODEL
+from safepoint._engine.inputs import DataChanged, Failed
+from safepoint._hooks import Tally
+from safepoint._journal import data
+from safepoint._journal.records import Record
+from safepoint._journal.transcript import History, Transcript
+from safepoint._messages import Model
+
+
+@dataclass(slots=True)
+class Member:
+    """One conversation, with the code of its agent."""
+
+    history: History
+    definition: Definition
+    role: Role
+    has_called_model: bool = False
+    tally: Tally | None = None
+    checked: dict[int, dict[str, Any]] = field(default_factory=dict)  # calls' values, by slot
+
+
+class Setting:
+    def __init__(self, definition: Definition, run_id: str, chosen_model: Model | None) -> None:
+        self.definition = definition
+        self.run_id = run_id
+        self.chosen_model = chosen_model
+        self.transcript = Transcript(definition.message_types)
+        self.entry = EntryQueue()
+        self.feed = Feed()
+        self._members: dict[int, Member] = {}
+        self._host_data: dict[str, Any] | None = None  # copied only if the host looks
+
+    def member(self, number: int) -> Member:
+        member = self._members.get(number)
+        if member is None:
+            history = self.transcript.histories[number]
+            definition = self._definition_of(history)
+            role = definition.as_root if history.parent is None else definition.as_child
+            member = self._members[number] = Member(history, definition, role)
+        return member
+
+    def _definition_of(self, history: History) -> Definition:
+        if history.parent is None:
+            return self.definition
+        return self._definition_of(history.parent).sub_agents[history.name]
+
+    def model(self, member: Member, choice: int) -> Model:
+        if choice == CHOSEN_MODEL and self.chosen_model is not None:
+            return self.chosen_model
+        return member.definition.models[choice]
+
+    def transcribe(self, record: Record) -> None:
+        self.transcript.apply(record)
+        if self._host_data is not None and record["k"] == "result" and "changes" in record:
+            data.apply(self._host_data, record["changes"])
+
+    def host_data(self) -> dict[str, Any]:
+        """The host's own copy of `data`, whose changes join the next write."""
+        if self._host_data is None:
+            self._host_data = data.copy_stored(self.transcript.data)
+        return self._host_data
+
+    def current_data(self) -> dict[str, Any]:
+        return self.transcript.data if self._host_data is None else self._host_data
+
+    def host_changes(self) -> DataChanged | Failed | None:
+        if self._host_data is None:
+            return None
+        try:
+            changes = data.changes(self.transcript.data, self._host_data)
+        except ValueError as error:  # all else is still saved
+            self._host_data = None
+            return Failed(ValueError(f"run.{error}"))
+        return DataChanged(changes) if changes else None
+
+    def log(
+        self, level: int, message: str, *args: object, error: BaseException | None = None
+    ) -> None:
+        if log.isEnabledFor(level):
+            extra = {"run_id": self.run_id}
+            log.log(level, f"run %r {message}", self.run_id, *args, exc_info=error, extra=extra)
+
+    def warn(self, what: str, error: BaseException) -> None:
+        """An error's message may quote a key, so only its type is logged."""
+        self.log(logging.WARNING, "%s (%s)", what, type(error).__name__)

@@ -1,0 +1,75 @@
+"""Two ways for a task to wait, neither of which takes a lock."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+import anyio
+
+from safepoint._eventloop import EventLoop, current_loop
+
+T = TypeVar("T")
+
+
+class Condition:
+    """Waiters wake at the next `notify`, and look again. For one event loop."""
+
+    __slots__ = ("waiters",)
+
+    def __init__(self) -> None:
+        self.waiters: anyio.Event | None = None
+
+    def notify(self) -> None:
+        if self.waiters is not None:
+            self.waiters.set()
+            self.waiters = None
+
+    async def wait(self) -> None:
+        if self.waiters is None:
+            self.waiters = anyio.Event()
+        await self.waiters.wait()
+
+
+class Promise(Generic[T]):
+    """A value that is set once, and that tasks of any thread's event loop can wait for."""
+
+    __slots__ = ("_waiters", "value")
+
+    def __init__(self, value: T | None = None) -> None:
+        self.value = value
+        self._waiters: dict[anyio.Event, EventLoop] = {}
+
+    def set(self, value: T) -> None:
+        if self.value is None:
+            self.value = value
+            for event, loop in self._waiters.copy().items():
+                if loop.thread == threading.get_ident():
+                    event.set()
+                else:
+                    loop.call_soon(event.set)
+
+    async def wait(self) -> T:
+        while self.value is None:
+            self._waiters[event := anyio.Event()] = current_loop()
+            try:
+                if self.value is None:  # another thread may have set it since
+                    await event.wait()
+            finally:
+                del self._waiters[event]
+        return self.value
+
+
+async def outwait(
+    wait: Callable[[], Awaitable[object]], on_cancel: Callable[[], object] = lambda: None
+) -> BaseException | None:
+    """Wait whatever cancels this task meanwhile. Returns that cancellation, to be raised."""
+    cancelled: BaseException | None = None
+    with anyio.CancelScope(shield=True):
+        while True:
+            try:
+                await wait()
+                break
+            except anyio.get_cancelled_exc_class() as error:  # asyncio's own goes through shields
+                cancelled = error
+                on_cancel()
+    return cancelled

@@ -1,0 +1,208 @@
+"""What the engine knows during one activation, besides the journal's state. All of it is data."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from safepoint._engine.commands import Command, Signature
+from safepoint._engine.inputs import Input, Now
+from safepoint._engine.rules import AgentRules
+from safepoint._engine.state import ROOT, Conversation, Guard, State
+from safepoint._journal.records import Record
+from safepoint._journal.transcript import ModelRef
+from safepoint.machines import child, latch, tree, wait, writer
+
+# The fields below take the names of their machines.
+Latch = latch.State
+Writer = writer.State
+
+_NO_TIME = Now(0, 0)
+
+
+class Stage(StrEnum):
+    NEW = "new"
+    OPENING = "opening"  # the first write is under way
+    OPENED = "opened"  # the host acts before the root does
+    RUNNING = "running"
+    ENDING = "ending"  # the end is being saved, and a completion may yet be declined
+    RELEASING = "releasing"
+    OVER = "over"
+
+
+class Cause(StrEnum):
+    """Why an agent stopped early, in order of precedence (C13)."""
+
+    ERROR = "error"
+    CANCEL = "cancel"
+    PAUSE = "pause"
+    QUESTION = "question"
+    HOOK = "hook"
+    MAX_ROUNDS = "max_rounds"
+    ANCESTOR = "ancestor"  # a child, torn down or held by an ancestor's hook
+
+
+class Activity(StrEnum):
+    """What an agent waits for, apart from its calls, before it decides again."""
+
+    NOTHING = "nothing"
+    OFFERING_MODEL = "offering_model"
+    STREAMING = "streaming"
+    OFFERING_POLL = "offering_poll"
+    POLLING = "polling"
+    CHECKING = "checking"
+    PROPOSING = "proposing"
+    STOPPING_CHILDREN = "stopping_children"
+
+
+class Body(StrEnum):
+    """How far a call has come that the agent waits for."""
+
+    OFFERED = "offered"
+    RUNNING = "running"
+    SHIELDED = "shielded"
+    ABORTED = "aborted"
+    BUILT_IN = "built_in"  # a sub-agent or a wait, which is no job
+
+
+@dataclass(slots=True)
+class Waiting:
+    """A call that waits for background children."""
+
+    state: wait.State = wait.initial  # idle until the wait's record is saved
+    pending: set[int] = field(default_factory=set)  # the awaited children that have not ended
+    active: set[int] = field(default_factory=set)  # of those, the ones that may yet end
+
+
+@dataclass(slots=True)
+class Agent:
+    """The root, or a sub-agent that has not ended."""
+
+    conversation: Conversation
+    rules: AgentRules
+    asks_on_unknown: bool
+    hook_owners: tuple[int, ...]  # the agents whose hooks see it, itself first
+    hooks_may_wait: bool
+    life: child.State = child.initial
+    model: int = 0
+    slot: int | None = None  # the parent's call that waits for it
+    has_run: bool = False
+    # Stopping
+    control: tree.Node = tree.initial
+    cancel_asked: bool = False  # a cancel, and not only a pause, was addressed to this very agent
+    failed: bool = False  # an error has ended the activation, or this agent's background subtree
+    error: BaseException | None = None  # that of a background subtree, on its top
+    # Its hooks
+    latch: Latch = latch.initial
+    vote: tuple[str, str] | None = None  # the hook's name, and its words
+    poll_owed: bool = False  # the hooks have not seen the last reply
+    polled: bool = False  # the last act was a poll, so its verdict is fresh
+    # Its turn
+    activity: Activity = Activity.NOTHING
+    aborted: bool = False  # its stream or its poll has been told to stop
+    rounds: int = 0
+    steered: bool = False  # steering was delivered for the coming model call
+    charged: bool = False  # the loop has admitted the coming model call
+    cut: bool = False  # steering has cut this round
+    stalled: bool = False  # a call was cut off, and stays open
+    saves_each_result: bool = False
+    problems: dict[int, str | None] = field(default_factory=dict)  # of the checked calls, by slot
+    bodies: dict[int, Body] = field(default_factory=dict)
+    waits: dict[int, Waiting] = field(default_factory=dict)
+    # Its children, as ordered sets
+    live: dict[int, None] = field(default_factory=dict)
+    live_in_background: int = 0
+    dormant: dict[int, None] = field(default_factory=dict)
+
+    @property
+    def number(self) -> int:
+        return self.conversation.number
+
+
+class Purpose(StrEnum):
+    OPEN = "open"
+    DELIVER = "deliver"
+    TAKE_COMMAND = "take_command"
+    COMPLETE = "complete"
+    END = "end"
+
+
+class Proposal(NamedTuple):
+    """The part of a write that has conditions, and counts only once the store has accepted it."""
+
+    purpose: Purpose
+    records: tuple[Record, ...] = ()
+    status: str | None = None
+    take: tuple[str, ...] = ()
+    must_drain: bool = False
+
+
+@dataclass(slots=True)
+class Group:
+    """Records that share a write, and all that waits for them."""
+
+    records: list[Record] = field(default_factory=list)
+    agents: dict[int, None] = field(default_factory=dict)  # those that rely on them
+    events: list[Command] = field(default_factory=list)
+    tickets: list[Hashable] = field(default_factory=list)
+    awaited: bool = False
+    proposal: Proposal | None = None
+
+
+class Mail(NamedTuple):
+    """A letter that waits in the inbox."""
+
+    id: str
+    queue: str
+    body: bytes
+    cuts: bool
+
+
+@dataclass(slots=True)
+class Recorder:
+    """A run's state, and the records that are being added to it."""
+
+    state: State = field(default_factory=State)
+    now: Now = _NO_TIME
+    queued: Group = field(default_factory=Group)
+    commands: list[Command] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Activation(Recorder):
+    agents: dict[int, Agent] = field(default_factory=dict)
+    awake: dict[int, None] = field(default_factory=dict)  # the agents that have to look again
+    stage: Stage = Stage.NEW
+    held: list[Input] = field(default_factory=list)  # until the opening or the ending is decided
+    nonce: str = ""
+    chosen_model: ModelRef | None = None
+    manages_loop: bool = False
+    # Writing
+    writer: Writer = writer.initial
+    sent: Group | None = None  # the write that is under way, or in doubt
+    # The inbox
+    stamp: int = -1
+    letters: dict[str, Mail] = field(default_factory=dict)
+    queues: dict[str, list[str]] = field(default_factory=dict)  # only those that hold something
+    cutting: bool = False  # a waiting message asks for the round to be cut
+    loop_commands: list[str] = field(default_factory=list)  # the ids of those not yet applied
+    # The hooks
+    hook_holder: int | None = None
+    hook_queue: dict[int, None] = field(default_factory=dict)
+    polls: list[Record] = field(default_factory=list)
+    # The repeat guard's index
+    fingerprints: dict[Signature, tuple[str, ...]] = field(default_factory=dict)
+    indexed: dict[str, int] = field(default_factory=dict)  # how much of each tool's guard log
+    matches: dict[tuple[str, str], list[Guard]] = field(default_factory=dict)
+    # Ending
+    error: BaseException | None = None
+    cause: Cause | None = None
+    hands_over: bool = False
+    freed_a_call: bool = False  # by cancelling a child that had stopped
+
+    @property
+    def root(self) -> Agent:
+        return self.agents[ROOT]
+
+    def wake(self, agent: Agent) -> None:
+        self.awake[agent.conversation.number] = None

@@ -1,0 +1,70 @@
+"""Records a person's answers to a run's open questions (A2, A3, H3, R3)."""
+
+from safepoint._engine import recording, wording
+from safepoint._engine.activation import Recorder
+from safepoint._engine.inputs import Answers
+from safepoint._engine.state import Call, Conversation, Question
+from safepoint._errors import Refused
+from safepoint._journal import records
+from safepoint.machines import call as machine
+from safepoint.machines.call import Outcome, QuestionKind
+
+
+def take_all(run: Recorder, answers: Answers) -> None:
+    """Raises `Refused` at the first bad one, and the caller then saves nothing."""
+    open_ids = list(run.state.questions)
+    for question_id in answers:
+        if question_id not in run.state.questions:
+            raise Refused(
+                f"{question_id!r} is not an open question of this run: it is unknown or already "
+                f"answered. The open ones are: {', '.join(open_ids) or 'none'}"
+            )
+    for question_id in open_ids:
+        conversation, call, question = run.state.open_question(question_id)
+        if has_expired(run, question):
+            if answers.get(question_id) is True:
+                raise Refused(
+                    f"approval {question_id!r} has expired; resume without it, and the model "
+                    "is told that the call was denied"
+                )
+            deny(run, conversation, call, wording.EXPIRED)
+        elif question_id in answers:
+            take(run, conversation, call, question, answers[question_id])
+
+
+def has_expired(run: Recorder, question: Question) -> bool:
+    return question.expires is not None and run.now.wall >= question.expires
+
+
+def fits(kind: QuestionKind, answer: object) -> bool:
+    if isinstance(answer, bool):
+        return kind is not QuestionKind.ASK
+    return isinstance(answer, str) and kind in (QuestionKind.ASK, QuestionKind.UNKNOWN)
+
+
+def take(
+    run: Recorder, conversation: Conversation, call: Call, question: Question, answer: str | bool
+) -> None:
+    kind = question.kind
+    if not fits(kind, answer):
+        wanted = "text" if kind is QuestionKind.ASK else "True or False (approve or deny)"
+        raise Refused(f"the answer to {question.id!r} must be {wanted}, not {answer!r}")
+    by_person = machine.Settle(Outcome.OK, by_person=True)
+    if kind is QuestionKind.PLAN:
+        recording.add(run, records.plan("approve" if answer else "reject"))
+        if answer:
+            recording.settle(run, conversation, call, by_person, wording.PLAN_APPROVED)
+        else:
+            deny(run, conversation, call, wording.PLAN_REFUSED)
+    elif answer is False:
+        deny(run, conversation, call, wording.DENIED)
+    elif answer is True:
+        recording.add(run, records.answer(conversation.number, call.index))
+    elif kind is QuestionKind.ASK:
+        recording.add(run, records.answer(conversation.number, call.index, answer))
+    else:
+        recording.settle(run, conversation, call, by_person, answer)
+
+
+def deny(run: Recorder, conversation: Conversation, call: Call, text: str) -> None:
+    recording.settle(run, conversation, call, machine.refuse(call.state), text)

@@ -1,0 +1,180 @@
+"""What the engine tells its driver to do. spec/engine.md describes each.
+
+`agent` is a conversation's number, and `slot` a call's position in its reply. Commands are
+tuples, so two of different types can be equal: tell them apart by `type`.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from safepoint._journal.records import Record
+from safepoint._messages import Address, ToolCall, ToolResult
+from safepoint.machines.cancel import CancelOutcome as CancelOutcome
+from safepoint.machines.lifecycle import Status as Status
+
+CHOSEN_MODEL = -1  # the one that the resume names, as opposed to an index into the agent's
+
+Signature = tuple[str, str]
+"""A tool's name, and a call's arguments."""
+
+
+# Offers. The driver asks `Engine.begin` at the last instant, and does the work only if told to.
+
+
+class Write(NamedTuple):
+    """Append `Engine.batch()` to the journal. Answer with `Written` or `WriteFailed`."""
+
+
+class CallModel(NamedTuple):
+    """Answer with `Replied`."""
+
+    agent: int
+    model: int
+
+
+class RunTool(NamedTuple):
+    """Run the body with the arguments as they were last checked. Answer with `ToolEnded`."""
+
+    agent: int
+    slot: int
+    call: ToolCall
+    key: str
+    answers: tuple[tuple[int | None, str, str], ...]
+
+
+class PollHooks(NamedTuple):
+    """Run each owner's hooks up to its first vote to stop. Answer with `Voted`."""
+
+    agent: int
+    model: int
+    owners: tuple[tuple[int, int], ...]  # each with the model calls of its subtree
+
+
+# Other work
+
+
+class CheckArguments(NamedTuple):
+    """Answer with `ArgumentsChecked`."""
+
+    agent: int
+    calls: tuple[tuple[int, ToolCall], ...]  # to validate, by slot
+    compare: tuple[Signature, ...]  # to give fingerprints of
+
+
+class ReadBack(NamedTuple):
+    """Look whether the write that failed is in the journal. Answer with `Found`."""
+
+
+class DropLetter(NamedTuple):
+    """Withdraw a letter that has been carried out. Nothing depends on whether that works."""
+
+    id: str
+
+
+class Release(NamedTuple):
+    """Give the run up. Answer with `Released`."""
+
+
+class Abort(NamedTuple):
+    """Cancel a tool's body, or with no slot the agent's model stream or hooks."""
+
+    agent: int
+    slot: int | None = None
+
+
+class Timer(NamedTuple):
+    """The lease of a wait, or with no slot the agent's deadline."""
+
+    agent: int
+    slot: int | None = None
+
+
+class SetTimer(NamedTuple):
+    """In place of any that is set. Answer with `TimerFired`."""
+
+    timer: Timer
+    seconds: float
+
+
+class ClearTimer(NamedTuple):
+    timer: Timer
+
+
+# Telling the host
+
+
+class Transcribe(NamedTuple):
+    """Add a record to the transcript."""
+
+    record: Record
+
+
+class Opened(NamedTuple):
+    """The first write is saved. The root does nothing until `Go`."""
+
+
+class ShowStart(NamedTuple):
+    call: ToolCall
+    address: Address
+
+
+class ShowResult(NamedTuple):
+    result: ToolResult
+    address: Address
+
+
+class ShowIteration(NamedTuple):
+    iteration: int
+    max_iterations: int
+    objective: str
+
+
+class FireCallbacks(NamedTuple):
+    """Run the interrupt's callbacks numbered from `first` up to, but without, `stop`."""
+
+    first: int
+    stop: int
+
+
+class Resolve(NamedTuple):
+    """The outcome for the cancel handles of this agent."""
+
+    agent: int
+    outcome: CancelOutcome
+
+
+class AnswerHost(NamedTuple):
+    """With neither an error nor `too_late`, what the host asked for is saved."""
+
+    ticket: Hashable
+    error: BaseException | None = None
+    too_late: bool = False
+
+
+class End(NamedTuple):
+    """The last command."""
+
+    status: Status
+    error: BaseException | None
+
+
+Offer = Write | CallModel | RunTool | PollHooks
+Command = (
+    Offer
+    | CheckArguments
+    | ReadBack
+    | DropLetter
+    | Release
+    | Abort
+    | SetTimer
+    | ClearTimer
+    | Transcribe
+    | Opened
+    | ShowStart
+    | ShowResult
+    | ShowIteration
+    | FireCallbacks
+    | Resolve
+    | AnswerHost
+    | End
+)

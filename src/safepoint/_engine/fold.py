@@ -1,0 +1,362 @@
+"""Applies one record to a run's state (K1).
+
+A live run applies each record here as it makes it, so a resumed run stands exactly where the last
+one stood. A record that moves a machine goes through it, and is refused if it cannot.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from safepoint._engine import guards
+from safepoint._engine.state import (
+    ROOT,
+    Call,
+    ChildEnd,
+    Conversation,
+    Question,
+    State,
+    Wait,
+)
+from safepoint._errors import DamagedData
+from safepoint._journal.records import FORMAT, Record
+from safepoint._journal.transcript import ModelRef, child_address
+from safepoint._messages import ToolCall
+from safepoint.machines import IllegalEvent, call, lifecycle, loop_manager, plan, turn, wait
+from safepoint.machines.call import Outcome, QuestionKind
+from safepoint.machines.lifecycle import Status
+
+_ENDINGS = {
+    "suspended": lifecycle.Suspend(),
+    "cancelled": lifecycle.Cancel(),
+    "failed": lifecycle.Fail(),
+    "completed": lifecycle.Complete(),
+}
+_PLAN_EVENTS = {"enter": plan.Enter(), "approve": plan.Approve(), "reject": plan.Reject()}
+_IS_A_PERSONS = {
+    "prompt": True,
+    "steer": True,
+    "follow_up": True,
+    "task": True,
+    "nudge": False,
+    "objective": False,
+}
+_HAS_COMPLETED = {
+    "completed": True,
+    "failed": False,
+    "cancelled": False,
+    "timed_out": False,
+    "stopped": False,
+}
+_IS_BY_A_PERSON = {"person": True, "runner": False}
+
+
+class UnknownKind(ValueError):
+    """A record, or a part of one, that only a later release can have written (K8)."""
+
+
+def apply(state: State, record: Record) -> None:
+    _known(APPLY, record["k"], "a record")(state, record)
+
+
+def _known(table: dict[str, Any], kind: str, what: str) -> Any:
+    try:
+        return table[kind]
+    except KeyError:
+        raise UnknownKind(f"{what} of the unknown kind {kind!r:.40}") from None
+
+
+def move(state: State, event: Any) -> None:
+    state.lifecycle = lifecycle.step(state.lifecycle, event)[0]
+
+
+def step_turn(conversation: Conversation, event: Any) -> None:
+    conversation.turn = turn.step(conversation.turn, event)[0]
+
+
+def begin_call(conversation: Conversation, marked: Call) -> None:
+    """The beginning of a body, which leaves no record."""
+    marked.state = call.step(marked.state, call.Begin())[0]
+    step_turn(conversation, turn.Begin())
+
+
+def recover(state: State) -> None:
+    """No activation is under way, so whatever was marked may have begun."""
+    for conversation in state.conversations.values():
+        for each in conversation.calls:
+            if each.state.phase in (call.Phase.MARKED, call.Phase.RUNNING):
+                each.state = call.step(each.state, call.Abort())[0]
+        step_turn(conversation, turn.Activate())
+
+
+# The run
+
+
+def _run(state: State, record: Record) -> None:
+    if record["format"] != FORMAT:
+        raise DamagedData(
+            f"this run was stored in format {record['format']}, and this safepoint reads "
+            f"format {FORMAT}; upgrade safepoint"
+        )
+    state.salt = record["salt"]
+
+
+def _begin(state: State, record: Record) -> None:
+    move(state, lifecycle.Open())
+    move(state, lifecycle.Run())
+
+
+def _end(state: State, record: Record) -> None:
+    if record["status"] == Status.COMPLETED and state.status is Status.RUNNING:
+        move(state, lifecycle.Finalize())
+    move(state, _known(_ENDINGS, record["status"], "an end"))
+    recover(state)
+
+
+def _restore(state: State, record: Record) -> None:
+    empty = State()
+    for each in fields(State):
+        setattr(state, each.name, getattr(empty, each.name))
+
+
+def _restored(state: State, record: Record) -> None:
+    if state.status is Status.FAILED:
+        move(state, lifecycle.Open())
+    if state.status in lifecycle.ACTIVE:
+        move(state, lifecycle.Suspend())
+        recover(state)
+    state.salt = record["salt"]
+    state.root.replies += len(record.get("spent", ()))
+    state.root.subtree_replies += len(record.get("spent", ()))
+    for name, arguments, key in record.get("unknown", ()):
+        guards.guard_run(state, name, arguments, key)
+
+
+def plan_event(record: Record) -> Any:
+    if record["event"] == "move":
+        return plan.Move(plan.Phase(record["to"]))
+    if record["event"] == "submit":
+        return plan.Submit(blank=not record["plan"].strip())
+    return _known(_PLAN_EVENTS, record["event"], "a plan's event")
+
+
+def _plan(state: State, record: Record) -> None:
+    state.plan, effects = plan.step(state.plan, plan_event(record))
+    if plan.Effect.REFUSE in effects:
+        raise IllegalEvent(f"plan: {record['event']} cannot happen while {state.plan.phase}")
+
+
+def _loop(state: State, record: Record) -> None:
+    state.loop = loop_manager.replay(state.loop or loop_manager.initial, record["event"])
+    if "admitted" in record:
+        step_turn(state.root, turn.Round(record["admitted"]))
+        state.root.unanswered = record["admitted"]
+
+
+def _text_only(state: State, record: Record) -> None:
+    """No decision depends on it."""
+
+
+# A conversation
+
+
+def _conversation(state: State, record: Record) -> Conversation:
+    return state.conversations[record.get("n", ROOT)]
+
+
+def _model(state: State, record: Record) -> None:
+    _conversation(state, record).model = ModelRef(record["provider"], record["name"])
+
+
+def _instructions(state: State, record: Record) -> None:
+    _conversation(state, record).instructions = record["text"]
+
+
+def _message(state: State, record: Record) -> None:
+    conversation = _conversation(state, record)
+    is_a_persons = _known(_IS_A_PERSONS, record["via"], "a message")
+    if "id" in record:
+        state.delivered.add(record["id"])
+    if record["k"] == "user" or record.get("text"):  # the model reads only a custom one's text
+        step_turn(conversation, turn.Receive())
+        conversation.prompted |= is_a_persons
+
+
+def _reply(state: State, record: Record) -> None:
+    conversation = _conversation(state, record)
+    calls: list[Call] = []
+    text = ""
+    for part in record["parts"]:
+        if isinstance(part, str):
+            text += part
+        elif part[0] == "call":
+            key = f"{state.salt}-{conversation.number}-{conversation.replies}-{len(calls)}"
+            problem = part[4] if len(part) > 4 else None
+            calls.append(Call(len(calls), ToolCall(part[1], part[2], part[3]), problem, key))
+            conversation.call_ids.add(part[1])
+        elif part[0] != "opaque":
+            raise UnknownKind(f"a reply's part of the unknown kind {part[0]!r:.40}")
+    if conversation.turn.phase is not turn.Phase.STREAMING:  # a call's beginning leaves no record
+        step_turn(conversation, turn.Stream())
+    if "cut" not in record:
+        step_turn(conversation, turn.Reply(len(calls)))
+        conversation.prompted = conversation.unanswered = False
+    elif calls:
+        raise IllegalEvent("turn: a reply that was cut off has no calls")
+    else:
+        step_turn(conversation, turn.CutOff(kept_text=bool(record["parts"])))
+    if record["parts"] or "cut" not in record:
+        conversation.last_text = text
+    conversation.calls = calls
+    conversation.replies += 1
+    for member in state.lineage(conversation):
+        member.subtree_replies += 1
+
+
+def _child(state: State, record: Record) -> None:
+    parent, starter = _call(state, record)
+    number, name = len(state.conversations), starter.request.name
+    background = "background" in record
+    state.conversations[number] = Conversation(
+        number,
+        parent.number,
+        name,
+        child_address(parent.address, name, number),
+        background,
+        (*parent.scopes, number) if background else parent.scopes,
+    )
+    parent.children.append(number)
+    starter.child = number
+
+
+def _child_end(state: State, record: Record) -> None:
+    child = _conversation(state, record)
+    completed = _known(_HAS_COMPLETED, record["status"], "a child's end")
+    if child.parent is None:
+        raise IllegalEvent("child: the root is nobody's child")
+    child.end = ChildEnd(record["status"], record["text"])
+    guards.on_child_end(state, child, state.conversations[child.parent], completed)
+
+
+# A call
+
+
+def _call(state: State, record: Record) -> tuple[Conversation, Call]:
+    conversation = state.conversations[record.get("n", ROOT)]
+    if record["i"] < 0:
+        raise IndexError(record["i"])
+    return conversation, conversation.calls[record["i"]]
+
+
+def _step(state: State, record: Record, event: Any) -> tuple[Conversation, Call]:
+    conversation, stepped = _call(state, record)
+    if stepped.state.phase is call.Phase.MARKED and isinstance(event, call.Finish | call.Ask):
+        begin_call(conversation, stepped)
+    stepped.state = call.step(stepped.state, event)[0]
+    return conversation, stepped
+
+
+def _start(state: State, record: Record) -> None:
+    conversation, marked = _step(state, record, call.Mark("repeatable" in record))
+    marked.key = record.get("key", marked.key)
+    marked.attempts += 1
+    if "read_only" not in record:
+        guards.on_mark(state, conversation, marked)
+
+
+def _withdraw(state: State, record: Record) -> None:
+    conversation, withdrawn = _step(state, record, call.Withdraw())
+    withdrawn.attempts -= 1
+    guards.on_withdrawal(state, conversation, withdrawn)
+
+
+def _abort(state: State, record: Record) -> None:
+    _step(state, record, call.Abort())
+
+
+def _wait(state: State, record: Record) -> None:
+    until = wait.Until(record["until"]).value
+    _call(state, record)[1].wait = Wait(
+        record["t"], tuple(record["children"]), until, record["lease"]
+    )
+
+
+def _ask(state: State, record: Record) -> None:
+    kind = QuestionKind(record["kind"])
+    conversation, asking = _step(state, record, call.Ask(kind))
+    asking.question = Question(
+        record["id"], kind, record["text"], record.get("position"), record.get("expires")
+    )
+    # A body that asks has started within its approval's time.
+    asking.expires = None if kind is QuestionKind.ASK else record.get("expires", asking.expires)
+    asking.questions_asked += 1
+    state.questions[record["id"]] = (conversation.number, asking.index)
+    for member in state.lineage(conversation):
+        member.open_questions += 1
+
+
+def _answer(state: State, record: Record) -> None:
+    question = _call(state, record)[1].question
+    if question is None:
+        raise IllegalEvent("call: an answer needs an open question")
+    conversation, answered = _step(state, record, call.Answer(question.kind))
+    if "text" in record:
+        answered.answers += ((question.position, question.text, record["text"]),)
+    _drop_question(state, conversation, answered, question)
+
+
+def _drop_question(
+    state: State, conversation: Conversation, asker: Call, question: Question
+) -> None:
+    del state.questions[question.id]
+    asker.question = None
+    for member in state.lineage(conversation):
+        member.open_questions -= 1
+
+
+def _result(state: State, record: Record) -> None:
+    outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
+    event: call.Finish | call.Settle
+    if "settled" in record:
+        event = call.Settle(outcome, _known(_IS_BY_A_PERSON, record["settled"], "a result"))
+    else:
+        event = call.Finish(outcome)
+    conversation, done = _step(state, record, event)
+    if done.question is not None:
+        _drop_question(state, conversation, done, done.question)
+    guards.on_result(state, conversation, done, outcome)
+    for number in record.get("reports", ()):
+        child = state.conversations[number]
+        child.reported = True
+        guards.on_report(state, child, conversation)
+    step_turn(conversation, turn.Settle())
+    if not conversation.turn.open:
+        conversation.calls = []
+
+
+APPLY: dict[str, Callable[[State, Record], None]] = {
+    "run": _run,
+    "begin": _begin,
+    "end": _end,
+    "restore": _restore,
+    "restored": _restored,
+    "data": _text_only,
+    "host": _text_only,
+    "plan": _plan,
+    "loop": _loop,
+    "verdict": _text_only,
+    "model": _model,
+    "instructions": _instructions,
+    "user": _message,
+    "custom": _message,
+    "reply": _reply,
+    "child": _child,
+    "child_end": _child_end,
+    "start": _start,
+    "withdraw": _withdraw,
+    "abort": _abort,
+    "wait": _wait,
+    "ask": _ask,
+    "answer": _answer,
+    "result": _result,
+}

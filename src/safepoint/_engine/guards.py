@@ -1,0 +1,75 @@
+"""Which calls the repeat guard holds (H3, H11). It follows from the journal, as part of the fold.
+
+A call is guarded while it may have acted and some agent of the run cannot know that:
+
+- its result says that its outcome is unknown;
+- it began beneath a sub-agent whose final answer never reached its parent;
+- it began beneath a background child whose end has not been reported. That child and the agents
+  beneath it are exempt.
+
+A repeat runs under the first call's key, and the first two kinds of guard end when one succeeds.
+"""
+
+from safepoint._engine.state import ROOT, Call, CallId, Conversation, Effect, Guard, State
+from safepoint.machines.call import Outcome
+
+
+def guard_run(state: State, name: str, arguments: str, key: str) -> None:
+    _add(state, Guard((key, None), name, arguments, key, None))
+
+
+def on_mark(state: State, conversation: Conversation, call: Call) -> None:
+    """A call that is not read-only is about to begin."""
+    if conversation.number != ROOT:
+        effect = Effect(call.request.name, call.request.arguments, call.key)
+        conversation.effects[_id_of(conversation, call)] = effect
+        _guard_within(state, conversation, _id_of(conversation, call), effect)
+
+
+def on_withdrawal(state: State, conversation: Conversation, call: Call) -> None:
+    call_id = _id_of(conversation, call)
+    if not call.attempts and call_id in conversation.effects:
+        del conversation.effects[call_id]
+        if conversation.scopes:
+            del state.guards[call_id, conversation.scopes[-1]]
+
+
+def on_result(state: State, conversation: Conversation, call: Call, outcome: Outcome) -> None:
+    if outcome is Outcome.UNKNOWN:
+        guard_run(state, call.request.name, call.request.arguments, call.key)
+    elif outcome is Outcome.OK:
+        state.guards.pop((call.key, None), None)
+        if effect := conversation.effects.get(call_id := _id_of(conversation, call)):
+            conversation.effects[call_id] = effect._replace(acted=True)
+
+
+def on_child_end(state: State, child: Conversation, parent: Conversation, completed: bool) -> None:
+    if parent.number != ROOT:
+        parent.effects |= child.effects
+    if not completed:
+        for call_id, effect in child.effects.items():
+            state.guards.pop((call_id, child.number), None)
+            guard_run(state, effect.name, effect.arguments, effect.key)
+
+
+def on_report(state: State, child: Conversation, parent: Conversation) -> None:
+    """The parent now knows what a background child did, but agents further up may not."""
+    for call_id, effect in child.effects.items():
+        state.guards.pop((call_id, child.number), None)
+        _guard_within(state, parent, call_id, effect)
+
+
+def _guard_within(state: State, knower: Conversation, call_id: CallId, effect: Effect) -> None:
+    if knower.scopes:
+        scope = knower.scopes[-1]
+        _add(state, Guard((call_id, scope), effect.name, effect.arguments, effect.key, scope))
+
+
+def _add(state: State, guard: Guard) -> None:
+    if guard.id not in state.guards:
+        state.guards[guard.id] = guard
+        state.guard_log.setdefault(guard.name, []).append(guard)
+
+
+def _id_of(conversation: Conversation, call: Call) -> CallId:
+    return conversation.number, conversation.replies, call.index

@@ -1,0 +1,218 @@
+"""What the engine is told. spec/engine.md describes each.
+
+User code reaches it as facts, such as whether arguments are valid. Text, errors and tickets are
+carried along, and no decision depends on what they say.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from safepoint._engine.commands import Signature, Timer
+from safepoint._engine.requests import StopRequest
+from safepoint._engine.state import State
+from safepoint._journal.letters import Letter
+from safepoint._journal.records import Record
+from safepoint._journal.transcript import ModelRef
+from safepoint._messages import Opaque, ToolCall, Usage
+
+Answers = Mapping[str, str | bool]
+
+
+class Now(NamedTuple):
+    wall: int  # milliseconds since the epoch, for records
+    steady: int  # nanoseconds on a clock that never jumps, for deadlines
+
+
+class Inbox(Protocol):
+    """What is read of a store's `Inbox`."""
+
+    @property
+    def stamp(self) -> int: ...
+    @property
+    def letters(self) -> Sequence[Letter]: ...
+
+
+class Opening(NamedTuple):
+    """What the caller of a start or a resume asks for."""
+
+    is_start: bool = False
+    prompt: str | None = None
+    iterations: int | None = None  # the prompt is a loop's objective
+    data: dict[str, Any] | None = None
+    answers: Answers | None = None
+    model: ModelRef | None = None
+    instructions: str | None = None
+    only_if_due: bool = False  # by a scheduler, which may ask more than once
+    note: Record | None = None  # the command line's options, to show in a later resume
+
+
+# From the host
+
+
+class Open(NamedTuple):
+    """The run is owned, and its journal is read."""
+
+    opening: Opening
+    state: State
+    status: str  # as the store lists it
+    inbox: Inbox
+    token: int
+    nonce: str  # 32 random hexadecimal digits, from which every new id derives
+
+
+class Go(NamedTuple):
+    """The host has had its chance to act on the opened run."""
+
+
+class StopRequested(NamedTuple):
+    agent: int
+    request: StopRequest
+    at: int | None = None  # on the steady clock, if it was made before now
+
+
+class CallbackAdded(NamedTuple):
+    """The host has registered one more callback for the interrupt."""
+
+
+class DataChanged(NamedTuple):
+    """The host's copy of `data` differs from the transcript's."""
+
+    changes: list[Any]
+
+
+class SetState(NamedTuple):
+    record: Record
+
+
+class StopLoop(NamedTuple):
+    pass
+
+
+class GrantLoop(NamedTuple):
+    grant_id: str
+    actions: tuple[str, ...]
+    max_iterations: int | None
+    max_total_rounds: int | None
+
+
+class RevokeGrant(NamedTuple):
+    pass
+
+
+HostChange = SetState | StopLoop | GrantLoop | RevokeGrant
+
+
+class HostAsked(NamedTuple):
+    """Make the change, if any, and save all that there is. `AnswerHost` carries the ticket back."""
+
+    ticket: Hashable
+    change: HostChange | None = None
+
+
+class Failed(NamedTuple):
+    """An error that none of the other inputs carries."""
+
+    error: BaseException
+
+
+# From the store
+
+
+class InboxChanged(NamedTuple):
+    inbox: Inbox
+
+
+class OwnerChanged(NamedTuple):
+    """The run was taken over, or its lease ran out."""
+
+    error: BaseException
+
+
+class Written(NamedTuple):
+    accepted: bool
+    inbox: Inbox | None = None
+
+
+class WriteFailed(NamedTuple):
+    error: BaseException
+    by_cancel: bool = False  # the writing task was cancelled; the store is not at fault
+
+
+class Found(NamedTuple):
+    landed: bool | None  # None if the store does not answer, or the run is another's
+
+
+class Released(NamedTuple):
+    pass
+
+
+# From the model, the tools, the hooks and the clock
+
+
+class Replied(NamedTuple):
+    agent: int
+    parts: Sequence[str | ToolCall | Opaque]
+    whole: bool = True  # the stream came to its end, and was not aborted
+    usage: Usage | None = None
+    finish: str | None = None
+    error: BaseException | None = None
+    overlong: bool = False  # the error is that the stream passed a limit
+    sent: int = 0  # the characters of the request, for an estimate
+
+
+class ArgumentsChecked(NamedTuple):
+    agent: int
+    problems: Mapping[int, str | None]  # by slot
+    fingerprints: Mapping[Signature, tuple[str, ...]]
+
+
+class ToolEnded(NamedTuple):
+    agent: int
+    slot: int
+    text: str | None = None  # if the body returned
+    aborted: bool = False  # an `Abort` reached it before it ended
+    failure: str | None = None  # if it raised: what the model is told of that
+    unknown: str | None = None  # the words of an `OutcomeUnknown` among what it raised
+    question: tuple[int, str] | None = None  # the first that had no answer, with its position
+    unwinds_question: bool = False  # what it raised came of that question
+    fatal: BaseException | None = None  # the process or the run's own task is going down
+    changes: Sequence[Any] = ()  # to `data`
+    data_error: BaseException | None = None  # why other changes to it cannot be kept
+
+
+class Vote(NamedTuple):
+    owner: int
+    hook: str
+    reason: str
+
+
+class Voted(NamedTuple):
+    agent: int
+    votes: Sequence[Vote] = ()  # to stop
+    polls: Sequence[Record] = ()  # one for each hook that ran
+
+
+class TimerFired(NamedTuple):
+    timer: Timer
+
+
+Input = (
+    Open
+    | Go
+    | StopRequested
+    | CallbackAdded
+    | DataChanged
+    | HostAsked
+    | Failed
+    | InboxChanged
+    | OwnerChanged
+    | Written
+    | WriteFailed
+    | Found
+    | Released
+    | Replied
+    | ArgumentsChecked
+    | ToolEnded
+    | Voted
+    | TimerFired
+)

@@ -1,0 +1,70 @@
+"""What a process that does not own a run decides about it, from what the store shows (O4, K9)."""
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+
+from safepoint._engine.children import outcome_of
+from safepoint._engine.requests import StopRequest
+from safepoint._engine.state import ChildEnd, Conversation
+from safepoint._journal import letters
+from safepoint._journal.records import Record
+from safepoint._messages import Address
+from safepoint.machines import lifecycle
+from safepoint.machines.cancel import CancelOutcome
+from safepoint.machines.lifecycle import Status
+
+UNFINISHED_RUNS_KEPT = 100
+
+
+class Route(StrEnum):
+    DEQUEUE = "dequeue"  # the run waits for a worker, and has no activation to end
+    POST = "post"
+    NOBODY = "nobody"
+
+
+def live_token(status: str, owner: int | None) -> int | None:
+    return owner if status in lifecycle.ACTIVE else None
+
+
+def route(status: str, owner: int | None, asked: StopRequest, child: Conversation | None) -> Route:
+    """How a request reaches the run, or one of its sub-agents."""
+    if status == Status.IDLE and asked.cancels and child is None:
+        return Route.DEQUEUE
+    if live_token(status, owner) is None or (child is not None and child.end is not None):
+        return Route.NOBODY
+    return Route.POST
+
+
+def cancel_letter(asked: StopRequest, address: Address) -> bytes:
+    return letters.cancel(asked.mode.value, asked.timeout, asked.recursive, asked.cancels, address)
+
+
+def find_answer(
+    written: Iterable[Record], token: int | None, wanted: Callable[[Record], bool]
+) -> tuple[Record | None, bool]:
+    """The first wanted record that this owner wrote, and whether another has written since."""
+    found = None
+    for record in written:
+        if record["k"] == "restore" or record.get("token", token) != token:
+            return found, True
+        if found is None and wanted(record):
+            found = record
+    return found, False
+
+
+def ends(child: Conversation | None, record: Record) -> bool:
+    """An owner's first write may hold the end of the one before it, which was lost."""
+    if child is not None:
+        return bool(record["k"] == "child_end" and record["n"] == child.number)
+    return bool(record["k"] == "end" and record.get("reason") != "owner_lost")
+
+
+def outcome(end: Record | None) -> CancelOutcome:
+    if end is not None and end["k"] == "child_end":
+        return outcome_of(ChildEnd(end["status"], end["text"]))
+    return CancelOutcome((end or {}).get("outcome", CancelOutcome.ALREADY_ENDED))
+
+
+def is_finished(status: str, has_messages: bool) -> bool:
+    """Whether a run that nobody else can ask for may be forgotten at once."""
+    return status == Status.COMPLETED and not has_messages

@@ -1,0 +1,65 @@
+"""What the engine knows of an agent and its tools: options and names, and none of their code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from safepoint._journal.transcript import ModelRef
+
+
+class ToolKind(StrEnum):
+    FUNCTION = "function"  # the user's code. The engine itself carries out every other kind
+    SUB_AGENT = "sub_agent"
+    BACKGROUND_AGENT = "background_agent"
+    WAIT = "wait"
+    ENTER_PLAN = "enter_plan"
+    SET_PLAN_PHASE = "set_plan_phase"
+    SUBMIT_PLAN = "submit_plan"
+    LOOP = "loop"
+
+
+@dataclass(frozen=True, eq=False)
+class ToolRules:
+    kind: ToolKind = ToolKind.FUNCTION
+    repeatable: bool = False  # a call that was cut off may run again unasked
+    read_only: bool = False
+    needs_approval: bool = False
+    approval_timeout: float | None = None
+    shield: bool = False
+    agent: "AgentRules | None" = None
+
+
+class LoopRules(NamedTuple):
+    max_iterations: int
+    max_total_rounds: int
+    output_limit: int | None = None
+
+
+class PlanRules(NamedTuple):
+    start: bool = False
+    pre_permission_mode: str = "default"
+    plan_file_path: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AgentRules:
+    models: tuple[ModelRef, ...]  # the first is for new conversations
+    tools: Mapping[str, ToolRules] = field(default_factory=dict)
+    instructions: str | None = None
+    max_rounds: int = 200
+    has_hooks: bool = False
+    hooks_may_wait: bool = False  # one of them is async
+    asks_on_unknown: bool = False
+    wait_lease: float = 6 * 3600
+    depth: int = 0  # of the sub-agents beneath it
+    # Only the root's count.
+    singly: frozenset[str] = frozenset({"follow_up"})  # the queues that give one message at a time
+    max_depth: int = 16
+    grace: float = 1.0
+    loop: LoopRules | None = None
+    plan: PlanRules | None = None
+
+    def sub_agent(self, name: str) -> "AgentRules | None":
+        tool = self.tools.get(name)
+        return None if tool is None else tool.agent

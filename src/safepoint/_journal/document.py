@@ -1,0 +1,56 @@
+"""A checkpoint as one JSON document (K2, K7). spec/checkpoint.md gives the format."""
+
+from safepoint._errors import DamagedData, Refused
+from safepoint._journal import codec, portable, shapes
+from safepoint._journal.records import FORMAT, Record
+from safepoint.machines import inbox
+
+TYPE = "safepoint.checkpoint"
+
+
+def write_document(run_id: str, records: list[Record], waiting: list[Record]) -> str:
+    head = portable.escape({"type": TYPE, "version": FORMAT, "run_id": run_id})
+    body = portable.escape({"records": records, "waiting": waiting})
+    text = portable.dumps(head | {"digest": portable.digest(head | body)} | body)
+    if len(text) > portable.MAX_BYTES:
+        raise Refused(
+            f"this checkpoint is larger than {portable.MAX_BYTES >> 20} MiB as JSON; "
+            "pass the Checkpoint itself to restore or fork"
+        )
+    return text
+
+
+def read_document(document: str | bytes) -> Record:
+    """The document's fields, each of the right shape. A ValueError says what is wrong."""
+    escaped = portable.loads(document)
+    if not isinstance(escaped, dict) or escaped.get("type") != TYPE:
+        raise ValueError(f'it is not a checkpoint, whose "type" is "{TYPE}"')
+    version = escaped.get("version")
+    if type(version) is int and version > FORMAT:
+        raise DamagedData(
+            f"the checkpoint has version {version!s:.20}, and this safepoint reads version "
+            f"{FORMAT}; upgrade safepoint"
+        )
+    content: Record = portable.unescape(escaped)
+    if escaped.pop("digest", None) != portable.digest(escaped):
+        raise ValueError("it was edited or damaged, for its digest does not match")
+    shapes.check("checkpoint", content)
+    _check_whole(content)
+    return content
+
+
+def _check_whole(content: Record) -> None:
+    kinds = [record["k"] for record in content["records"]]
+    if kinds[0] not in ("run", "restore"):
+        raise ValueError("its header is missing")
+    if "restore" in kinds or kinds.count("run") != 1:
+        raise ValueError("its records are not those of one run")
+    if not content["run_id"].strip():
+        raise ValueError("its run_id is blank")
+    waiting = content["waiting"]
+    if len({each["id"] for each in waiting}) != len(waiting):
+        raise ValueError("two waiting messages have one id")
+    if len(waiting) > inbox.MAX_WAITING or any(
+        len(codec.encode(each["body"])) > inbox.MAX_BYTES for each in waiting
+    ):
+        raise ValueError("its waiting messages are past an inbox's limits")

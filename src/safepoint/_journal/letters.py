@@ -1,0 +1,47 @@
+"""The bodies of the letters in a run's inbox. spec/journal.md says what each means."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from safepoint._journal import codec
+from safepoint._journal.records import Record
+
+
+class Letter(Protocol):
+    """What is read of a store's `Letter`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def queue(self) -> str: ...
+    @property
+    def body(self) -> bytes: ...
+
+
+def message(fields: Mapping[str, Any], cuts: bool) -> bytes:
+    return codec.encode({**fields, "cut": True} if cuts else fields)
+
+
+def cancel(
+    mode: int, timeout: float | None, recursive: bool, cancels: bool, address: Sequence[str]
+) -> bytes:
+    fields = {"mode": mode, "timeout": timeout, "recursive": recursive, "cancels": cancels}
+    return codec.encode({"op": "cancel", **fields, "address": list(address)})
+
+
+def loop_command(command: Mapping[str, Any], grant_id: str) -> bytes:
+    return codec.encode({"op": "loop", "command": command, "grant_id": grant_id})
+
+
+def read_body(letter: Letter) -> Record:
+    body: Record = codec.decode(letter.body, f"message {letter.id!r}")
+    return body
+
+
+def messages_in(letters: Iterable[Letter]) -> list[Record]:
+    """The waiting messages, as a checkpoint holds them."""
+    return [
+        {"id": letter.id, "queue": letter.queue, "body": read_body(letter)}
+        for letter in letters
+        if letter.queue != "control"
+    ]

@@ -1,1 +1,0 @@
-"""The thin layer that performs what the machines decide."""

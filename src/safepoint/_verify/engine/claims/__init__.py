@@ -1,0 +1,17 @@
+"""What must hold of the engine, by what really happened and what the store holds."""
+
+from safepoint._verify.engine.claims import calls, ends, messages, outside, tree, writes
+from safepoint._verify.engine.claims.declaring import GOALS, SAFETY
+from safepoint._verify.engine.claims.ends import resumes_complete_the_run
+
+__all__ = [
+    "GOALS",
+    "SAFETY",
+    "calls",
+    "ends",
+    "messages",
+    "outside",
+    "resumes_complete_the_run",
+    "tree",
+    "writes",
+]

@@ -1,0 +1,231 @@
+"""Claims about replies, tool calls, questions and the repeat guard."""
+
+from safepoint._engine import commands
+from safepoint._engine.writes import Batch
+from safepoint._journal.records import Record
+from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given, situation
+from safepoint._verify.engine.scenario import (
+    INCOMPARABLE,
+    INVALID,
+    PERSONS_ANSWER,
+    TOOLS,
+    Ending,
+    meaning,
+)
+from safepoint._verify.engine.stored import Call
+from safepoint._verify.engine.world import Deed, World
+
+
+def may_close(world: World, agent: int) -> bool:
+    """Whether something has happened that closes the agent's open calls without running them."""
+    return bool(world.facts & {"prompted", "cut"}) or agent != 0
+
+
+@claim("H3", BODY_BEGINS)
+def at_most_once(world: World, offer: commands.RunTool) -> bool | None:
+    """A call that is not repeatable acts once, and once more for each rerun that a person
+    allows.
+    """
+    deed = world.deed(offer.agent, offer.call)
+    return given(not TOOLS[deed.tool].rules.repeatable, deed.began <= deed.permits)
+
+
+@claim("H3", "result")
+def safe_calls_are_not_given_up(world: World, result: Record) -> bool | None:
+    """A resume runs a call that never started, and a repeatable one again, unless it was closed."""
+    number, call = result.get("n", 0), world.stored.call_of(result)
+    is_repeatable = call.name not in TOOLS or TOOLS[call.name].rules.repeatable
+    given_up = result.get("outcome") == "not_run" or (
+        result.get("outcome") == "unknown" and is_repeatable
+    )
+    return given(is_repeatable or given_up, not given_up or may_close(world, number))
+
+
+@claim("H12", "result")
+def results_tell_the_truth(world: World, result: Record) -> bool | None:
+    """A result says no less than happened, and claims no more."""
+    call = world.stored.call_of(result)
+    if call.name not in TOOLS:
+        return given(call.child is not None, result.get("outcome") not in ("not_run", "denied"))
+    deed, outcome = world.deed(result.get("n", 0), call), result.get("outcome", "ok")
+    has_returned = deed.ending in (Ending.RETURNS, Ending.COLLIDES)
+    if "settled" not in result:
+        told = {Ending.RAISES: "failed", Ending.CANNOT_TELL: "unknown"}
+        return bool(outcome == ("ok" if has_returned else told.get(deed.ending or Ending.IS_CUT)))
+    if outcome == "ok":
+        return result["text"] == PERSONS_ANSWER and deed.answered
+    if outcome == "unknown":
+        return deed.marks > 0
+    return not deed.began and (not deed.has_asked or "had begun" in result["text"])
+
+
+@claim("H2", "abort")
+def finished_call_keeps_its_result(world: World, abort: Record) -> bool | None:
+    """A body that has returned or asked is never put in doubt, though it was being aborted."""
+    call = world.stored.call_of(abort)
+    ending = world.deed(abort.get("n", 0), call).ending
+    return given(call.name in TOOLS, ending in (Ending.IS_CUT, Ending.EXITS, Ending.CANNOT_TELL))
+
+
+@claim("H2", "end")
+def marks_that_never_began_are_withdrawn(world: World, end: Record) -> bool | None:
+    """An owner that ends leaves no mark behind, so a call that did not begin is not in doubt."""
+    marks = [call for _, call in world.stored.open_calls() if call.phase == "marked"]
+    return given(end.get("reason") != "owner_lost", not marks)
+
+
+@claim("A3", "start")
+def starts_only_if_allowed(world: World, start: Record) -> bool | None:
+    """No call starts that is malformed or invalid, or lacks a timely approval that it needs."""
+    call = world.stored.call_of(start)
+    if call.malformed or call.name not in TOOLS:
+        return not call.malformed
+    deed = world.deed(start.get("n", 0), call)
+    is_late = call.expires is not None and not deed.marks and world.judged_at >= call.expires
+    is_approved = deed.approved and not is_late
+    return meaning(call.arguments) != INVALID and (
+        is_approved or not TOOLS[call.name].rules.needs_approval
+    )
+
+
+@claim("R4", BODY_BEGINS)
+def plan_mode_holds_tools_back(world: World, offer: commands.RunTool) -> bool | None:
+    """In plan mode only a read-only tool runs, even if the same reply has entered that mode."""
+    return given(world.stored.planning, TOOLS[offer.call.name].rules.read_only)
+
+
+@claim("R3", "plan")
+def only_a_person_ends_plan_mode(world: World, plan: Record) -> bool | None:
+    """A plan is approved only by a yes to its question."""
+    return given(plan["event"] == "approve", "said yes" in world.facts)
+
+
+@claim("A3", "result")
+def denied_only_with_cause(world: World, result: Record) -> bool | None:
+    """It takes a person's no, plan mode, or an approval that expired before the call began."""
+    call = world.stored.call_of(result)
+    deed = world.deed(result.get("n", 0), call)
+    has_expired = call.expires is not None and world.wall >= call.expires and not deed.has_asked
+    return given(
+        result.get("outcome") == "denied", deed.denied or has_expired or world.stored.planning
+    )
+
+
+@claim("A2", BODY_BEGINS)
+def answer_reaches_its_question(world: World, offer: commands.RunTool) -> bool | None:
+    """A tool that has asked runs again only with the person's answer."""
+    deed = world.deed(offer.agent, offer.call)
+    return given(
+        deed.has_asked and deed.answered, [text for *_, text in offer.answers] == [PERSONS_ANSWER]
+    )
+
+
+@claim("A1", "end")
+def siblings_finish_before_a_question(world: World, end: Record) -> bool | None:
+    """A run suspends for a question only when each open call of the root's waits for a person."""
+    own = [call for number, call in world.stored.open_calls() if not number and call.name in TOOLS]
+    return given(end.get("reason") == "question", all(call.phase == "asking" for call in own))
+
+
+@claim("H5", "reply")
+def broken_reply_keeps_its_text_and_no_call(world: World, reply: Record) -> bool | None:
+    """Text that had streamed is kept as a partial reply, with an estimate of its usage."""
+    fact = f"agent {reply.get('n', 0)} has streamed text"
+    if fact not in world.facts:
+        return None
+    world.facts -= {fact}
+    return "cut" in reply and reply["parts"] == ["Half"] and "estimated" in reply
+
+
+@claim("H7", "write lands")
+def calls_have_ids_and_objects(world: World, batch: Batch) -> bool | None:
+    """Each saved call has an id of its own and a short JSON object as arguments, whatever
+    was sent.
+    """
+    replies = [record for record in batch.records if record["k"] == "reply"]
+    calls = [part for each in replies for part in each["parts"] if part[:1] == ["call"]]
+    ids = {part[1] for part in calls} - {""}
+    return given(
+        calls, len(ids) == len(calls) and all(_is_a_short_object(part[3]) for part in calls)
+    )
+
+
+def _is_a_short_object(arguments: object) -> bool:
+    return (
+        isinstance(arguments, str)
+        and len(arguments) < 300
+        and arguments[:1] + arguments[-1:] == "{}"
+    )
+
+
+# The repeat guard
+
+
+def unknown_to(world: World, agent: int, call: Call) -> list[Deed]:
+    """The earlier calls with the same effect of which the agent cannot know what they did."""
+    conversations = world.stored.conversations
+    found = []
+    for deed in world.deeds:
+        meanings = {meaning(deed.arguments), meaning(call.arguments)}
+        if deed.call == call.id or deed.tool != call.name or not deed.marks:
+            continue
+        if len(meanings) > 1 and INCOMPARABLE not in meanings:
+            continue
+        unreported = {
+            number
+            for number in world.stored.lineage(deed.agent)
+            if conversations[number].background
+            and not conversations[number].reported
+            and conversations[number].end in (None, "completed")
+        }
+        is_read_only = TOOLS[deed.tool].rules.read_only
+        if deed.hidden or (not is_read_only and unreported - set(world.stored.lineage(agent))):
+            found.append(deed)
+    return found
+
+
+@claim("H11", "start")
+def repeat_waits_for_a_person(world: World, start: Record) -> bool | None:
+    """What may have acted unbeknown to an agent is not repeated unasked, however it is spelled."""
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS or TOOLS[call.name].rules.repeatable:
+        return None
+    deed = world.deed(number, call)
+    return given(not deed.marks and unknown_to(world, number, call), deed.approved)
+
+
+@claim("H10", "start")
+def repeat_has_the_first_key(world: World, start: Record) -> bool | None:
+    """A repeat runs under the key of the call that it repeats, and no other call takes
+    another's.
+    """
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS:
+        return None
+    deed = world.deed(number, call)
+    keys = [] if deed.marks else [first.key for first in unknown_to(world, number, call)]
+    return given(keys or "key" in start, start.get("key") in keys)
+
+
+@claim("H10", "ask")
+def only_a_repeat_is_asked_about(world: World, ask: Record) -> bool | None:
+    """The guard troubles nobody about a new effect, or one whose result the model has had."""
+    call = world.stored.call_of(ask)
+    return given(ask["kind"] == "repeat", unknown_to(world, ask.get("n", 0), call))
+
+
+@claim("H11", "result", "child_end")
+def parent_is_told_what_was_done(world: World, record: Record) -> bool | None:
+    """In place of a final answer, a parent gets each call that had begun beneath its sub-agent."""
+    child = record["n"] if record["k"] == "child_end" else world.stored.call_of(record).child
+    if child is None or record.get("outcome", record.get("status", "completed")) == "completed":
+        return None
+    beneath = world.stored.subtree(child)
+    deeds = [deed for deed in world.deeds if deed.agent in beneath and deed.began]
+    effects = [f"{d.tool}({d.arguments})" for d in deeds if not TOOLS[d.tool].rules.read_only]
+    return given(effects, all(effect in record["text"] for effect in effects))
+
+
+@situation("each step")
+def cut_with_an_open_question(world: World) -> bool | None:
+    return given("cut" in world.facts and world.stored.questions(), True)

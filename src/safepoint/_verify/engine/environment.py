@@ -1,0 +1,290 @@
+"""Everything that can happen next to a run, as a model for the explorer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import wraps
+from typing import Any, NamedTuple
+
+from safepoint._engine import inputs
+from safepoint._verify.engine import claims, events, people, process
+from safepoint._verify.engine.scenario import ANSWER, TOOLS, Ending, Scenario
+from safepoint._verify.engine.world import Check, World, state_of
+from safepoint._verify.explorer import Model, Progress, Property, Refusal, Step
+from safepoint.machines._chart import StepInvariant
+
+State = tuple[int, tuple[Any, ...]]
+"""The number of its scenario, and the fields of a `World`."""
+
+_OWED = (
+    events.Begins,
+    events.WriteArrives,
+    events.ModelReplies,
+    events.ToolEnds,
+    events.HooksAnswer,
+    events.GivesWay,
+    events.DeadlinePasses,
+    events.LeaseRunsOut,
+    events.OwnerHears,
+    events.Resumes,
+)
+_FREE = (*_OWED, events.LateWriteLands, events.TakesCheckpoint)
+
+
+class Effects(tuple[Any, ...]):
+    """What a step did, as a transcript shows it."""
+
+    broken: frozenset[str] = frozenset()
+
+
+class _View(NamedTuple):
+    scenario: int
+    status: str | None
+
+
+class Environment(Model):
+    def __init__(
+        self, name: str, bounds: str, scenarios: Sequence[Scenario], must_test: Iterable[str] = ()
+    ) -> None:
+        self.name, self.bounds = name, bounds
+        self._tested: set[str] = set()
+        self._must_test = set(must_test)
+        self._checks = [Check(scenario, tested=self._tested) for scenario in scenarios]
+        self.starts = [
+            (number, state_of(World(check.scenario.budget, check.forks.empty, check=check)))
+            for number, check in enumerate(self._checks)
+        ]
+        self.properties = [*map(_of_steps, claims.SAFETY), *map(self._of_paths, claims.GOALS)]
+        self._last: tuple[State | None, Any] = (None, None)
+
+    def steps(self, state: State) -> Iterator[Step]:
+        return (self.step(state, event) for event in self.events(state))
+
+    def events(self, state: State) -> list[Any]:
+        world = self._read(state)
+        found = list(_owed(world))
+        if world.late_write is not None:
+            found.append(events.LateWriteLands())
+        for kind in world.check.scenario.disturbances if world.budget else ():
+            found += _possible(world, kind)
+        return found
+
+    def step(self, state: State, event: Any) -> Step:
+        check = self._checks[state[0]]
+        world = World(*state[1], check=check)
+        check.broken, check.shown = set(), []
+        world.budget -= not isinstance(event, _FREE)
+        try:
+            _happen(world, event)
+            world.judge("each step")
+            # With nothing left that could come in between, pending work is no choice.
+            while world.pending and not (world.budget or check.scenario.races):
+                process.begin(world, world.pending[0])
+                world.judge("each step")
+            after: Any = (state[0], state_of(world))
+        except Exception as error:  # a claim that broke first says more than this
+            after = (
+                (state[0], _BROKEN) if check.broken else Refusal(f"{type(error).__name__}: {error}")
+            )
+        effects = Effects(check.shown)
+        if check.broken:
+            effects.broken = frozenset(check.broken)
+        return event, after, effects
+
+    def keeps(self, state: State) -> bool:
+        return state[1] is not _BROKEN
+
+    def may_rest(self, state: State) -> bool:
+        return not claims.resumes_complete_the_run(self._read(state))
+
+    def is_owed(self, event: Any) -> bool:
+        return isinstance(event, _OWED)
+
+    def view(self, state: State) -> Any:
+        return None if state[1] is _BROKEN else _View(state[0], self._read(state).status)
+
+    def parts(self) -> Sequence[Model]:
+        return [Environment(self.name, self.bounds, [check.scenario]) for check in self._checks]
+
+    def gaps(self) -> list[str]:
+        return [
+            f"{name} is never put to the test" for name in sorted(self._must_test - self._tested)
+        ]
+
+    def _read(self, state: State) -> World:
+        """A world that is only looked at."""
+        if self._last[0] is not state:
+            self._last = state, World(*state[1], check=self._checks[state[0]])
+        world: World = self._last[1]
+        return world
+
+    def _of_paths(self, goal: Progress) -> Property:
+        @wraps(goal.pending)
+        def pending(state: State) -> bool:
+            if is_pending := goal.pending(self._read(state)):
+                self._tested.add(goal.pending.__name__)
+            return is_pending
+
+        return goal._replace(pending=pending)
+
+
+_BROKEN: tuple[Any, ...] = ("broken",)
+
+
+def _of_steps(claim: StepInvariant) -> Property:
+    name = claim.holds.__name__
+
+    @wraps(claim.holds)
+    def holds(before: State, event: Any, after: State, effects: Effects) -> bool:
+        return name not in effects.broken
+
+    return StepInvariant(claim.rule, holds)
+
+
+def _owed(world: World) -> Iterator[Any]:
+    if world.engine is None:
+        if claims.resumes_complete_the_run(world):
+            yield from map(events.Resumes, people.ways_to_answer(world))
+        return
+    if world.pending:
+        races = world.check.scenario.races
+        for job in world.pending if races else world.pending[:1]:
+            # The driver lets go only when it has dropped the spent letters.
+            if job.kind != "Release" or all(each.kind != "DropLetter" for each in world.pending):
+                yield events.Begins(job)
+        if not races and world.pending[0].kind != "Release":
+            return
+    if world.write is not None:
+        yield events.WriteArrives()
+    if world.news is not None:
+        yield events.OwnerHears()
+    for timer, _ in world.timers:
+        yield events.DeadlinePasses(timer) if timer.slot is None else events.LeaseRunsOut(timer)
+    for job in world.running:
+        offer = job.command
+        if job.kind == "RunTool":
+            endings = process.endings(world, offer)
+            kind = (
+                events.ShieldedToolEnds if TOOLS[offer.call.name].rules.shield else events.ToolEnds
+            )
+            if job.aborted:
+                yield events.GivesWay(job)
+                yield (
+                    events.GivesWay(job, True)
+                    if Ending.ASKS in endings
+                    else kind(job, Ending.RETURNS)
+                )
+            else:
+                yield from (kind(job, ending) for ending in endings)
+        elif job.aborted:
+            yield events.GivesWay(job)
+            yield from [events.GivesWay(job, True)] * (job.kind == "CallModel")
+        elif job.kind == "PollHooks":
+            yield events.HooksAnswer(job)
+        else:
+            script, round_ = (
+                world.role(offer.agent).script,
+                world.stored.conversations[offer.agent].replies,
+            )
+            for reply in script[round_] if round_ < len(script) else [ANSWER]:
+                yield events.ModelReplies(offer.agent, reply)
+
+
+def _possible(world: World, event: Any) -> Sequence[Any]:
+    """The forms of a disturbance that can happen now."""
+    exists, is_live = world.status is not None, world.engine is not None
+    is_open = "opened" in world.facts
+    children = list(enumerate(world.stored.conversations))[1:]
+    match event:
+        case events.Stops(_, agent, remotely):
+            if not (exists if remotely else is_open if agent else is_live):
+                return ()
+            return [event._replace(agent=n) for n, _ in children] if agent else [event]
+        case events.ModelFails():
+            streams = [job for job in world.running if job.kind == "CallModel" and not job.aborted]
+            return [event._replace(agent=job.command.agent) for job in streams]
+        case events.Sends("control"):
+            may = is_open and world.status == "running" and world.stored.charges > 0
+        case events.Sends(body="seen before"):
+            may = bool(world.stored.delivered)
+        case events.Sends(body="damaged"):
+            may = is_live and exists
+        case events.Sends() | events.TimePasses():
+            may = exists
+        case events.Withdraws():
+            may = bool(world.inbox.letters) and world.inbox.letters[0].request is None
+        case events.WriteFails():
+            may = world.write is not None
+        case events.StoreIsUnreadable():
+            may = any(job.kind in ("Open", "ReadBack") for job in world.pending)
+        case events.Crashes() | events.LosesOwnership():
+            may = is_live
+        case events.HostAsks() | events.HostEditsData():
+            may = is_open
+        case events.TakesCheckpoint():
+            may = exists and world.checkpoint is None and not world.pending
+        case events.Restores():
+            may = not is_live and world.checkpoint is not None
+        case events.Enqueues():
+            may = not is_live
+        case _:
+            may = exists and not is_live
+    return [event] if may else ()
+
+
+def _happen(world: World, event: Any) -> None:
+    match event:
+        case events.Begins(job):
+            process.begin(world, job)
+        case events.WriteArrives():
+            process.on_write_arriving(world)
+        case events.ModelReplies():
+            process.on_reply(world, event)
+        case events.ToolEnds(job, ending):
+            process.on_tool_end(world, job, ending)
+        case events.Stops():
+            people.stop(world, event)
+        case events.Resumes(answers):
+            people.resume(world, answers)
+        case events.GivesWay():
+            process.on_giving_way(world, event)
+        case events.HooksAnswer(job):
+            process.on_hooks(world, job)
+        case events.DeadlinePasses(timer) | events.LeaseRunsOut(timer):
+            process.on_timer(world, timer)
+        case events.OwnerHears():
+            news, world.news = world.news, None
+            assert news is not None
+            process.tell(world, inputs.InboxChanged(process.hear(world, news)))
+        case events.Sends():
+            people.send(world, event)
+        case events.Withdraws(heard_late):
+            people.withdraw(world, heard_late)
+        case events.Crashes():
+            world.judge("crash")
+            people.crash(world)
+        case events.WriteFails():
+            process.on_write_failing(world, event)
+        case events.LateWriteLands():
+            process.on_late_write(world)
+        case events.StoreIsUnreadable():
+            job = next(job for job in world.pending if job.kind in ("Open", "ReadBack"))
+            people.make_unreadable(world, job)
+        case events.LosesOwnership(told):
+            people.lose_ownership(world, told)
+        case events.ModelFails():
+            process.on_model_failing(world, event)
+        case events.HostAsks(what):
+            people.ask_as_host(world, what)
+        case events.HostEditsData():
+            world.data_is_edited = True
+        case events.TimePasses():
+            people.let_time_pass(world)
+        case events.Prompts(iterations):
+            people.prompt(world, iterations)
+        case events.ResumesOtherwise(how):
+            people.otherwise(world, how)
+        case events.Enqueues():
+            people.enqueue(world)
+        case events.TakesCheckpoint():
+            people.take_checkpoint(world)
+        case events.Restores(how):
+            people.restore(world, how)

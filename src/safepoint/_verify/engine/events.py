@@ -1,0 +1,178 @@
+"""What can happen in the environment. The names are those that a transcript shows."""
+
+from typing import NamedTuple
+
+from safepoint._engine.commands import Timer
+from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
+from safepoint._verify.engine.scenario import Ending, Reply
+from safepoint._verify.engine.world import Job
+
+# What is sure to happen, sooner or later
+
+
+class Begins(NamedTuple):
+    """The driver asks whether an offer still stands, or does something else that was pending."""
+
+    job: Job
+
+
+class WriteArrives(NamedTuple):
+    """The store accepts or declines the write."""
+
+
+class ModelReplies(NamedTuple):
+    agent: int
+    reply: Reply
+
+
+class ToolEnds(NamedTuple):
+    job: Job
+    ending: Ending
+
+
+class ShieldedToolEnds(ToolEnds):
+    __slots__ = ()
+
+
+class HooksAnswer(NamedTuple):
+    job: Job
+
+
+class GivesWay(NamedTuple):
+    """An aborted job ends."""
+
+    job: Job
+    with_something: bool = False  # text of a stream, or the question of a tool
+
+
+class DeadlinePasses(NamedTuple):
+    timer: Timer
+
+
+class LeaseRunsOut(NamedTuple):
+    timer: Timer
+
+
+class OwnerHears(NamedTuple):
+    """The store's watcher tells of an earlier change to the inbox."""
+
+
+class Resumes(NamedTuple):
+    """The run is started or resumed, with an answer to each open question."""
+
+    answers: tuple[tuple[str, str | bool], ...] = ()
+
+
+# Disturbances, of which a scenario allows a few
+
+
+class Stops(NamedTuple):
+    """A request, for the root or for every open child in turn."""
+
+    request: StopRequest
+    agent: int = 0
+    remotely: bool = False
+
+    def __str__(self) -> str:
+        mode, timeout, recursive, cancels, hands_over = self.request
+        words = [
+            mode.name or "",
+            *["recursive"] * recursive,
+            *["with a timeout"] * (timeout is not None),
+        ]
+        verb = "Cancels" if cancels else "Hands over" if hands_over else "Pauses"
+        return (
+            f"{verb} agent {self.agent}{' remotely' * self.remotely} ({', '.join(words).lower()})"
+        )
+
+
+ANY_CHILD = -1
+
+IMMEDIATE = Stops(StopRequest())
+RECURSIVE = Stops(StopRequest(recursive=True))
+AFTER_MODEL = Stops(StopRequest(Mode.AFTER_MODEL))
+AFTER_TOOLS = Stops(StopRequest(Mode.AFTER_TOOLS))
+WITH_DEADLINE = Stops(StopRequest(Mode.AFTER_TOOLS, timeout=1))
+PAUSE = Stops(StopRequest(SAFE_POINTS, recursive=True, cancels=False))
+CANCEL_CHILD = Stops(StopRequest(), ANY_CHILD)
+
+
+class Sends(NamedTuple):
+    queue: str  # "steer" or "follow_up"; "control" for a supervisor's command
+    cuts: bool = False
+    heard_late: bool = False
+    body: str = "text"  # or "custom", "damaged", "seen before", or a command's action
+
+
+STEER, CUT, FOLLOW_UP = Sends("steer"), Sends("steer", cuts=True), Sends("follow_up")
+
+
+class Withdraws(NamedTuple):
+    """The sender of the oldest letter takes it back."""
+
+    heard_late: bool = False
+
+
+class Crashes(NamedTuple):
+    pass
+
+
+class WriteFails(NamedTuple):
+    lands: str = "never"  # or "at once", or "late"
+    by_cancel: bool = False
+
+
+class LateWriteLands(NamedTuple):
+    pass
+
+
+class StoreIsUnreadable(NamedTuple):
+    """The failed write cannot be read back, or the run cannot be acquired."""
+
+
+class LosesOwnership(NamedTuple):
+    told: bool = True
+
+
+class ModelFails(NamedTuple):
+    agent: int = ANY_CHILD  # whichever is streaming
+    how: str = "at once"  # or "half way", or "past a limit"
+
+
+class HostAsks(NamedTuple):
+    what: str  # "save", "set state", "stop loop", "grant", "bad grant" or "revoke"
+
+
+class HostEditsData(NamedTuple):
+    pass
+
+
+class TimePasses(NamedTuple):
+    """Long enough for an approval to expire."""
+
+
+class Prompts(NamedTuple):
+    """A resume with a new prompt."""
+
+    iterations: int | None = None
+
+
+class ResumesOtherwise(NamedTuple):
+    """A resume that may have to be refused."""
+
+    how: str  # see `people.otherwise`
+
+
+class Enqueues(NamedTuple):
+    """A prompt is saved for a worker."""
+
+
+class TakesCheckpoint(NamedTuple):
+    pass
+
+
+class Restores(NamedTuple):
+    how: str  # "restore", "rewind" or "fork"
+
+
+FAILED_WRITES = (WriteFails(), WriteFails("at once"))

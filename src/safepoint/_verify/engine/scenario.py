@@ -1,0 +1,134 @@
+"""The bounds of one composition: its agents, their model's replies, and the disturbances."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from typing import Any, NamedTuple
+
+from safepoint._engine.inputs import Opening
+from safepoint._engine.rules import AgentRules, ToolKind, ToolRules
+from safepoint._journal.transcript import ModelRef
+from safepoint._messages import Usage
+
+MODEL, OTHER_MODEL = ModelRef("", "first"), ModelRef("", "other")
+APPROVAL_SECONDS = 60
+PERSONS_ANSWER = "The first."
+
+
+class Ending(StrEnum):
+    """How a tool's body ends."""
+
+    RETURNS = "returns"
+    RAISES = "raises"
+    CANNOT_TELL = "cannot_tell"  # it raises `OutcomeUnknown`
+    ASKS = "asks"
+    EXITS = "exits"  # it raises `SystemExit`
+    COLLIDES = "collides"  # it returns, with a change to `data` that another has overtaken
+    IS_CUT = "is_cut"  # by an abort or a crash
+
+
+class Tool(NamedTuple):
+    rules: ToolRules
+    first_endings: tuple[Ending, ...] = (Ending.RETURNS,)  # a later attempt returns
+    asks: bool = False  # until it has its answer
+
+
+TOOLS = {
+    "pay": Tool(ToolRules()),
+    "put": Tool(ToolRules(repeatable=True)),
+    "look": Tool(ToolRules(repeatable=True, read_only=True)),
+    "shielded": Tool(ToolRules(shield=True)),
+    "approved": Tool(ToolRules(needs_approval=True)),
+    "expiring": Tool(ToolRules(needs_approval=True, approval_timeout=APPROVAL_SECONDS), asks=True),
+    "asking": Tool(ToolRules(), asks=True),
+    "doubtful": Tool(ToolRules(), (Ending.CANNOT_TELL,)),
+    "fragile": Tool(ToolRules(), (Ending.RAISES, Ending.EXITS, Ending.COLLIDES)),
+}
+_BUILT_IN = {
+    "wait": ToolKind.WAIT,
+    "enter_plan": ToolKind.ENTER_PLAN,
+    "set_phase": ToolKind.SET_PLAN_PHASE,
+    "submit_plan": ToolKind.SUBMIT_PLAN,
+    "loop": ToolKind.LOOP,
+}
+INVALID, INCOMPARABLE = "invalid", "incomparable"  # orders with these meanings
+
+
+class Use(NamedTuple):
+    """A call in a script. Without arguments it gets an order, or a task, that no other call has."""
+
+    tool: str
+    arguments: Any = None
+    id: str | None = None
+
+
+def use(tool: str, **arguments: Any) -> Use:
+    return Use(tool, json.dumps(arguments) if arguments else None)
+
+
+@cache
+def meaning(arguments: str) -> str:
+    """What a tool makes of its arguments: `7` and `"7"` are one order."""
+    return str(json.loads(arguments).get("order"))
+
+
+class Reply(NamedTuple):
+    parts: tuple[Any, ...] = ("Done.",)
+    usage: Usage | None = None
+    finish: str | None = None
+
+    def __str__(self) -> str:
+        return " + ".join(part.tool for part in self.parts if isinstance(part, Use)) or "an answer"
+
+
+ANSWER = Reply()
+
+
+def reply(*uses: Use | str) -> Reply:
+    return Reply(tuple(use(each) if isinstance(each, str) else each for each in uses))
+
+
+@dataclass(frozen=True, eq=False)
+class Role:
+    """An agent, with the replies that its model chooses among in each round. Then it answers."""
+
+    rules: AgentRules
+    script: Sequence[Sequence[Reply]]
+    children: Mapping[str, "Role"]
+    cap: int | None  # its hook allows this many model calls in each activation
+
+
+def role(
+    *script: Reply | Sequence[Reply],
+    children: Mapping[str, Role] | None = None,
+    background: Mapping[str, Role] | None = None,
+    cap: int | None = None,
+    **options: Any,
+) -> Role:
+    tools = {name: tool.rules for name, tool in TOOLS.items()}
+    tools |= {name: ToolRules(kind, True, True) for name, kind in _BUILT_IN.items()}
+    beneath = {**(children or {}), **(background or {})}
+    for name, child in beneath.items():
+        kind = ToolKind.SUB_AGENT if name in (children or {}) else ToolKind.BACKGROUND_AGENT
+        tools[name] = ToolRules(kind, True, True, agent=child.rules)
+    depth = max((child.rules.depth + 1 for child in beneath.values()), default=0)
+    rules = AgentRules((MODEL,), tools, has_hooks=cap is not None, depth=depth, **options)
+    rounds = [[each] if isinstance(each, Reply) else each for each in script]
+    return Role(rules, rounds, beneath, cap)
+
+
+START = Opening(is_start=True, prompt="Go.")
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    root: Role
+    disturbances: Sequence[Any] = ()
+    budget: int = 1  # how many of those may happen
+    start: Opening = START
+    refuses: bool = True  # people may also say no
+    races: bool = False  # other work may end between an offer and its beginning
+    keeps_journal: bool = False  # for checkpoints. It tells apart every order of the records
+    variants: Mapping[str, AgentRules] = field(default_factory=dict)  # agents to resume with

@@ -1,0 +1,112 @@
+"""The store's side of the environment: its inbox, and what a write does once it lands."""
+
+from safepoint._engine import outside
+from safepoint._engine.writes import Batch
+from safepoint._journal.records import Record
+from safepoint._verify.engine import stored
+from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
+from safepoint._verify.engine.world import Inbox, Letter, World
+
+TOKEN = 1
+
+_FACTS = {"host": "host", "loop": "loop", "ask": "question", "result": "results"}
+
+
+def set_letters(world: World, letters: list[Letter]) -> None:
+    if tuple(letters) != world.inbox.letters:
+        stamp = 0 if world.engine is None else world.inbox.stamp + 1
+        world.inbox = Inbox(stamp, tuple(letters))
+
+
+def declines(world: World, batch: Batch) -> bool:
+    waiting = {letter.id for letter in world.inbox.letters}
+    left = [letter for letter in world.messages_in(world.inbox) if letter.id not in batch.take]
+    return not waiting.issuperset(batch.take) or (batch.must_drain and bool(left))
+
+
+def commit(world: World, number: int) -> None:
+    """Apply a write that the store accepts."""
+    forks, before = world.check.forks, world.stored
+    batch = forks.batch(number)
+    world.check.shown.append(f"saves {', '.join(record['k'] for record in batch.records)}")
+    world.judge("write lands", batch)
+    if world.asked is not None:
+        _note_answers(world)
+        world.messages += world.asked.prompt is not None and not world.asked.is_start
+        world.asked = None
+        if any(record["k"] == "loop" for record in batch.records):
+            world.note("loop from the start")
+    for record in batch.records:
+        world.judge(record["k"], record)
+        read(world, record)
+    world.disk = forks.fold(world.disk, number)
+    world.status = batch.status or world.status
+    world.journal += (number,) if world.check.scenario.keeps_journal else ()
+    set_letters(world, [letter for letter in world.inbox.letters if letter.id not in batch.take])
+    world.judge("write has landed", batch, before)
+    if world.caller is not None:
+        _answer_caller(world, batch, *world.caller)
+
+
+def _note_answers(world: World) -> None:
+    """The opening is saved, so what people have said now counts."""
+    answers = dict((world.asked and world.asked.answers) or {})
+    if True in answers.values():
+        world.note("said yes")
+    for number, call in world.stored.questions():
+        assert call.question is not None
+        (question_id, kind), deed = call.question, world.deed(number, call)
+        if call.name in TOOLS and (answer := answers.get(question_id)) is not None:
+            world.set_deed(
+                deed._replace(
+                    permits=deed.permits + (answer is True and kind != "approval"),
+                    approved=deed.approved or answer is True,
+                    denied=answer is False,
+                    answered=deed.answered or answer == PERSONS_ANSWER,
+                )
+            )
+
+
+def read(world: World, record: Record) -> None:
+    fact = _FACTS.get(record["k"])
+    world.facts |= {fact} if fact else set()
+    _update_deeds(world, record)
+    world.stored = stored.after(world.stored, record)
+
+
+def _update_deeds(world: World, record: Record) -> None:
+    kind, number = record["k"], record.get("n", 0)
+    if kind == "child_end" and record["status"] != "completed":
+        beneath = world.stored.subtree(number)
+        for deed in world.deeds:
+            if deed.agent in beneath and deed.marks and not TOOLS[deed.tool].rules.read_only:
+                world.set_deed(deed._replace(hidden=True))
+    if kind not in ("start", "withdraw", "result"):
+        return
+    call = world.stored.call_of(record)
+    if call.name not in TOOLS:
+        return
+    deed = world.deed(number, call)
+    if world.checkpoint is not None and kind != "result" and not TOOLS[call.name].rules.read_only:
+        since = world.checkpoint.marks_since
+        since = (*since, call.id) if kind == "start" else tuple(x for x in since if x != call.id)
+        world.checkpoint = world.checkpoint._replace(marks_since=since)
+    if kind == "start":
+        key = record.get("key") or deed.key or call.key
+        world.set_deed(deed._replace(marks=deed.marks + 1, key=key))
+    elif kind == "withdraw":
+        world.set_deed(deed._replace(marks=deed.marks - 1))
+    elif record.get("outcome") == "unknown":
+        world.set_deed(deed._replace(hidden=True))
+    elif "outcome" not in record:
+        for first in [each for each in world.deeds if each.hidden and each.key == deed.key]:
+            world.set_deed(first._replace(hidden=False))
+
+
+def _answer_caller(world: World, batch: Batch, agent: int, owner_lives: bool) -> None:
+    """A process that has sent a cancel reads what has been written since."""
+    child = world.check.forks.state(world.disk).conversations[agent] if agent else None
+    end, is_anothers = outside.find_answer(batch.records, TOKEN, lambda r: outside.ends(child, r))
+    if end is not None or is_anothers:
+        world.judge("caller is answered", agent, owner_lives, end, outside.outcome(end))
+        world.caller = None

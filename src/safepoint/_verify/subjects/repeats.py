@@ -1,0 +1,127 @@
+"""The engine with a model that repeats its calls, in other spellings and through sub-agents."""
+
+from typing import Any
+
+from safepoint._engine import (
+    calls,
+    guards,
+    repeats,
+    wording,
+)
+from safepoint._engine.activation import (
+    Activation,
+)
+from safepoint._verify.engine import claims
+from safepoint._verify.engine import events as e
+from safepoint._verify.engine.composition import composition
+from safepoint._verify.engine.scenario import (
+    INCOMPARABLE,
+    Scenario,
+    reply,
+    role,
+    use,
+)
+from safepoint._verify.variants import Variants
+from safepoint.machines import call
+
+_PAY, _RESPELLED, _OTHER = use("pay", order=7), use("pay", order="7"), use("pay", order=8)
+_PUT = use("put", order=7)
+_CLERK = role([reply(_PAY), reply(_PUT)])
+_DOUBT = use("doubtful", order=7)
+
+SCENARIOS = [
+    Scenario(
+        role(
+            reply(_DOUBT),
+            [reply(use("doubtful", order=order)) for order in ("7", 8, INCOMPARABLE)],
+            reply(_DOUBT),
+        )
+    ),
+    Scenario(role(reply(_PAY, _OTHER), reply(_RESPELLED), reply(_PAY)), [e.Crashes()]),
+    Scenario(
+        role(reply("clerk"), [reply("clerk"), reply(_RESPELLED)], children={"clerk": _CLERK}),
+        [e.CUT, e.CANCEL_CHILD],
+    ),
+    Scenario(
+        role(
+            reply("worker"),
+            reply(_RESPELLED, "wait"),
+            reply(_PAY),
+            background={"worker": role(reply(_PAY, _OTHER))},
+        ),
+        budget=0,
+    ),
+    Scenario(
+        role(
+            reply("manager"),
+            reply("wait"),
+            reply(_PAY),
+            background={
+                "manager": role(
+                    reply("worker"), reply("wait"), background={"worker": role(reply(_PAY))}
+                )
+            },
+        ),
+        budget=0,
+    ),
+]
+
+variants = Variants()
+
+
+@variants.add(guards.on_result, breaks=claims.calls.repeat_waits_for_a_person)
+def denied_repeat_lifts_the_guard(
+    real: Any, state: Any, conversation: Any, done: Any, outcome: Any
+) -> Any:
+    if outcome is call.Outcome.DENIED:
+        state.guards.clear()
+    real(state, conversation, done, outcome)
+
+
+@variants.add(calls.on_checked, breaks=claims.calls.repeat_waits_for_a_person)
+def only_equal_json_is_a_repeat(real: Any, run: Activation, checked: Any) -> Any:
+    by_text = {signature: (signature[1],) for signature in checked.fingerprints}
+    real(run, checked._replace(fingerprints=by_text))
+
+
+@variants.add(calls.on_checked, breaks=claims.calls.repeat_waits_for_a_person)
+def incomparable_calls_differ(real: Any, run: Activation, checked: Any) -> Any:
+    prints = {signature: found or ("none",) for signature, found in checked.fingerprints.items()}
+    real(run, checked._replace(fingerprints=prints))
+
+
+@variants.add(guards.on_child_end, breaks=claims.calls.repeat_waits_for_a_person)
+def calls_of_a_cut_sub_agent_are_forgotten(
+    real: Any, state: Any, ended: Any, above: Any, completed: Any
+) -> Any:
+    real(state, ended, above, True)
+
+
+@variants.add(repeats.binds, breaks=claims.calls.repeat_waits_for_a_person)
+def background_calls_are_not_guarded(real: Any, run: Activation, guard: Any, asker: Any) -> Any:
+    return guard.scope is None and real(run, guard, asker)
+
+
+@variants.add(guards.on_report, breaks=claims.calls.repeat_waits_for_a_person)
+def report_lifts_the_guard_for_everybody(real: Any, state: Any, reported: Any, above: Any) -> Any:
+    real(state, reported, state.root)
+
+
+@variants.add(guards.on_report, breaks=claims.calls.only_a_repeat_is_asked_about)
+def reported_calls_stay_guarded(real: Any, state: Any, reported: Any, above: Any) -> Any:
+    return None
+
+
+@variants.add(repeats.first_key, breaks=claims.calls.repeat_has_the_first_key)
+def repeat_gets_a_new_key(real: Any, run: Activation, asker: Any, request: Any) -> Any:
+    return real(run, asker, request) and "a new key"
+
+
+@variants.add(wording.with_effects, breaks=claims.calls.parent_is_told_what_was_done)
+def parent_hears_nothing_of_what_was_done(real: Any, text: Any, effects: Any) -> Any:
+    return text
+
+
+SUBJECT = composition(
+    "repeats", "repeated and respelled calls, by the root and by sub-agents", SCENARIOS, variants
+)

@@ -1,0 +1,160 @@
+"""Seeded random walks of the engine's environment, beyond the bounds that can be searched whole.
+
+Every feature is mixed with every disturbance, and anything may come between an offer and its work.
+"""
+
+import random
+from collections.abc import Iterator
+from typing import Any
+
+from safepoint._engine import bodies
+from safepoint._engine.activation import Activation, Agent
+from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
+from safepoint._engine.rules import LoopRules
+from safepoint._verify.engine import claims
+from safepoint._verify.engine import events as e
+from safepoint._verify.engine.environment import Environment
+from safepoint._verify.engine.scenario import ANSWER, START, Role, Scenario, reply, role, use
+from safepoint._verify.explorer import Model, Progress, Refusal, Step
+from safepoint._verify.subject import Composition
+from safepoint._verify.variants import Variants
+
+DISTURBANCES = 8
+MOST_STEPS = 5000
+
+_REQUESTS = [
+    StopRequest(mode, timeout, recursive)
+    for mode, timeout in [
+        (Mode.IMMEDIATE, None),
+        (Mode.AFTER_MODEL, None),
+        (Mode.AFTER_TOOLS, 1),
+        (SAFE_POINTS, None),
+    ]
+    for recursive in (False, True)
+]
+_KINDS: list[list[Any]] = [
+    [e.Stops(request) for request in _REQUESTS],
+    [e.Stops(request, e.ANY_CHILD) for request in _REQUESTS],
+    [e.PAUSE, e.RECURSIVE._replace(remotely=True), e.CANCEL_CHILD._replace(remotely=True)],
+    [
+        e.Sends(queue, cuts, late)
+        for queue, cuts in [("steer", False), ("steer", True), ("follow_up", False)]
+        for late in (False, True)
+    ],
+    [e.Withdraws(), e.Withdraws(heard_late=True)],
+    [e.Crashes()],
+    [
+        *e.FAILED_WRITES,
+        e.WriteFails("late"),
+        e.StoreIsUnreadable(),
+        e.LosesOwnership(),
+        e.LosesOwnership(False),
+    ],
+    [e.ModelFails(), e.ModelFails(how="half way")],
+    [e.HostAsks("set state"), e.HostEditsData(), e.TimePasses()],
+    [e.Prompts()],
+]
+_TOOLS = ["pay", "put", "look", "shielded", "approved", "expiring", "asking", "doubtful", "fragile"]
+
+
+def _random_role(chance: random.Random, depth: int, **options: Any) -> Role:
+    beneath = {
+        name: _random_role(chance, depth - 1)
+        for name in ("clerk", "worker")
+        if depth and chance.random() < 0.7
+    }
+    children = {name: each for name, each in beneath.items() if name == "clerk"}
+    background = {name: each for name, each in beneath.items() if name == "worker"}
+    uses = [use(tool, order=order) for tool in _TOOLS for order in (7, "7", 8)]
+    uses += [use(name) for name in beneath] * 9
+    uses += (
+        [use("wait", until=until) for until in ("all", "any", "first_error")] * 3 * len(background)
+    )
+    script = [
+        [reply(*chance.choices(uses, k=chance.randint(1, 3))), *[ANSWER] * bool(round_)]
+        for round_ in range(chance.randint(1, 2 + depth))
+    ]
+    return role(
+        *script,
+        children=children,
+        background=background,
+        cap=chance.choice([None, None, 2, 5]),
+        hooks_may_wait=chance.random() < 0.3,
+        max_rounds=chance.choice([2, 200, 200]),
+        asks_on_unknown=chance.random() < 0.3,
+        **options,
+    )
+
+
+def _random_scenario(seed: int) -> Scenario:
+    chance = random.Random(seed)
+    has_loop = chance.random() < 0.15
+    singly = frozenset(chance.sample(["steer", "follow_up"], chance.randint(0, 2)))
+    root = _random_role(chance, 2, singly=singly, loop=LoopRules(2, 99) if has_loop else None)
+    start = START._replace(iterations=2) if has_loop else START
+    return Scenario(
+        root, [kind for kinds in _KINDS for kind in kinds], DISTURBANCES, start, races=True
+    )
+
+
+class Walks(Model):
+    """A state is the number of steps taken, and the environment's state. It has one step."""
+
+    name = "walks"
+
+    def __init__(self, seeds: range) -> None:
+        self.bounds = (
+            f"{len(seeds):,} seeded walks of random agents, up to {DISTURBANCES} disturbances each"
+        )
+        self._seeds = seeds
+        self._environment = Environment(self.name, "", list(map(_random_scenario, seeds)))
+        self.starts = [(0, start) for start in self._environment.starts]
+        self.properties = [
+            each for each in self._environment.properties if not isinstance(each, Progress)
+        ]
+
+    def steps(self, state: Any) -> Iterator[Step]:
+        count, now = state
+        chance = random.Random(self._seeds[now[0]] * MOST_STEPS + count)
+        possible = self._environment.events(now)
+        owed = [event for event in possible if self._environment.is_owed(event)]
+        if not owed:
+            return
+        # Each kind of disturbance is as likely as another, however many forms it has.
+        kinds = {type(event): None for event in possible if not self._environment.is_owed(event)}
+        if kinds and chance.random() < 0.08:
+            kind = chance.choice(list(kinds))
+            owed = [event for event in possible if type(event) is kind]
+        event, after, effects = self._environment.step(now, chance.choice(owed))
+        if count == MOST_STEPS:
+            after = Refusal("The run gets no further.")
+        yield event, after if type(after) is Refusal else (count + 1, after), effects
+
+    def keeps(self, state: Any) -> bool:
+        return self._environment.keeps(state[1])
+
+    def may_rest(self, state: Any) -> bool:
+        return self._environment.may_rest(state[1])
+
+    def view(self, state: Any) -> Any:
+        return self._environment.view(state[1])
+
+
+def build(deep: bool) -> Model:
+    return Walks(range(3000 if deep else 150))
+
+
+variants = Variants()
+
+
+@variants.add(bodies.begin, breaks=claims.ends.nothing_starts_after_an_error)
+def offered_tool_ignores_a_siblings_error(
+    real: Any, run: Activation, agent: Agent, *more: Any
+) -> Any:
+    failed, agent.failed = agent.failed, False
+    begins = real(run, agent, *more)
+    agent.failed = failed
+    return begins
+
+
+SUBJECT = Composition("walks", build, variants)
