@@ -39,7 +39,11 @@ BREAKS = {
 }
 
 # Variants whose fault is in a field that `observe` hides. The explorer's invariants catch them.
-UNOBSERVABLE = {"next_lock_inherits_the_expiry", "cut_attempt_has_an_outcome"}
+UNOBSERVABLE = {
+    "next_lock_inherits_the_expiry",
+    "cut_attempt_has_an_outcome",
+    "charge_keeps_the_revision",
+}
 
 
 @pytest.fixture(scope="module")
