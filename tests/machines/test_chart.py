@@ -10,7 +10,7 @@ from statemachine import StateChart
 from safepoint._verify import registry
 from safepoint._verify.explorer import walk
 from safepoint.machines import IllegalEvent
-from safepoint.machines._chart import Machine, event_name
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, event_name
 
 
 class Phase(StrEnum):
@@ -102,6 +102,12 @@ def test_the_edge_that_a_step_would_take_is_named():
     assert machine.transition(State(), Flip()) is None
     assert machine.transition(State(), Flip(hard=True)).target is Phase.ON
     assert machine.transition(State(Phase.ON), Flip(hard=True)).target is Phase.OFF
+
+
+def test_the_invariants_leave_out_legality_and_observations():
+    properties = (Legality("X", is_hard), Observation("X", bool), Invariant("X", any))
+    machine = Machine("lamp", compiled().chart, State(), [Flip], properties)
+    assert (machine.invariants, machine.legality) == (properties[2:], properties[0])
 
 
 def test_a_guards_error_is_not_swallowed():

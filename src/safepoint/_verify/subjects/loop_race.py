@@ -5,13 +5,14 @@ later moment. That gives stale revisions and replays. A crash leaves only what t
 to, so the state that is explored is always the fold, and each step must agree with it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from safepoint._verify.explorer import Model, Progress, Step
+from safepoint._verify.explorer import Progress, Step
+from safepoint._verify.premises import ModelWithPremises, Premise
 from safepoint._verify.subject import Composition
 from safepoint._verify.subjects.loop import full_receipts_block_a_stop, resume_disowns_the_loop
 from safepoint._verify.transcript import show
@@ -94,10 +95,11 @@ class Note(StrEnum):
     FOLD_DIFFERS = "fold_differs"
 
 
-class Race(Model):
+class Race(ModelWithPremises):
     name = "loop_race"
 
     def __init__(self, deep: bool) -> None:
+        super().__init__(_PREMISES)
         self.ceilings = loop_events.Activate(*((3, 6) if deep else (2, 3)))
         self.faults = 3 if deep else 1
         self.bounds = (
@@ -123,7 +125,7 @@ class Race(Model):
             full = self._after(full, self._host(Draft(Sender.HOST, Wish.TIGHTEN, revision)))
         self.starts = [World(Saved(state, hash(state))) for state in (empty, new, full)]
 
-    def steps(self, world: World) -> Iterator[Step]:
+    def moves(self, world: World) -> Iterator[Step]:
         if world.stage is not Stage.ENDED:
             yield from self._runner(world)
             yield from self._senders(world)
@@ -280,6 +282,31 @@ def loop_is_live(world: World) -> bool:
     """A loop comes to an end once the faults stop."""
     return loop.is_live(world.saved.state.core)
 
+
+def _delivers(situation: Callable[[World, Draft], object]) -> Premise:
+    return lambda before, event, *_: isinstance(event, Deliver) and situation(before, event.draft)
+
+
+_PREMISES: dict[Callable[..., bool], Premise] = {
+    journal_folds_to_the_state: lambda before, event, after, effects: Note.ACCEPTED in effects,
+    no_command_applies_twice: _delivers(lambda world, draft: draft.sender in world.accepted),
+    only_fresh_commands_apply: _delivers(
+        lambda world, draft: (
+            draft.sender not in world.accepted and draft.revision != world.saved.state.core.control
+        )
+    ),
+    supervisor_needs_a_live_grant: _delivers(
+        lambda world, draft: draft.sender is Sender.SUPERVISOR and world.saved.state.grant_expired
+    ),
+    a_fresh_stop_is_accepted: _delivers(
+        lambda world, draft: (
+            draft.wish is Wish.STOP
+            and draft.revision == world.saved.state.core.control >= loop.MAX_RECEIPTS
+        )
+    ),
+    a_crash_costs_no_round: lambda before, event, *_: event is Act.ROUND and before.unanswered,
+    loop_is_live: lambda before, *_: loop_is_live(before),
+}
 
 variants = Variants()
 variants.add(loop.judge_target, breaks=a_fresh_stop_is_accepted, fix="L7")(

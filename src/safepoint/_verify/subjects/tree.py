@@ -5,11 +5,12 @@ one that has ended or cancelled its tool calls. Descendants may ignore an interr
 sure to stop once torn down.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from safepoint._verify.explorer import Model, Progress, Step
+from safepoint._verify.premises import ModelWithPremises, Premise
 from safepoint._verify.subject import Composition
 from safepoint._verify.transcript import show
 from safepoint._verify.variants import Variants
@@ -106,10 +107,11 @@ def _take(member: Member, event: Any) -> tuple[Member, tuple[Any, ...], tuple[An
     return Member(node, mail, tuple(runs), grace, asked, member.dropped), effects, passed
 
 
-class _Tree(Model):
+class _Tree(ModelWithPremises):
     name = "tree"
 
     def __init__(self, bounds: _Bounds) -> None:
+        super().__init__(_PREMISES)
         self.bounds = (
             f"a root, two children and a grandchild; {bounds.requests} requests of "
             f"{len(bounds.to_root) + len(bounds.to_left)} kinds, {bounds.callbacks} callback(s)"
@@ -130,7 +132,7 @@ class _Tree(Model):
     def may_rest(self, state: Family) -> bool:
         return not any(map(_is_live, state[2:]))
 
-    def steps(self, state: Family) -> Iterator[Step]:
+    def moves(self, state: Family) -> Iterator[Step]:
         requests, callbacks = state[:2]
         members: list[Any] = [*state[2:]]
         for at in self._requests if requests else ():
@@ -341,6 +343,34 @@ _PROPERTIES = (
     Invariant("T4", grace_outlives_its_node),
     Progress("C4", deadline_ends_the_tree),
 )
+
+
+def _leads_to(situation: Callable[[Member, Member], object]) -> Premise:
+    """The premise that a live node, with its parent, is in this situation after the step."""
+    return lambda before, at, after, effects: any(
+        place and _is_live(member) and situation(member, _lineage(after, place)[0])
+        for place, member in _members(after)
+    )
+
+
+_PREMISES: dict[Callable[..., bool], Premise] = {
+    gets_only_what_was_asked: _leads_to(
+        lambda _, parent: tree.is_interrupted(parent.node) and not parent.node.asked.recursive
+    ),
+    descendants_keep_up: _leads_to(
+        lambda child, parent: parent.node.asked.recursive and not child.mail
+    ),
+    callbacks_run_exactly_once: _leads_to(
+        lambda child, _: child.runs and tree.is_interrupted(child.node)
+    ),
+    interrupt_acts_at_once: _leads_to(lambda child, _: tree.is_interrupted(child.node)),
+    one_grace_period: lambda before, at, after, effects: tree.Effect.START_GRACE in effects,
+    grace_comes_first: _leads_to(lambda child, _: child.node.torn_down),
+    grace_outlives_its_node: _leads_to(
+        lambda child, parent: tree.is_interrupted(child.node) and not _is_live(parent)
+    ),
+    deadline_ends_the_tree: lambda before, at, after, effects: after.root.node.asked.armed,
+}
 
 
 def build(deep: bool) -> Model:
