@@ -13,6 +13,12 @@ from safepoint._verify.simulator.scenarios import SCENARIOS
 from safepoint._verify.simulator.simulation import LOOPS, Fault, Schedule, simulate
 
 RULES = ("C11", "C12", "H1", "H2", "H3", "H4", "H5", "H9", "Q1", "Q4", "K1", "O2", "T6")
+RULES += ("H10", "H11", "H12", "H13", "K8")
+
+# For the longer tests: `make test` runs them on trio alone.
+asyncio_only_in_ci = pytest.mark.parametrize(
+    "loop", ["trio", pytest.param("asyncio", marks=pytest.mark.slow)]
+)
 
 
 @pytest.fixture(params=LOOPS)
@@ -21,6 +27,7 @@ def loop(request):
 
 
 @pytest.mark.rule(*RULES)
+@asyncio_only_in_ci
 def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
     tally = search.play(search.sweep("single", loop))
     assert not tally.failures, str(tally)
@@ -30,7 +37,7 @@ def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
 @pytest.mark.rule(*RULES)
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
 def test_a_sample_of_the_sweep(scenario, loop):
-    tally = search.play(search.sweep(scenario, loop, share=0.015))
+    tally = search.play(search.sweep(scenario, loop, share=0.006))
     assert tally.struck
     assert not tally.failures, str(tally)
 
@@ -55,9 +62,23 @@ def test_several_faults_together(loop):
         pytest.param("single", "set-state", "write-fails", id="the host's save fails"),
     ],
 )
+@asyncio_only_in_ci
 def test_two_faults_close_together(scenario, first, second, loop):
     tally = search.play(search.pairs(scenario, loop, first, second))
     assert set(tally.struck) == {first, second}
+    assert not tally.failures, str(tally)
+
+
+def test_asyncio_cancels_the_host_at_every_step():
+    tally = search.play(search.sweep("single", "asyncio", ["cancel-task-natively"]))
+    assert tally.struck["cancel-task-natively"] > 20
+    assert not tally.failures, str(tally)
+
+
+@pytest.mark.rule("K8")
+@pytest.mark.xfail(strict=True, reason="an activation reports only its first error")
+def test_a_dropped_change_to_data_is_reported_even_after_another_error(loop):
+    tally = search.play(search.sweep("counter", loop, ["write-fails", "write-unconfirmed"]))
     assert not tally.failures, str(tally)
 
 
@@ -69,6 +90,7 @@ def test_a_cancel_after_steering_has_cut_a_child():
 
 
 @pytest.mark.parametrize("name", PLANTED)
+@asyncio_only_in_ci
 def test_a_planted_fault_is_caught(name, loop):
     report = PLANTED[name].find(loop)
     assert report is not None

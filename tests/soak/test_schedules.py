@@ -5,11 +5,12 @@ import pytest
 from safepoint._verify.simulator import search
 from safepoint._verify.simulator.scenarios import SCENARIOS
 from safepoint._verify.simulator.simulation import LOOPS
-from tests.soak.crew import SCALE, scaled
+from tests.soak.crew import SCALE
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.parametrize("loop", LOOPS)]
 
 FIRST_SEED = 1000  # past those of tests/simulator
+SHARE = SCALE if SCALE >= 1 else SCALE / len(LOOPS)
 
 
 def play(schedules, counts):
@@ -20,12 +21,12 @@ def play(schedules, counts):
 
 
 def test_seeded_schedules_of_several_faults(counts, loop):
-    seeds = range(FIRST_SEED, FIRST_SEED + scaled(10_000))
+    seeds = range(FIRST_SEED, FIRST_SEED + max(1, round(10_000 * SHARE)))
     tally = play((search.seeded(seed, loop) for seed in seeds), counts)
     assert tally.struck.total() > tally.schedules
 
 
 def test_each_fault_at_every_place(counts, loop):
-    sweeps = (search.sweep(name, loop, share=SCALE) for name in SCENARIOS)
+    sweeps = (search.sweep(name, loop, share=SHARE) for name in SCENARIOS)
     tally = play(chain.from_iterable(sweeps), counts)
     assert tally.struck.total() > tally.schedules / 2

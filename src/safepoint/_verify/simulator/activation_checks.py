@@ -5,10 +5,12 @@ import anyio
 import safepoint as sp
 from safepoint._verify.simulator import internals
 from safepoint._verify.simulator.records import Journal
-from safepoint._verify.simulator.scripted import SLOW
+from safepoint._verify.simulator.scripted import COUNT_CHANGED, SLOW
+from safepoint._verify.simulator.store import WRITE_FAULTS
 from safepoint._verify.simulator.world import Process
 
 _PROMPT_STOP = SLOW / 3
+_ERRORS = {"model-error", *WRITE_FAULTS}
 _OTHER_REASONS = ("pause", "hook", "max_rounds")
 
 
@@ -30,7 +32,9 @@ async def check_activation(process: Process, run: sp.Run, raised: BaseException 
         try:
             result = await run.wait()
         except Exception as error:
+            process.failure = error
             _check_error(process, error)
+            _check_after_error(process, error)
         _check_stop(process, outcomes, result)
         _check_end(process, run, events, result)
     world.demand(not waiting.cancelled_caught, "the end is told", "a handle or a reader waits on")
@@ -39,7 +43,19 @@ async def check_activation(process: Process, run: sp.Run, raised: BaseException 
 def _check_error(process: Process, error: BaseException | None) -> None:
     lost = process.deposed and isinstance(error, sp.OwnershipLost)
     injected = error in process.errors or (error is not None and error.__cause__ in process.errors)
-    process.world.demand(error is None or injected or lost, "no unexpected exception", repr(error))
+    collided = isinstance(error, ValueError) and COUNT_CHANGED in str(error)
+    expected = error is None or injected or lost or collided
+    process.world.demand(expected, "no unexpected exception", repr(error))
+
+
+def _check_after_error(process: Process, error: BaseException) -> None:
+    """Streams are aborted and nothing begins, but tools finish unless something else stops them."""
+    world, moment = process.world, process.errors.get(error)
+    if moment is not None:
+        went_on = process.last_progress - moment
+        world.demand(went_on <= 0, "an error stops all streams", f"one went on for {went_on:.3f} s")
+        if set(+world.struck) <= _ERRORS:
+            world.demand(process.last_cut < moment, "tools finish after an error", repr(error))
 
 
 def _check_stop(

@@ -48,6 +48,7 @@ class SimulatedLoop(ABC):
         self.seed = seed
         self.steps = 0
         self.logged: list[str] = []  # the errors that safepoint or the loop has logged
+        self.warnings: list[str] = []
         self.own_tasks = 0  # started by `spawn`, and not yet ended
         self.step_limit: anyio.CancelScope | None = None  # cancelled after MAX_STEPS
         self._on_step = on_step
@@ -75,7 +76,7 @@ class SimulatedLoop(ABC):
             swap(stack, uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128), version=4))
             # A sync tool's body runs in one piece, a while after its start, and cannot be stopped.
             swap(stack, Thread, "start", lambda thread: self.later(THREAD_SECONDS, thread.run))
-            swap(stack, logging.getLogger("safepoint"), "filters", [self._keep_errors])
+            swap(stack, logging.getLogger("safepoint"), "filters", [self._keep_log])
             self._run(main, stack)
 
     def spawn(self, job: Callable[[], Awaitable[object]]) -> None:
@@ -103,12 +104,9 @@ class SimulatedLoop(ABC):
             self.step_limit.cancel()
         self._on_step(self.steps)
 
-    def _keep_errors(self, record: logging.LogRecord) -> bool:
-        raised = record.exc_info[1] if record.exc_info else None
-        if record.levelno >= logging.ERROR and not isinstance(raised, ScriptedFailure):
+    def _keep_log(self, record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
             self.logged.append(logging.Formatter().format(record))
+        else:
+            self.warnings.append(record.getMessage())
         return False
-
-
-class ScriptedFailure(RuntimeError):
-    """What a scenario's tool raises on purpose, so it is no fault if the runtime logs it."""

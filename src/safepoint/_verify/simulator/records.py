@@ -1,7 +1,7 @@
 """Reads a stored journal for the checks, from its records alone and without the runtime's fold."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ Record = dict[str, Any]
 class Call:
     name: str
     arguments: dict[str, Any]
-    child: "Conversation | None" = None
+    child: "Conversation | None" = field(default=None, repr=False)
     result: Record | None = None
 
     @property
@@ -29,12 +29,20 @@ class Call:
 @dataclass(eq=False)
 class Conversation:
     address: tuple[str, ...] = ()
+    background: bool = False
     calls: list[Call] = field(default_factory=list)
     last_calls: list[Call] = field(default_factory=list)  # those of its last reply
     end: Record | None = None  # only a child has one
 
     def open_calls(self) -> list[Call]:
         return [call for call in self.calls if call.result is None]
+
+    def calls_beneath(self) -> Iterator[Call]:
+        """Its own, and those of all its descendants."""
+        for call in self.calls:
+            yield call
+            if call.child is not None:
+                yield from call.child.calls_beneath()
 
 
 class Journal:
@@ -64,7 +72,9 @@ class Journal:
                 conversation.last_calls[record["i"]].result = record
             case "child":
                 call = conversation.last_calls[record["i"]]
-                call.child = Conversation(self.next_address(conversation, call))
+                call.child = Conversation(
+                    self.next_address(conversation, call), "background" in record
+                )
                 self.conversations.append(call.child)
             case "child_end":
                 conversation.end = record

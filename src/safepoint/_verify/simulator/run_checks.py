@@ -1,15 +1,15 @@
 """Holds what the run says in the end against what the world saw."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import safepoint as sp
-from safepoint._verify.simulator.records import Call, Journal, Record
-from safepoint._verify.simulator.scripted import TOOLS, is_whole_reply
-from safepoint._verify.simulator.world import Attempt, Process, World
+from safepoint._verify.auditor import audit
+from safepoint._verify.simulator.effect_checks import check_effects
+from safepoint._verify.simulator.records import Journal, Record
+from safepoint._verify.simulator.scripted import is_whole_reply
+from safepoint._verify.simulator.world import RUN_ID, Process, World
 from safepoint.testing import check_history
 
-_NO_EFFECT = ("not_run", "denied")
 _ANOTHER_TURN = sp.Message("user", (sp.Text("And now?"),))
 
 
@@ -48,7 +48,9 @@ def check_run(world: World, journal: Journal, result: sp.Result) -> None:
         world.demand(not left, "the run completes", f"{conversation.address} has open calls {left}")
     _check_messages(world, result, any(record["k"] == "loop" for record in journal.records))
     _check_model_calls(world, journal, result)
-    _check_effects(world, journal, result)
+    check_effects(world, journal, result)
+    for finding in audit(world.entries(), RUN_ID):
+        world.demand(False, "the journal passes its audit", finding)
 
 
 def _check_messages(world: World, result: sp.Result, has_loop: bool) -> None:
@@ -98,53 +100,3 @@ def _check_model_calls(world: World, journal: Journal, result: sp.Result) -> Non
     world.demand(least <= counted <= len(world.model_calls), "usage is kept", counted)
     tokens = sum(record["usage"][1] for _, record in journal.replies)
     world.demand(result.usage.output_tokens == tokens, "usage is kept", result.usage)
-
-
-def _check_effects(world: World, journal: Journal, result: sp.Result) -> None:
-    told: dict[str, list[Call]] = defaultdict(list)
-    ends = [(conversation.end or {}).get("status") for conversation in journal.conversations]
-    may_close = world.closes_calls or "stopped" in ends or world.struck["model-error"]
-    tasks = {call.task for call in world.model_calls}
-    for call in journal.calls():
-        if call.name in TOOLS:
-            told[call.arguments["what"]].append(call)
-        elif call.arguments.get("task") in tasks:
-            world.demand(call.outcome not in _NO_EFFECT, "results are truthful", call.result)
-        world.demand(may_close or call.outcome != "not_run", "a resume runs open calls", call)
-    attempts: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in world.attempts:
-        attempts[attempt.what].append(attempt)
-    for what in sorted({*told, *attempts}):
-        _check_call(world, what, attempts[what], told[what])
-    keys = {attempt.key for attempt in world.attempts}
-    acted = {attempt.what for attempt in world.attempts}
-    world.demand(len(keys) == len(acted), "each call has its own key", sorted(keys))
-    texts = "".join(call.text for calls in told.values() for call in calls)
-    saved = sorted(attempt.text for attempt in world.attempts if attempt.text in texts)
-    in_data = sorted(result.data.get("effects", ()))
-    world.demand(in_data == saved, "data is saved with its result", f"{in_data}, not {saved}")
-
-
-def _check_call(world: World, what: str, attempts: list[Attempt], calls: list[Call]) -> None:
-    kinds = [kind for kind, approved in world.approved.values() if approved == what]
-    if attempts:
-        tool = TOOLS[attempts[0].tool]
-        if not (tool.idempotent or tool.read_only):
-            allowed = 1 + sum(kind != "approval" for kind in kinds)
-            times = f"{tool.name}({what}) began {len(attempts)} times"
-            world.demand(len(attempts) <= allowed, "an effect at most once", times)
-        world.demand(kinds or not tool.needs_approval, "nothing runs unapproved", what)
-        world.demand(len({attempt.key for attempt in attempts}) == 1, "a rerun keeps its key", what)
-        admits = any(call.outcome not in _NO_EFFECT for call in calls)
-        world.demand(admits, "results are truthful", f"{what} began, but has {calls}")
-    for attempt in attempts:
-        if attempt.process.had_time_to_save(attempt.finished_at):
-            kept = any(attempt.text in call.text for call in calls)
-            world.demand(kept, "a finished call is kept", f"{what} has {calls}")
-    was_cut_off = not all(process.could_save for process in world.processes)
-    for call in calls:
-        if call.outcome in ("ok", "failed"):
-            is_real = any(attempt.text in call.text for attempt in attempts)
-            world.demand(is_real or "A person" in call.text, "results are truthful", call)
-        elif call.outcome == "unknown":
-            world.demand(attempts or was_cut_off, "doubt has a cause", what)

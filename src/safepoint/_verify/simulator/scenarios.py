@@ -8,7 +8,15 @@ import anyio
 
 import safepoint as sp
 from safepoint._verify.simulator.records import Journal
-from safepoint._verify.simulator.scripted import TOOLS, Reply, ScriptedModel, is_whole_reply, use
+from safepoint._verify.simulator.scripted import (
+    AGAIN,
+    COUNT_CHANGED,
+    TOOLS,
+    Reply,
+    ScriptedModel,
+    is_whole_reply,
+    use,
+)
 from safepoint._verify.simulator.world import RUN_ID, World
 from safepoint.stores import Store
 
@@ -79,6 +87,20 @@ def _check_plan(world: World) -> None:
         world.demand(allowed, "plan mode holds tools back", attempt.what)
 
 
+def _check_count(world: World) -> None:
+    """Each increment with a saved result is in the count, or else the host was told of its loss."""
+    result = world.result()
+    kept = [
+        a for a in world.attempts if a.tool == "count" and a.text in result.data.get("effects", ())
+    ]
+    told = sum(COUNT_CHANGED in warning for warning in world.loop.warnings) or sum(
+        process.dead or COUNT_CHANGED in str(process.failure)
+        for process in {attempt.process for attempt in kept}
+    )
+    lost = len(kept) - result.data.get("count", 0)
+    world.demand(0 <= lost <= told, "no change to data is lost silently", result.data)
+
+
 def _call_cap(world: World) -> int:
     return 4 * (1 + world.hook_stops)
 
@@ -145,13 +167,19 @@ _START_LOOP = use(
 )
 _THIRD_LEVEL = child("third", calls("write idempotent"))
 _SECOND_LEVEL = child("second", calls("third"), children=(_THIRD_LEVEL,))
+_DELEGATES_TWICE = (calls("helper"), [use("helper", task=f"{PROMPT}/0.0{AGAIN}")])
+_RESPELLED = (
+    [use("charge", what="card"), use("refund", what="order", note="Please.")],
+    [use("charge", amount="5", what="card"), use("refund", what="order", note="Once more.")],
+    [use("charge", what="card", amount=5.0, card={"number": "1"})],
+)
 
 _ALL = (
     Scenario("single", (calls("write"),)),
     Scenario(
         "tools",
         (
-            calls("write idempotent read shielded streamed threaded broken absent"),
+            calls("write idempotent read shielded streamed threaded broken unwieldy absent"),
             calls("slow doubtful"),
         ),
         host=_keep_notes,
@@ -162,6 +190,23 @@ _ALL = (
         "doubt",
         ([use("write"), use("doubtful", what="twice")], [use("doubtful", what="twice")]),
         options={"on_unknown": "ask"},
+    ),
+    Scenario("respelled", _RESPELLED),
+    Scenario("counter", (calls("count count read"), calls("count")), check=_check_count),
+    Scenario(
+        "delegated-again",
+        _DELEGATES_TWICE,
+        (child("helper", calls("third read"), calls("write"), children=(_THIRD_LEVEL,)),),
+    ),
+    Scenario(
+        "capped-delegate",
+        _DELEGATES_TWICE,
+        (child("helper", calls("write idempotent read"), max_rounds=1),),
+    ),
+    Scenario(
+        "background-twins",
+        ([use("twin"), use("twin", task=f"{PROMPT}/0.0{AGAIN}")], wait("all")),
+        (child("twin", calls("write"), background=True),),
     ),
     Scenario(
         "nested",

@@ -6,13 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 import anyio
+import pydantic
 
 import safepoint as sp
-from safepoint._verify.simulator.loop import ScriptedFailure
 from safepoint._verify.simulator.world import PROCESS, Attempt, ModelCall, Process
 from safepoint.testing import check_history
 
+AGAIN = " again"  # ends a task that is delegated a second time
+COUNT_CHANGED = "ctx.data['count']"  # how the runtime names the value that `count` changes
 SLOW = 0.5  # seconds: far longer than any stop may take
+_REPEATED = ("doubtful", "charge", "refund", "helper")
 
 Reply = Sequence[tuple[str, dict[str, Any]]]
 """The calls of one scripted reply. A reply with none is a final answer."""
@@ -26,16 +29,16 @@ def is_whole_reply(message: sp.Message) -> bool:
     return message.role == "assistant" and not message.partial
 
 
-def _had_its_outcome(name: str, messages: Sequence[sp.Message]) -> bool:
-    results = [
-        part for message in messages for part in message.content if isinstance(part, sp.ToolResult)
-    ]
-    return any(result.name == name and result.outcome != "unknown" for result in results)
+def _has_succeeded(name: str, messages: Sequence[sp.Message]) -> bool:
+    parts = (part for message in messages for part in message.content)
+    results = (part for part in parts if isinstance(part, sp.ToolResult))
+    return any(result.name == name and result.outcome == "ok" for result in results)
 
 
 def _check_start(process: Process, what: str) -> None:
     world = process.world
     world.note(f"{process.name} begins {what}")
+    process.last_progress = world.loop.now()
     world.demand(not process.interrupts, "nothing starts after the interrupt", what)
     world.demand(not process.write_failed, "nothing starts after a failed save", what)
 
@@ -53,6 +56,7 @@ class ScriptedModel:
     """Streams the reply whose place in the script is the number of whole replies so far.
 
     A call with no arguments gets a `what`, or a `task`, that no other call of the run has.
+    But a task that is delegated again leads to the same effects as it did the first time.
     """
 
     name = "scripted"
@@ -70,15 +74,17 @@ class ScriptedModel:
                 await anyio.sleep(0.002)
                 if process.model_fails:
                     process.model_fails = False
-                    process.errors.append(error := sp.ModelError("the provider fails"))
-                    raise error
+                    raise process.inject(sp.ModelError("the provider fails"))
+                process.last_progress = process.world.loop.now()
                 yield sp.TextDelta(text)
                 call.streamed += text
             reply = self.script[call.place] if call.place < len(self.script) else ()
             for index, (name, arguments) in enumerate(reply):
                 label = f"{call.task}/{call.place}.{index}"
-                if name == "doubtful" and _had_its_outcome(name, request.messages):
-                    arguments = {}  # only a call whose outcome is unknown is sent again
+                if name in TOOLS and not TOOLS[name].read_only:
+                    label = label.replace(AGAIN, "")
+                if name in _REPEATED and _has_succeeded(name, request.messages):
+                    arguments = {}  # it repeats a call only if it has not heard of its success
                 arguments = arguments or {"what" if name in TOOLS else "task": label}
                 yield sp.ToolCall("", name, json.dumps(arguments))
             yield sp.Usage(7, 3)
@@ -119,7 +125,11 @@ async def _work(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> At
     if not attempt.process.dead:
         _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
     with _in_flight(attempt.process):
-        await anyio.sleep(seconds)
+        try:
+            await anyio.sleep(seconds)
+        except anyio.get_cancelled_exc_class():
+            attempt.process.last_cut = attempt.process.world.loop.now()
+            raise
     return attempt
 
 
@@ -140,11 +150,38 @@ def _plain(name: str, seconds: float, **options: Any) -> sp.Tool:
 
 
 async def broken(what: str, ctx: sp.ToolContext) -> str:
-    raise ScriptedFailure(await _act("broken", what, ctx, 0.002))
+    raise RuntimeError(await _act("broken", what, ctx, 0.002))
 
 
 async def doubtful(what: str, ctx: sp.ToolContext) -> str:
     raise sp.OutcomeUnknown((await _work("doubtful", what, ctx, 0.002)).text)
+
+
+class Card(pydantic.BaseModel):
+    number: int = 1
+    expired: bool = False
+
+
+_CARD = Card()
+
+
+async def charge(what: str, ctx: sp.ToolContext, amount: float = 5, card: Card = _CARD) -> str:
+    raise sp.OutcomeUnknown((await _work("charge", what, ctx, 0.002)).text)
+
+
+async def refund(what: str, ctx: sp.ToolContext, note: str = "") -> str:
+    raise sp.OutcomeUnknown((await _work("refund", what, ctx, 0.002)).text)
+
+
+async def unwieldy(what: str, ctx: sp.ToolContext) -> object:
+    """Returns what JSON cannot hold."""
+    text = await _act("unwieldy", what, ctx, 0.002)
+    return {"text": text, (1, 2): {float("nan")}, "raw": b"\xff"}
+
+
+async def count(what: str, ctx: sp.ToolContext) -> str:
+    ctx.data["count"] = ctx.data.get("count", 0) + 1
+    return await _act("count", what, ctx, 0.012)
 
 
 async def streamed(what: str, ctx: sp.ToolContext) -> AsyncIterator[str]:
@@ -162,6 +199,7 @@ def threaded(what: str, ctx: sp.ToolContext) -> str:
 
 
 async def asking(what: str, ctx: sp.ToolContext) -> str:
+    PROCESS.get().world.questioners.add(what)
     for question in (f"Which {what}?", f"Why {what}?"):
         answer = await ctx.ask(question)
         fits = answer == answer_to(question)
@@ -185,6 +223,10 @@ TOOLS: dict[str, sp.Tool] = {
         _plain("expiring", 0.002, needs_approval=True, approval_timeout=0.02),
         sp.tool(broken),
         sp.tool(doubtful),
+        sp.tool(charge),
+        sp.tool(refund, identity=("what",)),
+        sp.tool(unwieldy),
+        sp.tool(count),
         sp.tool(streamed),
         sp.tool(threaded),
         sp.tool(asking),

@@ -59,7 +59,7 @@ class FaultyStore:
         process.cut_off()
         if process.offline:
             world.loop.later(_LEASE, partial(world.end_lease, process))
-        raise self._error(fault)
+        raise process.inject(StoreError(fault))
 
     async def release(self, claim: Claim) -> None:
         await self._delay()
@@ -94,11 +94,7 @@ class FaultyStore:
     async def _delay(self) -> None:
         await anyio.sleep(self._world.random.choice(_DELAYS))
         if self._process.dead or self._process.offline:
-            raise self._error("the store is out of reach")
-
-    def _error(self, text: str) -> StoreError:
-        self._process.errors.append(error := StoreError(text))
-        return error
+            raise self._process.inject(StoreError("the store is out of reach"))
 
     def _commit(self, claim: Claim, write: Write) -> Written:
         written = at_once(self._disk.append(claim, write))

@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
 import safepoint as sp
 from safepoint._verify.simulator.loop import SimulatedLoop, at_once
 from safepoint.stores import Claim, Snapshot, Watcher
+
+Error = TypeVar("Error", bound=Exception)
 
 RUN_ID = "simulated"
 _TIME_TO_SAVE = 0.025  # more than three of the slowest writes
@@ -44,7 +46,10 @@ class Process:
     last_write: tuple[int, bytes] | None = None  # position and entry, whether or not it has landed
     write_in_doubt: int | None = None  # the position of a write whose fate it has not learned
     model_fails: bool = False  # at its next chunk
-    errors: list[BaseException] = field(default_factory=list)  # those that were injected
+    errors: dict[BaseException, float] = field(default_factory=dict)  # injected, and when
+    last_progress: float = 0  # when a model call or a body last began, or a chunk came
+    last_cut: float = -1  # when a body was last cancelled
+    failure: BaseException | None = None  # what its activation ended with
     interrupts: list[float] = field(default_factory=list)  # when its callback ran
     handles: list[sp.CancelHandle] = field(default_factory=list)  # for the root
     calls_since_cancel: int = 0
@@ -56,6 +61,10 @@ class Process:
 
     def had_time_to_save(self, moment: float | None) -> bool:
         return moment is not None and moment + _TIME_TO_SAVE < self.cut_off_at
+
+    def inject(self, error: Error) -> Error:
+        self.errors[error] = self.world.loop.now()
+        return error
 
     def cancel_host(self) -> None:
         self.host_cancelled = True
@@ -103,6 +112,7 @@ class World:
         self.processes: list[Process] = []
         self.model_calls: list[ModelCall] = []
         self.attempts: list[Attempt] = []
+        self.questioners: set[str] = set()  # the calls whose bodies have run up to a question
         self.accepted: dict[str, list[str]] = {"steer": [], "follow_up": [], "prompt": []}
         self.withdrawn: set[str] = set()
         self.approved: dict[str, tuple[str, str]] = {}  # by question: its kind and its call
