@@ -7,6 +7,7 @@ from itertools import pairwise
 import click
 
 from tests.golden import journals
+from tests.golden.changes import CHANGED
 from tests.golden.play import DISTURBANCES, PEOPLE, play
 from tests.golden.scenarios import SCENARIOS
 
@@ -24,7 +25,7 @@ def main():
 @click.option("--seed", default=0)
 def diff(pattern, seed):
     """Show how the cases that match PATTERN differ from the recording."""
-    for case, recorded in journals.load().items():
+    for case, recorded in journals.expected().items():
         if fnmatchcase(case, pattern) and (text := journals.difference(recorded, play(case, seed))):
             click.echo(f"=== {case}\n{text}\n")
 
@@ -33,20 +34,29 @@ def diff(pattern, seed):
 @click.argument("case")
 def show(case):
     """Print the recorded journal of CASE."""
-    click.echo("\n".join(journals.flat(journals.load()[case])))
+    click.echo("\n".join(journals.flat(journals.expected()[case])))
+
+
+@main.command()
+def amend():
+    """Record the cases that changes.py lists, beside their originals."""
+    record_cases(sorted(CHANGED), journals.AMENDMENTS)
 
 
 @main.command()
 def record():
-    """Record every case again. Only the runner of the first release should."""
+    """Choose the cases and record them all. Only the first release's runtime should."""
+    record_cases((case for name in SCENARIOS for case in cases_of(name)), journals.RECORDING)
+
+
+def record_cases(cases, path):
     recorded = {}
-    for scenario in SCENARIOS:
-        for case in cases_of(scenario):
-            if journal := journals.agree([play(case, seed) for seed in range(SEEDS)]):
-                recorded[case] = journal
-            else:
-                click.echo(f"left out, for scheduling decides its records: {case}")
-    journals.save(recorded)
+    for case in cases:
+        if journal := journals.agree([play(case, seed) for seed in range(SEEDS)]):
+            recorded[case] = journal
+        else:
+            click.echo(f"left out, for scheduling decides its records: {case}")
+    journals.save(recorded, path)
     click.echo(f"{len(recorded)} cases")
 
 

@@ -17,9 +17,11 @@ from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.golden.changes import in_the_old_words
 from tests.golden.play import conversations
 
 RECORDING = Path(__file__).with_name("journals.json")
+AMENDMENTS = Path(__file__).with_name("amended.json")
 EFFECTS = "effects"
 RANDOM_ID = re.compile(r"\b(?!0{8})[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b")
 LINK = re.compile(r"  with (\S+)#(\d+)$")
@@ -93,6 +95,8 @@ def in_call_order(placed):
 
 def steady_fields(record, milliseconds, known):
     fields = {name: value for name, value in record.items() if name not in ("k", "n")}
+    if record["k"] in ("result", "child_end"):
+        fields["text"] = in_the_old_words(fields["text"])
     if "lease" in fields:
         fields["lease"] -= fields["t"]
     if "expires" in fields:
@@ -164,6 +168,10 @@ def load(path=RECORDING):
         case: {name: [document["lines"][at] for at in places] for name, places in journal.items()}
         for case, journal in document["cases"].items()
     }
+
+
+def expected():
+    return load() | load(AMENDMENTS)
 
 
 def save(journals, path=RECORDING):

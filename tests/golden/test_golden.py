@@ -3,37 +3,34 @@
 To look at a failure: python -m tests.golden diff 'nested crash@*', or show 'nested'.
 """
 
-from fnmatch import fnmatchcase
-
 import pytest
 
 from tests.golden import journals
+from tests.golden.changes import CHANGED
 from tests.golden.play import DISTURBANCES, play
 from tests.golden.scenarios import SCENARIOS
 
-RECORDED = journals.load()
-
-CHANGED_BY = {"H10": [], "H11": [], "H12": [], "H13": []}
-"""The cases, or patterns of them, whose journals each rule has changed."""
+RECORDED = journals.expected()
 
 
-def is_changed(case):
-    return any(fnmatchcase(case, pattern) for cases in CHANGED_BY.values() for pattern in cases)
-
-
-@pytest.mark.rule("K1", "H2")
+@pytest.mark.rule("K1", "H2", "H11", "H12", "H13")
+@pytest.mark.parametrize("part", ["a quarter", pytest.param("the rest", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_the_journals_are_as_recorded(scenario):
-    failures = {}
+def test_the_journals_are_as_recorded(scenario, part):
     cases = [case for case in RECORDED if case.split()[0] == scenario]
+    cases = [case for at, case in enumerate(cases) if (at % 4 == 0) == (part == "a quarter")]
+    failures = {}
     for seed, case in enumerate(cases):
-        difference = journals.difference(RECORDED[case], play(case, seed))
-        if bool(difference) != is_changed(case):
-            failures[f"{case} (seed {seed})"] = difference or "It is listed as changed, and is not."
+        if difference := journals.difference(RECORDED[case], play(case, seed)):
+            failures[f"{case} (seed {seed})"] = difference
     shown = "\n\n".join(f"=== {case}\n{text}" for case, text in list(failures.items())[:3])
     if failures:
         summary = f"{len(failures)} of {len(cases)} differ: {', '.join(failures)}"
         pytest.fail(f"{summary}\n\n{shown}", pytrace=False)
+
+
+def test_only_the_listed_cases_are_amended():
+    assert {case for case, first in journals.load().items() if RECORDED[case] != first} == CHANGED
 
 
 def test_every_scenario_and_disturbance_is_recorded():
