@@ -59,7 +59,8 @@ class SafepointDriver(Driver):
         self.journal = None
 
     def make_tool(self, name, **options):
-        async def body(mark: str, ctx: sp.ToolContext) -> str:
+        # The model spells out `note` when it retries, and the guard must see the same call.
+        async def body(mark: str, ctx: sp.ToolContext, note: str = "") -> str:
             try:
                 return await self.call_tool(name, mark, ctx.idempotency_key)
             except OSError as error:
