@@ -23,6 +23,8 @@ from typing_extensions import TypedDict
 import safepoint as sp
 from safepoint._tools.tool import implementation_of
 
+pytestmark = pytest.mark.rule("H10")
+
 
 def prints(tool, arguments):
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)

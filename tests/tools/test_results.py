@@ -118,6 +118,7 @@ JSON = st.recursive(
 
 @seed(1)
 @given(JSON)
+@pytest.mark.rule("K9")
 def test_a_value_is_written_the_same_whole_and_in_pieces_and_refused_only_past_the_limit(value):
     expected = pydantic_core.to_json([value]).decode()
     assert as_text([value]) == as_text(iter([value])) == expected
@@ -145,6 +146,7 @@ def test_a_value_is_written_the_same_whole_and_in_pieces_and_refused_only_past_t
         (lambda: nested(2000, lambda value: [value]), "nested too deeply"),
     ],
 )
+@pytest.mark.rule("H12")
 async def test_a_tool_that_returned_has_not_failed(make, cause):
     result = await told(lambda: make())
     assert result.outcome == "ok"
@@ -152,6 +154,7 @@ async def test_a_tool_that_returned_has_not_failed(make, cause):
     assert cause in result.text
 
 
+@pytest.mark.rule("K9")
 def test_a_text_past_the_limit_is_replaced_by_its_head():
     text = "a" * MAX_RESULT
     assert as_text(text) is text
@@ -196,6 +199,7 @@ print(describe(KeyError(doubled))[:55])
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.rule("H12", "K9")
 def test_a_value_without_end_is_refused_under_a_cap_on_memory(pytestconfig):
     done = subprocess.run(
         [sys.executable, "-c", ENDLESS], cwd=pytestconfig.rootpath, capture_output=True, text=True
@@ -207,6 +211,7 @@ def test_a_value_without_end_is_refused_under_a_cap_on_memory(pytestconfig):
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("is_async", [True, False])
+@pytest.mark.rule("K9")
 async def test_a_generator_that_streams_past_the_limit_is_closed(monkeypatch, is_async):
     monkeypatch.setattr(generators, "MAX_RESULT", 100)
     closed = []

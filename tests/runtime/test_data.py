@@ -1,0 +1,116 @@
+"""Parallel changes of `ctx.data`, and journals that hold what this version does not know."""
+
+import zlib
+
+import pytest
+
+import safepoint as sp
+from safepoint.stores import Write
+from safepoint.testing import ScriptedModel, call
+from tests.support.runs import Gate, outcomes, resume, rule, until
+
+pytestmark = [pytest.mark.anyio, rule("K8")]
+
+
+async def in_parallel(data, first, second):
+    """Has two calls change their copies of `data`, and end in that order."""
+    gates = [Gate(), Gate()]
+
+    async def change(which: int, ctx: sp.ToolContext):
+        (first, second)[which](ctx.data)
+        await gates[which]()
+
+    model = ScriptedModel([[call("change", which=0), call("change", which=1)], "Done."])
+    agent, error = sp.Agent(model, tools=[change]), None
+    try:
+        async with agent.start("Go.", run_id="r", data=data) as run:
+            for gate in gates:
+                await gate.reached()
+            gates[0].open()
+            await until(run, sp.ToolFinished)
+            gates[1].open()
+    except ValueError as raised:
+        error = raised
+    result = await resume(agent)
+    assert (result.status, outcomes(result.messages)) == ("completed", ["ok", "ok"])
+    assert [gate.arrivals for gate in gates] == [1, 1]
+    return (await agent.runs.checkpoint("r")).data, error
+
+
+def put(**values):
+    return lambda data: data.update(values)
+
+
+def append(item):
+    return lambda data: data.setdefault("k", []).append(item)
+
+
+def put_inside(**values):
+    return lambda data: data.setdefault("k", {}).update(values)
+
+
+def count(data):
+    data["k"] = data.get("k", 0) + 1
+
+
+def drop(data):
+    del data["k"]
+
+
+@pytest.mark.parametrize(
+    ("before", "first", "second", "after"),
+    [
+        ({}, put(a=1), put(b=2), {"a": 1, "b": 2}),
+        ({"k": [0]}, append(1), append(1), {"k": [0, 1, 1]}),
+        ({}, append(1), append(2), {"k": [1, 2]}),
+        ({}, put_inside(a=1), put_inside(b=2), {"k": {"a": 1, "b": 2}}),
+        ({"k": False}, put(k=True), put(k=True), {"k": True}),
+    ],
+)
+async def test_changes_that_do_not_collide_are_merged(before, first, second, after):
+    assert await in_parallel(before, first, second) == (after, None)
+
+
+@pytest.mark.parametrize(
+    ("before", "first", "second", "after"),
+    [
+        ({"k": 0}, count, count, {"k": 1}),
+        ({}, count, count, {"k": 1}),
+        ({"k": ""}, put(k="a"), put(k="b", other=1), {"k": "a", "other": 1}),
+        ({"k": [0]}, append(1), put(k=[]), {"k": [0, 1]}),
+        ({"k": [0]}, put(k=None), append(1), {"k": None}),
+        ({"k": {}}, put_inside(a=1), drop, {"k": {"a": 1}}),
+    ],
+)
+async def test_a_collision_is_named_and_both_results_are_kept(before, first, second, after):
+    data, error = await in_parallel(before, first, second)
+    assert data == after
+    assert "ctx.data['k']" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown"),
+    [
+        (b'"k":"user"', b'"k":"novel"'),
+        (b'"parts":["Hello."', b'"parts":[["novel","a","b"],"Hello."'),
+        (b'["set",', b'["novel",'),
+        (b'"status":"completed"', b'"status":"novel"'),
+    ],
+    ids=["record", "part", "change", "status"],
+)
+async def test_a_journal_with_something_unknown_is_refused_and_left_alone(known, unknown):
+    model, written, store = ScriptedModel(["Hello.", "Again."]), sp.MemoryStore(), sp.MemoryStore()
+    await sp.Agent(model, store=written).start("Hi.", run_id="r", data={"k": 1})
+    snapshot = await written.read("r")
+    claim, _ = await store.acquire("r", lambda inbox: None, create=True)
+    for position, entry in enumerate(snapshot.entries):
+        body = entry[4:].replace(known, unknown)
+        entry = zlib.crc32(body).to_bytes(4) + body
+        await store.append(claim, Write(position, entry, -1, snapshot.info.status))
+    await store.release(claim)
+    entries = list((await store.read("r")).entries)
+    assert entries != list(snapshot.entries)
+
+    with pytest.raises(sp.DamagedData):
+        await resume(sp.Agent(model, store=store), "More.")
+    assert list((await store.read("r")).entries) == entries
