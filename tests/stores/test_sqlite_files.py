@@ -1,6 +1,7 @@
 """Whatever is done to a SQLite store's files, a commit is either safe or refused."""
 
 import asyncio
+import fcntl
 import os
 import shutil
 import sqlite3
@@ -232,6 +233,27 @@ async def test_a_removed_log_or_index_costs_no_commit(path, any_locks, opened, s
     child.kill()
     child.wait()
     assert await entries(opened(path)) == [b"first", b"second"]
+
+
+async def test_a_closed_store_is_whole_in_one_file(path, any_locks, opened, tmp_path):
+    store = opened(path)
+    await (await start(store)).release()
+    store.close()
+    assert list(path.parent.iterdir()) == [path]
+    assert await entries(opened(shutil.copy(path, tmp_path / "copy.db"))) == [b"first"]
+
+
+@linux_only
+def test_a_closing_connection_holds_no_lock_on_the_index(path):
+    """Newer versions of SQLite keep the log if they find one."""
+    path.parent.mkdir()
+    for suffix in ("", "-wal", "-shm"):
+        beside(path, suffix).touch()
+    with closing(_sqlite_locks.LinuxLocks(str(path))) as locks:
+        locks.pin_log()
+        locks.unpin()
+        with beside(path, "-shm").open("r+b") as index:
+            fcntl.lockf(index, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if any byte is locked
 
 
 async def test_closing_saves_a_log_that_was_removed(path, any_locks, opened):

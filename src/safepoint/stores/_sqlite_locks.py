@@ -154,6 +154,8 @@ class LinuxLocks(Locks):
 
     def unpin(self) -> None:
         _try_range(self._database, fcntl.F_UNLCK, _SHARED)
+        if self._index >= 0:  # newer versions of SQLite keep the log while the index is in use
+            _try_range(self._index, fcntl.F_UNLCK, _INDEX_IN_USE)
         for descriptor in self._descriptors:
             _try_range(descriptor, fcntl.F_UNLCK, _PRESENT)
 
