@@ -117,12 +117,12 @@ class MaskingStore:
     """Wraps a store, and masks keys in the prompts, replies and results that it saves."""
 
     def __init__(self, store: Store, keys: Keys) -> None:
-        self._store = store
+        self.wrapped = store
         self._keys = keys
         self._encoded_keys = [json.dumps(key)[1:-1].encode() for key in keys.known]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
+        return getattr(self.wrapped, name)
 
     async def append(self, claim: Claim, write: Write) -> Written:
         if self._holds_a_key(write.entry):
@@ -130,14 +130,14 @@ class MaskingStore:
             for record in records:
                 self._mask_record(record)
             write = replace(write, entry=codec.encode(records))
-        return await self._store.append(claim, write)
+        return await self.wrapped.append(claim, write)
 
     async def post(self, run_id: str, letter: Letter) -> bool:
         if self._holds_a_key(letter.body):
             body = codec.decode(letter.body, "a message")
             self._mask_field(body, "text")
             letter = replace(letter, body=codec.encode(body))
-        return await self._store.post(run_id, letter)
+        return await self.wrapped.post(run_id, letter)
 
     def _holds_a_key(self, document: bytes) -> bool:
         return any(key in document for key in self._encoded_keys)

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
+from safepoint._cli.keys import MaskingStore
 from safepoint._errors import Refused
-from safepoint.stores import Store
+from safepoint.stores import SqliteStore, Store
 from safepoint.stores._open import open_store
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -75,8 +76,10 @@ def named_store() -> str | None:
 
 def require_store(store: Store) -> None:
     """Refuse a SQLite file that does not exist, so that a typo does not read as an empty store."""
-    path = getattr(store, "_path", None)
-    if path is not None and not os.path.lexists(path):
+    if isinstance(store, MaskingStore):
+        store = store.wrapped
+    if isinstance(store, SqliteStore) and not os.path.lexists(store.path):
         raise Refused(
-            f"there is no store at {path}. Name one with --store, or start with `safepoint run`"
+            f"there is no store at {store.path}. "
+            "Name one with --store, or start with `safepoint run`"
         )

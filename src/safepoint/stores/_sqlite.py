@@ -10,6 +10,9 @@ from safepoint.stores._durable import DurableStore
 class SqliteStore(DurableStore):
     """Keeps runs in a file on a local disk, which any number of processes may share."""
 
+    path: str
+    """The file's absolute path, with symbolic links resolved."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
             from safepoint.stores._sqlite_tables import Tables
@@ -25,8 +28,8 @@ class SqliteStore(DurableStore):
         if given in ("", ":memory:") or "\0" in given:
             raise Refused(f"{given!r} is no path for a store: name a file, or use MemoryStore")
         # Resolved now, so that a later chdir, or another name for the file, finds the same locks.
-        self._path = os.path.realpath(os.path.expanduser(given))
-        super().__init__(partial(Tables, self._path))
+        self.path = os.path.realpath(os.path.expanduser(given))
+        super().__init__(partial(Tables, self.path))
 
     def __repr__(self) -> str:
-        return f"SqliteStore({self._path!r})"
+        return f"SqliteStore({self.path!r})"
