@@ -94,6 +94,15 @@ def test_a_bad_file_of_known_failures_is_refused(tmp_path, content, message):
     assert message in str(invoke("--known-failing", tmp_path / "known.txt", *BLIND).exception)
 
 
+def test_an_endless_file_of_known_failures_is_refused():
+    capped = ["sh", "-c", 'ulimit -v 800000; exec "$@"', "sh", sys.executable, "-m", "safepoint"]
+    arguments = ["conform", "--known-failing", "/dev/zero", "--", "true"]
+    ended = subprocess.run([*capped, *arguments], capture_output=True, text=True)
+    [line] = ended.stderr.splitlines()
+    assert ended.returncode == 2
+    assert "/dev/zero is larger than 1 MiB" in line
+
+
 def test_a_required_feature_must_be_declared(monkeypatch):
     monkeypatch.setenv("ZOO_FEATURES", "cancel")
     options = ["--case", "answer", "--require", "cancel"]

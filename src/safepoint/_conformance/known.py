@@ -8,6 +8,8 @@ from safepoint._conformance.cases import parse
 from safepoint._conformance.catalogue import is_glob, matching
 from safepoint._errors import Refused
 
+_MAX_BYTES = 1 << 20
+
 
 class KnownFailing:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
@@ -31,7 +33,13 @@ class KnownFailing:
 
 def read_known_failing(path: Path, *, only_catalogue: bool = True) -> KnownFailing:
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise Refused(
+                f"{path} is larger than {_MAX_BYTES >> 20} MiB. Give one case name or glob a line."
+            )
+        lines = data.decode("utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise Refused(f"{path} is not UTF-8. Save it in that encoding.") from None
     except OSError as error:
