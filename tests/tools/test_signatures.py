@@ -273,3 +273,21 @@ def clash(a: Annotated[int, Field(alias="b")], b: int): ...
 def test_a_function_that_cannot_be_a_tool_is_refused_with_the_way_out(function, words):
     with pytest.raises(TypeError, match=words):
         sp.tool(function)
+
+
+async def pays(order: int):
+    return f"paid {order}"
+
+
+async def pays_in_pieces(order: int):
+    yield "paid "
+    yield str(order)
+
+
+@pytest.mark.parametrize("function", [pays, pays_in_pieces])
+async def test_an_async_decorator_that_hands_back_the_work_does_not_skip_it(function):
+    @functools.wraps(function)
+    async def wrapper(**arguments):
+        return function(**arguments)
+
+    assert (await told(wrapper, order=7)).text == "paid 7"

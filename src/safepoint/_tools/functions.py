@@ -91,10 +91,12 @@ class FunctionTool(Tool, Generic[P, R]):
                 _ = ctx.data  # copied here, for the loop may change the original at any moment
             body = partial(_call_sync, partial(self._function, *args, **keywords), ctx)
             value = await run_in_thread(body, ctx, f"tool {self.name}")
-        # A sync wrapper may hand back an async function's work.
-        if inspect.isasyncgen(value):
-            return await collect(value, ctx)
-        return await value if inspect.isawaitable(value) else value
+        # A wrapper, sync or async, may hand back an async function's work before it has begun.
+        if inspect.isawaitable(value):
+            value = await value
+        while inspect.iscoroutine(value):
+            value = await value
+        return await collect(value, ctx) if inspect.isasyncgen(value) else value
 
 
 def _is_async(function: Any) -> bool:
