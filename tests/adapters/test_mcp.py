@@ -8,11 +8,13 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anyio
 import pytest
 
 import safepoint as sp
+from safepoint.adapters import mcp as adapter
 from safepoint.adapters.mcp import mcp_tools
 from tests.support.provider_server import Call
 
@@ -158,3 +160,16 @@ async def test_a_url_where_nobody_listens_is_one_clear_error():
             async with mcp_tools(f"http://me:secret@{place}/mcp?key=secret"):
                 pytest.fail("it opened")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("separator", "line", "words"),
+    [
+        ("/", r"my\ python 'a b' c#d", ["my python", "a b", "c#d"]),
+        ("\\", r'C:\Python\python.exe "D:\a b\s.py"', [r"C:\Python\python.exe", r"D:\a b\s.py"]),
+    ],
+)
+def test_a_backslash_is_an_escape_unless_it_separates_folders(monkeypatch, separator, line, words):
+    monkeypatch.setattr(adapter, "os", SimpleNamespace(sep=separator))
+    target = adapter._target(line, None, None)
+    assert [target.command, *target.args] == words

@@ -1,6 +1,7 @@
 """The tools of an MCP server, on the official SDK, over stdio or streamable HTTP."""
 
 import json
+import os
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -14,7 +15,8 @@ from safepoint._errors import Refused, needs_extra
 from safepoint._tools.context import ToolContext
 from safepoint._tools.schemas import decode_nested
 from safepoint._tools.tool import Tool, check_flag
-from safepoint.adapters._history import encode, portable_name
+from safepoint.adapters._providers.history import portable_name
+from safepoint.adapters._providers.jsontext import encode
 
 with needs_extra("mcp"):
     import mcp_types as types
@@ -73,7 +75,7 @@ def _target(
     if isinstance(server, str) and server.strip().lower().startswith(("http://", "https://")):
         return server.strip()
     try:
-        words = shlex.split(server) if isinstance(server, str) else list(map(str, server))
+        words = _split(server) if isinstance(server, str) else list(map(str, server))
     except ValueError as error:
         raise Refused(f"The MCP server's command line cannot be read: {error}.") from None
     if not words:
@@ -81,6 +83,14 @@ def _target(
     cwd = Path(cwd or "").absolute()  # a restart must find it, wherever this process has moved
     # The SDK starts it in a session of its own, out of reach of the terminal's Ctrl-C.
     return StdioServerParameters(command=words[0], args=words[1:], env=dict(env or {}), cwd=cwd)
+
+
+def _split(command_line: str) -> list[str]:
+    words = shlex.shlex(command_line, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if os.sep == "\\":  # on Windows a backslash is part of a path
+        words.escape = ""
+    return list(words)
 
 
 def _names(tools: list[types.Tool], prefix: str) -> list[str]:
