@@ -243,6 +243,21 @@ ONE, TWO = '{"k": 1}', '{"k": 2}'
             [(0, "x", "a", ONE), (1, "x", "a", ONE)], [("x", "a", ONE)], id="again, at a new index"
         ),
         pytest.param(
+            [(0, "x", "a", ONE), (1, None, "a", ONE)],
+            [("x", "a", ONE)],
+            id="again, at a new index and without its id",
+        ),
+        pytest.param(
+            [(0, "x", "a", ONE), (1, None, "a", TWO)],
+            [("x", "a", ONE), ("", "a", TWO)],
+            id="an id for the first call only",
+        ),
+        pytest.param(
+            [(0, None, "a", ONE), (1, None, "a", ONE)],
+            [("", "a", ONE), ("", "a", ONE)],
+            id="equal calls from a server that gives no ids",
+        ),
+        pytest.param(
             [(0, "x", "a", ONE), (0, "x", "a", TWO)],
             [("x", "a", ONE + TWO)],
             id="two readings of one call",
@@ -268,6 +283,16 @@ def test_chat_calls_from_careless_servers(read, fragments, expected):
 def test_equal_calls_in_one_chunk_are_two_though_the_chunk_comes_twice(read):
     entries = [fragment(0, call_id, "roll", "{}")["tool_calls"][0] for call_id in "xy"]
     assert runnable(read(chat(*[{"tool_calls": entries}] * 2))) == [("roll", {})] * 2
+
+
+@pytest.mark.parametrize("protocol", ["chat"])
+@pytest.mark.parametrize(
+    ("delta", "reason"),
+    [({}, "tool_calls"), ({"function_call": {"name": "a", "arguments": ONE}}, "function_call")],
+)
+def test_a_reply_whose_calls_never_came_is_no_empty_answer(read, delta, reason):
+    with pytest.raises(ModelError, match="held none"):
+        read(chat(delta, reason=reason))
 
 
 def test_a_second_message_replaces_the_calls_of_the_first(read, protocol):

@@ -35,6 +35,8 @@ class Draft:
             return True
         if self.event is not None and self.event == other.event:
             return False
+        if bool(self.id) != bool(other.id):  # a server that gives ids gives each new call one
+            return True
         return self.index == other.index or None in (self.index, other.index)
 
 
@@ -43,7 +45,7 @@ def assemble(drafts: Sequence[Draft], *, limited: bool) -> dict[Draft, ToolCall]
     drafts = [draft for draft in drafts if draft.name or any(draft.pieces)]
     ids = [draft.id for draft in drafts if draft.id]
     indexes = {draft.index for draft in drafts} - {None}
-    all_distinct = len(indexes) == len(drafts) and len(set(ids)) == len(ids)
+    all_distinct = len(indexes) == len(drafts) and (not ids or len(set(ids)) == len(drafts))
     if not all_distinct:
         drafts = _join_unfinished(drafts)
     texts = {draft: arguments.join(draft.pieces, limited=limited) for draft in drafts}

@@ -118,6 +118,11 @@ class Reader(ABC):
                 "The model reached its token limit before it said anything. "
                 "Raise the limit in the model's settings, then resume the run."
             )
+        if self._reason == "tool_calls" and not (self._has_text or has_calls):
+            raise ModelError(
+                "The provider said that the model called a tool, but the stream held none. Resume "
+                "the run; if it happens every time, check that the server can stream tool calls."
+            )
         return self._reason
 
     def _after_call(self, draft: Draft) -> Sequence[Opaque]:
