@@ -53,7 +53,8 @@ def test_every_committed_vector_matches(vectors):
 def test_the_generated_vectors_are_not_stale(vectors):
     assert vectors("generate", "out")[0] == 0
     fresh = {path.name: path.read_bytes() for path in Path("out").iterdir()}
-    committed = {path.name: path.read_bytes() for path in FOLDER.glob("*.*.jsonl")}
+    committed = {path.name: path.read_bytes() for path in FOLDER.glob("*.jsonl")}
+    del committed["cancel.jsonl"], committed["loop.jsonl"]  # recorded elsewhere
     stale = [name for name in fresh | committed if fresh.get(name) != committed.get(name)]
     assert not stale, "run: safepoint vectors generate spec/vectors"
 

@@ -19,7 +19,7 @@ _MAX_FILE_BYTES = 32 << 20  # a file is parsed whole before any case is played
 
 @click.group()
 def vectors() -> None:
-    """Check or generate language-neutral test vectors for the machines."""
+    """Check or generate language-neutral test vectors."""
 
 
 @vectors.command()
@@ -54,10 +54,10 @@ def check(files: tuple[str, ...], as_json: bool) -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default="vectors")
 @json_option
 def generate(folder: Path, as_json: bool) -> None:
-    """Write vectors that take every transition of every machine.
+    """Write vectors that take every transition of every machine, and some for whole runs.
 
-    They go to MACHINE.chart.jsonl and loop.manager.jsonl in FOLDER, in place of any such files.
-    The default is ./vectors.
+    They go to MACHINE.chart.jsonl, loop.manager.jsonl, engine.jsonl and fold.jsonl in FOLDER, in
+    place of any such files. The default is ./vectors.
     """
     from safepoint._verify.vectors import generating
 

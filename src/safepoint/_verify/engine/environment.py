@@ -1,11 +1,12 @@
 """Everything that can happen next to a run, as a model for the explorer."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
 
 from safepoint._engine import inputs
 from safepoint._verify.engine import claims, events, people, process
+from safepoint._verify.engine.forks import Forks
 from safepoint._verify.engine.scenario import ANSWER, TOOLS, Ending, Scenario
 from safepoint._verify.engine.world import Check, World, state_of
 from safepoint._verify.explorer import Model, Progress, Property, Refusal, Step
@@ -42,12 +43,17 @@ class _View(NamedTuple):
 
 class Environment(Model):
     def __init__(
-        self, name: str, bounds: str, scenarios: Sequence[Scenario], must_test: Iterable[str] = ()
+        self,
+        name: str,
+        bounds: str,
+        scenarios: Sequence[Scenario],
+        must_test: Iterable[str] = (),
+        forks: Callable[[], Forks] = Forks,
     ) -> None:
         self.name, self.bounds = name, bounds
         self._tested: set[str] = set()
         self._must_test = set(must_test)
-        self._checks = [Check(scenario, tested=self._tested) for scenario in scenarios]
+        self._checks = [Check(scenario, forks(), self._tested) for scenario in scenarios]
         self.starts = [
             (number, state_of(World(check.scenario.budget, check.forks.empty, check=check)))
             for number, check in enumerate(self._checks)

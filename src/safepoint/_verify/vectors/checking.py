@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from safepoint._verify.vectors.engine_player import in_order_of, without_wording
 from safepoint._verify.vectors.players import player_for
 from safepoint._verify.vectors.reading import BadVectors, Case
 
@@ -30,7 +31,12 @@ def check_case(case: Case) -> Difference | None:
         player = player_for(case)
         for number, step in enumerate(case.steps, 1):
             where = f"step {number}: "
-            if found := _compare(step["expect"], player.play(step["event"]), ()):
+            expected, got = step["expect"], player.play(step["event"])
+            if case.machine == "engine":
+                if case.settings.get("own_wording") is True:
+                    expected, got = without_wording(expected), without_wording(got)
+                got["commands"] = in_order_of(expected.get("commands"), got["commands"])
+            if found := _compare(expected, got, ()):
                 return Difference(case.file, case.line, number, step["event"], *found)
     except ValidationError as error:
         first = error.errors()[0]

@@ -1,4 +1,4 @@
-"""Writes a shortest case for each transition of each machine, and plays the loop's scenarios."""
+"""Writes the generated files. A machine's has a shortest case for each of its transitions."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,8 @@ from typing import Any
 from safepoint._errors import SafepointError
 from safepoint._verify import registry
 from safepoint._verify.subject import MachineSubject
-from safepoint._verify.vectors import charts, loop_scenarios
+from safepoint._verify.vectors import charts, loop_scenarios, run_cases
+from safepoint._verify.vectors.paths import paths
 from safepoint._verify.vectors.players import ManagerPlayer
 from safepoint.machines._chart import event_name
 
@@ -17,7 +18,15 @@ Events = tuple[Any, ...]
 def generate() -> dict[str, str]:
     """The text of each generated vector file, by the file's name."""
     files = {f"{found.name}.chart.jsonl": "".join(_lines(found)) for found in registry.machines()}
-    return files | {"loop.manager.jsonl": "".join(_manager_lines())}
+    files["loop.manager.jsonl"] = "".join(_manager_lines())
+    walked = list(paths())
+    files["engine.jsonl"] = "".join(map(_line, run_cases.engine_cases(walked)))
+    files["fold.jsonl"] = "".join(map(_line, run_cases.fold_cases(walked)))
+    return files
+
+
+def _line(case: dict[str, Any]) -> str:
+    return json.dumps(case, separators=(",", ":")) + "\n"
 
 
 def _manager_lines() -> Iterator[str]:
@@ -30,7 +39,7 @@ def _manager_lines() -> Iterator[str]:
                 raise SafepointError(f"loop: {name}, step {number}: {due} is due: {seen['reply']}")
             steps.append({"event": event, "expect": seen})
         case = {"machine": "loop", "level": "manager", "name": name, "steps": steps}
-        yield json.dumps(case, separators=(",", ":")) + "\n"
+        yield _line(case)
 
 
 def _lines(subject: MachineSubject) -> Iterator[str]:
@@ -38,7 +47,7 @@ def _lines(subject: MachineSubject) -> Iterator[str]:
         player = charts.ChartPlayer(charts.modules()[subject.name])
         steps = [{"event": e, "expect": player.play(e)} for e in map(charts.encode, events)]
         case = {"machine": subject.name, "level": "chart", "steps": steps}
-        yield json.dumps(case, separators=(",", ":")) + "\n"
+        yield _line(case)
 
 
 def _shortest_paths(subject: MachineSubject) -> list[Events]:

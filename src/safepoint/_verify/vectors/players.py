@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from safepoint._engine.loop_commands import parse
 from safepoint._verify.vectors import charts
+from safepoint._verify.vectors.engine_player import EnginePlayer
+from safepoint._verify.vectors.fold_player import FoldPlayer
 from safepoint._verify.vectors.reading import Case
 from safepoint.machines import cancel, interrupt, loop_events, loop_manager, loop_state, tree
 
@@ -15,9 +17,14 @@ class Player(Protocol):
 
 def player_for(case: Case) -> Player:
     """A fresh player. Raises a ValueError if the case's machine or settings are wrong."""
+    if case.machine == "engine":
+        return EnginePlayer(case.settings.get("rules"))
+    if case.machine == "fold":
+        return FoldPlayer()
     known = charts.modules()
     if case.machine not in known:
-        raise ValueError(f"unknown machine {case.machine!r:.40}; there are {', '.join(known)}")
+        names = ", ".join([*known, "engine", "fold"])
+        raise ValueError(f"unknown machine {case.machine!r:.40}; there are {names}")
     if case.settings.get("level") == "chart":
         return charts.ChartPlayer(known[case.machine])
     if case.settings.get("level") == "manager" and case.machine == "loop":
