@@ -2,7 +2,7 @@
 
 import heapq
 import json
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from safepoint._engine import commands, fold, inputs
@@ -15,7 +15,7 @@ from safepoint._verify.vectors.fold_player import FoldPlayer
 from safepoint._verify.vectors.paths import Activation, Exchange, Path
 
 Case = dict[str, Any]
-Features = set[Hashable]
+Features = set[object]
 
 ENGINE_STEPS = 1700  # this keeps the two files under 600 kB
 
@@ -65,7 +65,7 @@ def _event(exchange: Exchange) -> dict[str, Any]:
 
 def fold_cases(paths: Sequence[Path]) -> Iterator[Case]:
     by_record = [list(_effects_of(path.journal)) for path in paths]
-    kinds = [set[Hashable]().union(*each) for each in by_record]
+    kinds = [set[object]().union(*each) for each in by_record]
     costs = [len(path.journal) + 3 for path in paths]
     shown: Features = set()
     for position in _choose([kinds], costs, 0):
@@ -130,9 +130,9 @@ def _kinds_in(activation: Activation) -> Features:
     return found.union(*(map(_command_kind, each.commands) for each in activation.exchanges))
 
 
-def _reaction(exchange: Exchange) -> Hashable:
+def _reaction(exchange: Exchange) -> object:
     told = exchange.told
-    detail: Hashable = None
+    detail: object = None
     if isinstance(told, inputs.Replied):
         detail = tuple(getattr(part, "name", None) for part in told.parts)
     elif isinstance(told, inputs.InboxChanged):
@@ -140,7 +140,7 @@ def _reaction(exchange: Exchange) -> Hashable:
     return _told_kind(exchange), detail, frozenset(map(_command_kind, exchange.commands))
 
 
-def _told_kind(exchange: Exchange) -> Hashable:
+def _told_kind(exchange: Exchange) -> object:
     told = exchange.told
     detail: Any = exchange.begins
     match told:
@@ -159,7 +159,7 @@ def _told_kind(exchange: Exchange) -> Hashable:
     return type(told), tuple(encoding.fields_of(told, short=True)), detail
 
 
-def _command_kind(command: commands.Command) -> Hashable:
+def _command_kind(command: commands.Command) -> object:
     match command:
         case commands.Transcribe():
             record = command.record  # the engine's own words tell its reasons apart
@@ -172,7 +172,7 @@ def _command_kind(command: commands.Command) -> Hashable:
     return type(command), getattr(command, "slot", None) is None
 
 
-def _record_kind(record: Record) -> Hashable:
+def _record_kind(record: Record) -> object:
     event = record.get("event")
     fields = tuple(
         (name, value if name in _TELLING else None) for name, value in record.items() if name != "n"
