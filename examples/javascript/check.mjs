@@ -9,6 +9,7 @@ import * as cancel from "./cancel.mjs";
 const MACHINES = { call, cancel };
 
 function firstDifference({ machine, steps }) {
+  if (!Object.hasOwn(MACHINES, machine)) return `this port has no machine ${machine}`;
   let state = MACHINES[machine].initial;
   for (const [index, { event, expect }] of steps.entries()) {
     let effects;
