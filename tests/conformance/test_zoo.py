@@ -53,6 +53,7 @@ def test_the_careful_runtime_passes_where_the_wrong_ones_fail(round):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_runtime_passes_the_catalogue(name, round):
-    """A tenth of it in each round, and another tenth for each runtime."""
-    share = catalogue()[(round + list(SOUND).index(name)) % SHARES :: SHARES]
+    """A tenth of what it supports in each round, and another tenth for each runtime."""
+    supported = [case for case in catalogue() if case.needs <= set(SOUND[name].features.split())]
+    share = supported[(round + list(SOUND).index(name)) % SHARES :: SHARES]
     assert_none_fails(outcomes(name, [case.name for case in share]))
