@@ -55,7 +55,7 @@ def _check_after_error(process: Process, error: BaseException) -> None:
         went_on = process.last_progress - moment
         world.demand(went_on <= 0, "an error stops all streams", f"one went on for {went_on:.3f} s")
         if set(+world.struck) <= _ERRORS:
-            world.demand(process.last_cut < moment, "tools finish after an error", repr(error))
+            world.demand(error not in process.cut_after, "tools finish after an error", repr(error))
 
 
 def _check_stop(

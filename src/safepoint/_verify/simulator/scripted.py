@@ -128,7 +128,7 @@ async def _work(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> At
         try:
             await anyio.sleep(seconds)
         except anyio.get_cancelled_exc_class():
-            attempt.process.last_cut = attempt.process.world.loop.now()
+            attempt.process.cut_after.update(attempt.process.errors)
             raise
     return attempt
 
@@ -150,7 +150,9 @@ def _plain(name: str, seconds: float, **options: Any) -> sp.Tool:
 
 
 async def broken(what: str, ctx: sp.ToolContext) -> str:
-    raise RuntimeError(await _act("broken", what, ctx, 0.002))
+    attempt = await _work("broken", what, ctx, 0.002)
+    # An error that comes after the abort may have been caused by it, so it is no result.
+    raise RuntimeError(attempt.text if ctx.interrupted else _finish(attempt))
 
 
 async def doubtful(what: str, ctx: sp.ToolContext) -> str:

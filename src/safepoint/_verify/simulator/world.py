@@ -48,7 +48,7 @@ class Process:
     model_fails: bool = False  # at its next chunk
     errors: dict[BaseException, float] = field(default_factory=dict)  # injected, and when
     last_progress: float = 0  # when a model call or a body last began, or a chunk came
-    last_cut: float = -1  # when a body was last cancelled
+    cut_after: set[BaseException] = field(default_factory=set)  # errors before a body's cancel
     failure: BaseException | None = None  # what its activation ended with
     interrupts: list[float] = field(default_factory=list)  # when its callback ran
     handles: list[sp.CancelHandle] = field(default_factory=list)  # for the root
