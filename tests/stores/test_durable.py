@@ -113,6 +113,22 @@ def test_an_abandoned_acquire_leaks_no_claim(location, opened, granted_first):
 
 
 @pytest.mark.anyio
+async def test_a_read_tells_whether_an_abandoned_write_landed(location, opened):
+    store = opened(location)
+    owner = await start(store)
+    with stalled(store):
+        writing = asyncio.ensure_future(owner.write())
+        await asyncio.sleep(0)
+        writing.cancel()
+        await asyncio.wait([writing])
+        reading = asyncio.ensure_future(store.read("run"))
+        await asyncio.sleep(0)
+        for _ in range(8):  # other reads get ahead of the committer, and this one must not
+            assert (await store.runs())[0].length == 1
+    assert (await reading).info.length == 2
+
+
+@pytest.mark.anyio
 async def test_a_failed_release_is_made_good(location, opened, monkeypatch):
     store, other = opened(location), opened(location)
     owner = await start(store)

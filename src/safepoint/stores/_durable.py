@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
+import anyio
+
 from safepoint._errors import DamagedData, StoreError
 from safepoint.machines import ownership
 from safepoint.stores._committer import Change, Committer
@@ -75,6 +77,7 @@ class _CommitterHandle:
 class DurableStore:
     def __init__(self, connect: Callable[[], Database]) -> None:
         self._handle = _CommitterHandle(connect)
+        self._abandoned: set[str] = set()  # the runs with a write that nobody waits for
 
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
@@ -110,7 +113,11 @@ class DurableStore:
 
         change = Change(claim.run_id, add, size=len(write.entry))
         change.only_extends = not (write.take or write.put) and write.status is None
-        return cast(Written, await self._submit(change, claim).outcome())
+        try:
+            return cast(Written, await self._submit(change, claim).outcome())
+        except anyio.get_cancelled_exc_class():
+            self._abandoned.add(claim.run_id)
+            raise
 
     async def release(self, claim: Claim) -> None:
         def give_up(row: Row) -> None:
@@ -120,6 +127,7 @@ class DurableStore:
         with suppress(StoreError):
             change = Change(claim.run_id, give_up, flush=False, ends=claim)
             await self._submit(change, claim).outcome()
+        self._abandoned.discard(claim.run_id)
 
     async def read(self, run_id: str, *, after: int = 0) -> Snapshot:
         def snapshot(committer: Committer) -> Snapshot:
@@ -136,6 +144,8 @@ class DurableStore:
             except DamagedData:  # a run that is deleted meanwhile loses its entries too
                 return snapshot(committer)
 
+        if run_id in self._abandoned:  # its owner reads to learn whether that write landed
+            await self._submit(Change(run_id, lambda row: None, flush=False)).outcome()
         found = await self._query(confirmed)
         if found is None:
             raise unknown_run(run_id)
