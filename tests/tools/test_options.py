@@ -36,12 +36,23 @@ def agent_with(tool):
 
 async def test_with_options_changes_a_copy(tool):
     original = agent_with(tool)
-    gated = tool.with_options(needs_approval=True, name="settle", identity="task")
-    assert (type(gated), gated.identity, tool.identity) == (type(tool), ("task",), None)
+    gated = tool.with_options(needs_approval=True, name="settle")
+    assert (type(gated), gated.needs_approval, tool.needs_approval) == (type(tool), True, False)
     assert (await original.run("Go.")).messages[2].text == "paid"
     agent = agent_with(gated)
     (question,) = (await agent.run("Go.", run_id="r")).questions
     assert (await agent.resume("r", answers={question.id: True})).messages[2].text == "paid"
+
+
+@pytest.mark.parametrize("tool", ["function", "subclass"], indirect=True)
+def test_an_identity_is_given_to_the_copy_alone(tool):
+    assert (tool.with_options(identity="task").identity, tool.identity) == (("task",), None)
+
+
+@pytest.mark.parametrize("tool", ["sub-agent"], indirect=True)
+def test_a_sub_agent_refuses_an_identity_that_would_guard_nothing(tool):
+    with pytest.raises(ValueError, match="its own tools"):
+        tool.with_options(identity="task")
 
 
 async def test_an_option_may_be_assigned_before_an_agent_has_the_tool(tool):

@@ -1,6 +1,6 @@
 """The run's own tools, as a model is told of them. The engine carries their calls out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from safepoint._engine.rules import ToolKind
@@ -33,6 +33,13 @@ class SubAgent(BuiltIn):
         kind = ToolKind.BACKGROUND_AGENT if background else ToolKind.SUB_AGENT
         super().__init__(kind, name, description, _object(["task"], task=task))
         self.definition = definition  # the driver's description of the agent
+
+    def _check_identity(self, identity: Iterable[str] | None) -> None:
+        if super()._check_identity(identity) is not None:
+            raise ValueError(
+                f"the sub-agent {self.name} takes no identity, for the repeat guard holds the "
+                "calls beneath it; give identity= to its own tools"
+            )
 
 
 def wait_tool() -> BuiltIn:
