@@ -80,12 +80,31 @@ async def test_changes_that_do_not_collide_are_merged(before, first, second, aft
         ({"k": [0]}, append(1), put(k=[]), {"k": [0, 1]}),
         ({"k": [0]}, put(k=None), append(1), {"k": None}),
         ({"k": {}}, put_inside(a=1), drop, {"k": {"a": 1}}),
+        ({"k": {"a": 1}}, drop, put_inside(b=2), {}),
+        ({"k": {"a": 1}}, put(k=None), put_inside(b=2), {"k": None}),
+        ({"k": {"a": 1}}, drop, put(k={}), {}),
+        ({}, put(k=None), put_inside(b=2), {"k": None}),
+        ({"k": [0]}, drop, append(1), {}),
     ],
 )
 async def test_a_collision_is_named_and_both_results_are_kept(before, first, second, after):
     data, error = await in_parallel(before, first, second)
     assert data == after
     assert "ctx.data['k']" in str(error)
+
+
+async def test_a_collision_that_is_not_the_first_error_is_logged(gate, caplog):
+    async def add(key: str, ctx: sp.ToolContext):
+        ctx.data[key] += 1
+        await gate()
+
+    model = ScriptedModel([[call("add", key=key) for key in "aabb"], "Done."])
+    with pytest.raises(ValueError, match="parallel call"):
+        async with sp.Agent(model, tools=[add]).start("Go.", data={"a": 0, "b": 0}):
+            await gate.reached(4)
+            gate.open()
+    assert "ctx.data['a']" in caplog.text
+    assert "ctx.data['b']" in caplog.text
 
 
 @pytest.mark.parametrize(

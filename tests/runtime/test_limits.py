@@ -59,6 +59,8 @@ async def test_arguments_that_are_too_long_fail_the_call(lower):
         ("CALLS_IN_A_REPLY", call("charge"), "calls"),
         ("REPLY_CHARACTERS", sp.TextDelta("word "), "characters"),
         ("REPLY_CHARACTERS", call("charge", what="word"), "characters"),
+        ("REPLY_CHARACTERS", sp.ToolCall("", "a long name", ""), "characters"),
+        ("REPLY_CHARACTERS", sp.ToolCall("a long id", "", ""), "characters"),
         ("REPLY_ITEMS", sp.TextDelta(""), "chunks"),
     ],
 )
@@ -85,7 +87,7 @@ async def test_a_reply_without_end_is_closed_and_runs_no_call(effects, lower, li
     agent = sp.Agent(Model(), tools=[effects.tool("charge")])
     with pytest.raises(sp.ModelError, match=f"500 {cause}"):
         await agent.run("Go.", run_id="r")
-    assert next(sent) < 20_000
+    assert next(sent) < (20_000 if limit == "REPLY_ITEMS" else 501)
     result = await resume(agent)
     assert (result.text, effects["charge"]) == ("Done.", 0)
     assert result.messages[1].text.startswith("Well.")

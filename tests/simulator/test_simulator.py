@@ -76,7 +76,6 @@ def test_asyncio_cancels_the_host_at_every_step():
 
 
 @pytest.mark.rule("K8")
-@pytest.mark.xfail(strict=True, reason="an activation reports only its first error")
 def test_a_dropped_change_to_data_is_reported_even_after_another_error(loop):
     tally = search.play(search.sweep("counter", loop, ["write-fails", "write-unconfirmed"]))
     assert not tally.failures, str(tally)

@@ -115,7 +115,11 @@ class Attempt:
             setting.feed.close(self._output)
         if text is None and error is not None:
             ended = self._with_error(ended, error)
-        return ended if self._data is None else self._with_changes(ended, *self._data)
+        if self._data is not None:
+            ended = self._with_changes(ended, *self._data)
+            if ended.data_error is not None:  # only an activation's first error is raised
+                setting.log(logging.WARNING, "%s", ended.data_error)
+        return ended
 
     def _with_error(self, ended: ToolEnded, error: BaseException) -> ToolEnded:
         causes = list(leaves(error))

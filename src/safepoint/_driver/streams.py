@@ -42,18 +42,20 @@ class _Parts:
             if self.calls > limits.CALLS_IN_A_REPLY:
                 raise self.past(limits.CALLS_IN_A_REPLY, "calls")
             # One call that is too long is refused alone, and does not fail its reply.
-            return min(len(str(item.arguments)), limits.ARGUMENT_CHARACTERS)
+            arguments = min(len(str(item.arguments)), limits.ARGUMENT_CHARACTERS)
+            return len(str(item.id)) + len(str(item.name)) + arguments
         if isinstance(item, Opaque):
             self.take_text()
             self.parts.append(
                 part := Opaque(str(item.provider), copy_json(item.data, "Opaque.data"))
             )
-            return len(codec.encode(part.data))
+            return len(part.provider) + len(codec.encode(part.data))
         if isinstance(item, Usage):
             counts_of(item)  # a count that is no number is the model's error
             self.usage = item
         elif isinstance(item, Finish):
             self.finish = str(item.reason)
+            return len(self.finish)
         else:
             raise ModelError(
                 f"a model's stream yielded {type(item).__name__}; it may yield only TextDelta "

@@ -14,7 +14,6 @@ from safepoint._journal import limits
 Change = list[Any]
 
 _ABSENT: Any = object()
-_BLOCKED: Any = object()  # something that is no object stands on the way
 
 
 def copy_json(value: Any, what: str) -> Any:
@@ -102,13 +101,16 @@ def _same(old: Any, new: Any) -> bool:
 def collides(change: Change, base: dict[str, Any], current: dict[str, Any]) -> bool:
     """Whether a change that was made to `base` would undo what has happened since (K8)."""
     verb, path, *operand = change
-    was, now = _value_at(base, path), _value_at(current, path)
-    if now is _BLOCKED:
-        return True
+    was: Any = base
+    now: Any = current
+    for key in path:
+        if not isinstance(now, dict) and not _same(was, now):
+            return True  # an object on the way was removed or replaced
+        was, now = _member(was, key), _member(now, key)
     if _same(was, now):
         return False
     if verb == "extend":
-        return not isinstance(now, list) and now is not _ABSENT
+        return not isinstance(now, list)
     if verb == "delete":
         return now is not _ABSENT
     return not (_same(operand[0], now) and _is_the_same_twice(was, now))
@@ -121,14 +123,8 @@ def _is_the_same_twice(was: Any, value: Any) -> bool:
     return value is None or isinstance(value, bool) or value == {}
 
 
-def _value_at(data: Any, path: list[str]) -> Any:
-    for key in path:
-        if data is None or data is _ABSENT:
-            return _ABSENT
-        if not isinstance(data, dict):
-            return _BLOCKED
-        data = data.get(key, _ABSENT)
-    return data
+def _member(value: Any, key: str) -> Any:
+    return value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT
 
 
 def apply(data: dict[str, Any], made: list[Change]) -> None:
