@@ -10,14 +10,6 @@ from safepoint._api.results import Question, Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
 from safepoint._api.state import RunState
-from safepoint._driver.entry import CancelHandle
-from safepoint._driver.events import (
-    IterationStarted,
-    RunEnded,
-    ToolFinished,
-    ToolOutput,
-    ToolStarted,
-)
 from safepoint._engine.requests import Mode
 from safepoint._errors import (
     DamagedData,
@@ -33,6 +25,7 @@ from safepoint._errors import (
     StreamCancelled,
     UnknownRun,
 )
+from safepoint._events import IterationStarted, RunEnded, ToolFinished, ToolOutput, ToolStarted
 from safepoint._hooks import Budget, MaxCalls, MaxRepeats, Progress
 from safepoint._messages import (
     Custom,
@@ -51,6 +44,7 @@ from safepoint._prices import Price
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool
 from safepoint._tools.tool import Tool
+from safepoint._waiting import CancelHandle
 from safepoint.machines.call import Outcome
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status

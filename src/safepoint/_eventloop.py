@@ -1,13 +1,15 @@
-"""The few things that anyio cannot do from a signal handler, or outside a task group."""
+"""The few things that anyio cannot do from a signal handler, or without a task group."""
 
 import asyncio
 import contextvars
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+import types
+from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, None]]
 
 _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
@@ -125,3 +127,21 @@ def current_loop() -> EventLoop:
     if lowlevel is not None and lowlevel.in_trio_task():
         return _Trio()
     return _Asyncio(asyncio.get_running_loop())
+
+
+@types.coroutine
+def in_own_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """Await `work` in a copy of the context, so that a variable which a tool sets stays its own."""
+    run = contextvars.copy_context().run
+    resume: Callable[[Any], Any] = work.send
+    value = None
+    while True:
+        try:
+            request = run(resume, value)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        try:
+            resume, value = work.send, (yield request)
+        except BaseException as error:
+            resume, value = work.throw, error

@@ -1,5 +1,6 @@
 """Stop hooks: what they see, and the built-in ones (S1, S3)."""
 
+import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -150,3 +151,7 @@ def given_prices(hooks: Iterable[StopHook]) -> dict[str, Price]:
 
 def caps_money(hooks: Iterable[StopHook]) -> bool:
     return any(isinstance(hook, Budget) and hook.cost is not None for hook in hooks)
+
+
+def may_wait(hook: StopHook) -> bool:
+    return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)

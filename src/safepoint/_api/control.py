@@ -6,16 +6,9 @@ from typing import Any
 
 import anyio
 
-from safepoint._driver.entry import (
-    CancelHandle,
-    EntryQueue,
-    RequestLog,
-    Work,
-    check_callback,
-    run_callbacks,
-)
-from safepoint._driver.waiting import Promise
+from safepoint._driver.entry import EntryQueue, RequestLog, Work, check_callback, run_callbacks
 from safepoint._engine.requests import NANOSECONDS, StopRequest
+from safepoint._waiting import CancelHandle, Promise
 from safepoint.machines import cancel, interrupt, tree
 from safepoint.machines.cancel import CancelOutcome
 

@@ -10,10 +10,10 @@ import anyio
 from safepoint._api.control import Control
 from safepoint._api.regions import Region, Stream
 from safepoint._checks import check_seconds
-from safepoint._driver.entry import CancelHandle, Work
-from safepoint._driver.waiting import outwait
+from safepoint._driver.entry import Work
 from safepoint._engine.requests import Mode, check_mode, stop_request
 from safepoint._errors import Refused, StreamCancelled
+from safepoint._waiting import CancelHandle, outwait
 from safepoint.machines import tree
 
 T = TypeVar("T")

@@ -10,20 +10,20 @@ from pydantic import BaseModel
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.forgetting import MadeUpRuns
 from safepoint._api.messages import MessageId, WaitingMessage
+from safepoint._api.reader import Reader
 from safepoint._api.results import Result, loop_snapshot, result_of
 from safepoint._api.runs import Runs
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address
 from safepoint._driver.driver import Driver
-from safepoint._driver.entry import CancelHandle
-from safepoint._driver.events import Event, Reader
-from safepoint._driver.waiting import outwait
 from safepoint._engine import inputs
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
 from safepoint._errors import Refused
+from safepoint._events import Event
 from safepoint._journal.data import copy_object
 from safepoint._journal.sections import host_record
 from safepoint._messages import Address
+from safepoint._waiting import CancelHandle, outwait
 
 
 class Run:

@@ -1,7 +1,7 @@
 """`RunState`: a run's control-plane record, read off the ledger and never stored (R2)."""
 
 from collections.abc import Iterable
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from pydantic import (
     AwareDatetime,
@@ -20,8 +20,6 @@ from safepoint.machines import call, lifecycle, plan
 from safepoint.machines.lifecycle import Status
 
 VERSION = 1
-
-Until = Literal["all", "any", "first_error"]
 
 
 class RoundState(Section):
@@ -65,7 +63,7 @@ class ChildrenState(Section):
 
 class WaitState(Section):
     child_session_ids: list[str] = Field(default=[])
-    wait_for: Until = "all"
+    wait_for: Literal["all", "any", "first_error"] = "all"
     registered_at: AwareDatetime
     timeout_at: AwareDatetime | None = None
     registered_by_tool_call_id: str | None = None
@@ -188,7 +186,7 @@ def _wait(root: Conversation) -> WaitState | None:
         if waiter.wait is not None:
             return WaitState(
                 child_session_ids=list(waiter.wait.children),
-                wait_for=cast(Until, waiter.wait.until),
+                wait_for=cast(Any, waiter.wait.until),
                 registered_at=moment(waiter.wait.since),
                 timeout_at=moment(min(waiter.wait.lease, LAST_MOMENT)),
                 registered_by_tool_call_id=waiter.request.id,

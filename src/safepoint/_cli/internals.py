@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from safepoint._api.agent import Agent
+from safepoint._api.reader import Reader
 from safepoint._api.results import Result, result_of
 from safepoint._api.run import Run
 from safepoint._api.seam import changed, definition_of, driver_of
-from safepoint._driver.events import Event, Reader, TextStream
+from safepoint._driver.feed import TextStream
+from safepoint._events import Event
 from safepoint._hooks import StopHook
 from safepoint._messages import Model
 from safepoint._tools.tool import Tool

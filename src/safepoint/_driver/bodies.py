@@ -1,16 +1,13 @@
 """Runs a tool's validator and its body, and reports the facts of what happened (H8, A2, K8)."""
 
-import contextvars
 import logging
-import types
-from collections.abc import Callable, Coroutine, Generator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
 
 from safepoint._driver.entry import Work
-from safepoint._driver.events import TextStream
+from safepoint._driver.feed import TextStream
 from safepoint._driver.setting import Setting
 from safepoint._engine.commands import CheckArguments, RunTool
 from safepoint._engine.inputs import ArgumentsChecked, ToolEnded
@@ -18,8 +15,6 @@ from safepoint._errors import OutcomeUnknown
 from safepoint._journal import data
 from safepoint._tools.context import Asked, ToolContext
 from safepoint._tools.results import as_text, describe, leaves
-
-T = TypeVar("T")
 
 
 def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
@@ -166,21 +161,3 @@ def _unwinds_a_question(error: BaseException | None) -> bool:
     while error is not None and not any(isinstance(leaf, Asked) for leaf in leaves(error)):
         error = error.__context__
     return error is not None
-
-
-@types.coroutine
-def in_own_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """Await `work` in a copy of the context, so that a variable which a tool sets stays its own."""
-    run = contextvars.copy_context().run
-    resume: Callable[[Any], Any] = work.send
-    value = None
-    while True:
-        try:
-            request = run(resume, value)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        try:
-            resume, value = work.send, (yield request)
-        except BaseException as error:
-            resume, value = work.throw, error

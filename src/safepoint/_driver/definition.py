@@ -1,6 +1,5 @@
 """A frozen description of an agent: its code for the driver, and its rules for the engine."""
 
-import inspect
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,11 +7,12 @@ from typing import NamedTuple
 
 from safepoint._checks import check_seconds
 from safepoint._engine.rules import AgentRules, LoopRules, PlanRules, ToolKind, ToolRules
-from safepoint._hooks import StopHook, caps_money, given_prices
+from safepoint._hooks import StopHook, caps_money, given_prices, may_wait
 from safepoint._journal.transcript import MessageTypes, ModelRef
 from safepoint._messages import Model
 from safepoint._prices import check_priced
 from safepoint._tools import builtins
+from safepoint._tools.rules import RulesOf
 from safepoint._tools.tool import Implementation, Tool, implementation_of
 from safepoint.stores import Store
 
@@ -69,7 +69,7 @@ class Definition:
         for tool in tools:
             if tool.name in by_name:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one")
-            by_name[tool.name] = _RulesOf(tool)
+            by_name[tool.name] = RulesOf(tool)
         rules = AgentRules(
             models=tuple(map(reference, self.models)),
             tools=by_name,
@@ -109,38 +109,3 @@ class Definition:
 
 def reference(model: Model) -> ModelRef:
     return ModelRef(str(getattr(model, "provider", "")), str(model.name))
-
-
-class _RulesOf(ToolRules):
-    """Reads the tool each time, for users may assign its options after an agent has it."""
-
-    _tool: Tool
-
-    def __init__(self, tool: Tool) -> None:
-        kind = tool.kind if isinstance(tool, builtins.BuiltIn) else ToolKind.FUNCTION
-        agent = tool.definition.as_child.rules if isinstance(tool, builtins.SubAgent) else None
-        vars(self).update(_tool=tool, kind=kind, agent=agent)
-
-    @property
-    def repeatable(self) -> bool:
-        return self.read_only or self._tool.idempotent
-
-    @property
-    def read_only(self) -> bool:
-        return self._tool.read_only or self.kind is not ToolKind.FUNCTION
-
-    @property
-    def needs_approval(self) -> bool:
-        return self._tool.needs_approval
-
-    @property
-    def approval_timeout(self) -> float | None:
-        return self._tool.approval_timeout
-
-    @property
-    def shield(self) -> bool:
-        return self._tool.shield
-
-
-def may_wait(hook: StopHook) -> bool:
-    return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)

@@ -17,11 +17,11 @@ from typing import Any, ClassVar
 import anyio
 import anyio.lowlevel
 
-from safepoint._driver import bodies, events, polls, streams
+from safepoint import _events as events
+from safepoint._driver import bodies, polls, streams
 from safepoint._driver.definition import Definition, reference
-from safepoint._driver.entry import CancelHandle, RequestLog, Work, check_callback, run_callbacks
+from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
-from safepoint._driver.waiting import Promise, outwait
 from safepoint._engine import commands as c
 from safepoint._engine import inputs, ledger, models
 from safepoint._engine.commands import CancelOutcome, Command, Status
@@ -30,8 +30,10 @@ from safepoint._engine.inputs import Input, Now, Opening
 from safepoint._engine.requests import ABANDON, NANOSECONDS, StopRequest
 from safepoint._engine.state import ROOT
 from safepoint._errors import OwnershipLost, Refused, SafepointError
+from safepoint._eventloop import in_own_context
 from safepoint._journal import codec
 from safepoint._messages import Address, Model
+from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
@@ -337,7 +339,7 @@ class Driver:
         try:
             if not self._begin(offer):
                 return None
-            ended = await bodies.in_own_context(bodies.Attempt(self.setting, offer, work).run())
+            ended = await in_own_context(bodies.Attempt(self.setting, offer, work).run())
         finally:
             del self._works[place]
         if ended.changes:  # the host's own come first

@@ -13,8 +13,6 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from safepoint._driver.waiting import Promise
-from safepoint._engine.commands import CancelOutcome
 from safepoint._eventloop import EventLoop, current_loop
 
 T = TypeVar("T")
@@ -92,25 +90,6 @@ class RequestLog(Generic[T]):
         ):
             self._taken += 1
             yield entry
-
-
-class CancelHandle:
-    """The receipt for one cancel request."""
-
-    __slots__ = ("_contributed", "_outcome")
-
-    def __init__(self, contributed: bool, outcome: Promise[CancelOutcome]) -> None:
-        self._contributed = contributed
-        self._outcome = outcome
-
-    @property
-    def contributed(self) -> bool:
-        """Whether the request came before the end."""
-        return self._contributed
-
-    async def wait(self) -> CancelOutcome:
-        """Wait until the run has ended and is saved. Every handle gives the same outcome."""
-        return await self._outcome.wait()
 
 
 class Work:

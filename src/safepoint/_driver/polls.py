@@ -7,13 +7,12 @@ from contextlib import suppress
 
 import anyio
 
-from safepoint._driver.definition import may_wait
 from safepoint._driver.entry import Work
 from safepoint._driver.setting import Setting
 from safepoint._engine.commands import PollHooks
 from safepoint._engine.inputs import Vote, Voted
 from safepoint._errors import StoreError
-from safepoint._hooks import Progress, StopHook, Tally, given_prices
+from safepoint._hooks import Progress, StopHook, Tally, given_prices, may_wait
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import MessageView
 from safepoint._tools.results import describe

@@ -6,7 +6,7 @@ from typing import Any
 
 from safepoint._driver.definition import Definition, Role
 from safepoint._driver.entry import EntryQueue, log
-from safepoint._driver.events import Feed
+from safepoint._driver.feed import Feed
 from safepoint._engine.commands import CHOSEN_MODEL
 from safepoint._engine.inputs import DataChanged, Failed
 from safepoint._hooks import Tally

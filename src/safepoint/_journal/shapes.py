@@ -344,7 +344,7 @@ def check(document: Document, value: Any) -> None:
     except ValidationError as error:
         fault = error.errors(include_url=False, include_input=False)[0]
         place = ".".join(f"{step!s:.30}" for step in fault["loc"][:5])
-        raise ValueError(f"{place}: {fault['msg']:.120}") from None
+        raise ValueError(f"{place or 'the top level'}: {fault['msg']:.120}") from None
 
 
 def json_schemas() -> dict[str, dict[str, Any]]:

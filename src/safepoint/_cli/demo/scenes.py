@@ -16,9 +16,9 @@ from safepoint._cli.demo.shop import INDENT, READY, Shop
 from safepoint._cli.render import reports
 from safepoint._cli.render.screen import Screen
 from safepoint._cli.render.transcript import Transcript
-from safepoint._driver.events import ToolOutput
 from safepoint._engine.requests import SAFE_POINTS
 from safepoint._errors import SafepointError
+from safepoint._events import ToolOutput
 
 _TIMEOUT = 0.5
 

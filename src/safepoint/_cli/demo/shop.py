@@ -15,7 +15,7 @@ from safepoint._api.agent import Agent
 from safepoint._cli.keys import Keys
 from safepoint._cli.render.screen import Screen
 from safepoint._cli.render.transcript import Transcript
-from safepoint._driver.events import ToolOutput
+from safepoint._events import ToolOutput
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool
 from safepoint._tools.tool import Tool

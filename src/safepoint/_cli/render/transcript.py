@@ -8,14 +8,8 @@ from safepoint._cli.internals import EventReader
 from safepoint._cli.keys import StreamMasker
 from safepoint._cli.render.lines import call_line, label, result_line
 from safepoint._cli.render.screen import Screen
-from safepoint._driver.events import (
-    Event,
-    IterationStarted,
-    TextStream,
-    ToolFinished,
-    ToolOutput,
-    ToolStarted,
-)
+from safepoint._driver.feed import TextStream
+from safepoint._events import Event, IterationStarted, ToolFinished, ToolOutput, ToolStarted
 from safepoint._messages import TextDelta
 
 _MAX_BUFFERED = 200  # characters that a sub-agent holds back while another has the line

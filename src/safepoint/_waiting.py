@@ -1,4 +1,4 @@
-"""Two ways for a task to wait, neither of which takes a lock."""
+"""Ways for a task to wait, none of which takes a lock."""
 
 import threading
 from collections.abc import Awaitable, Callable
@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import anyio
 
 from safepoint._eventloop import EventLoop, current_loop
+from safepoint.machines.cancel import CancelOutcome
 
 T = TypeVar("T")
 
@@ -57,6 +58,25 @@ class Promise(Generic[T]):
             finally:
                 del self._waiters[event]
         return self.value
+
+
+class CancelHandle:
+    """The receipt for one cancel request."""
+
+    __slots__ = ("_contributed", "_outcome")
+
+    def __init__(self, contributed: bool, outcome: Promise[CancelOutcome]) -> None:
+        self._contributed = contributed
+        self._outcome = outcome
+
+    @property
+    def contributed(self) -> bool:
+        """Whether the request came before the end."""
+        return self._contributed
+
+    async def wait(self) -> CancelOutcome:
+        """Wait until the run has ended and is saved. Every handle gives the same outcome."""
+        return await self._outcome.wait()
 
 
 async def outwait(

@@ -1,0 +1,36 @@
+"""A tool's options, as the engine sees them."""
+
+from safepoint._engine.rules import ToolKind, ToolRules
+from safepoint._tools import builtins
+from safepoint._tools.tool import Tool
+
+
+class RulesOf(ToolRules):
+    """Reads the tool each time, for users may assign its options after an agent has it."""
+
+    _tool: Tool
+
+    def __init__(self, tool: Tool) -> None:
+        kind = tool.kind if isinstance(tool, builtins.BuiltIn) else ToolKind.FUNCTION
+        agent = tool.definition.as_child.rules if isinstance(tool, builtins.SubAgent) else None
+        vars(self).update(_tool=tool, kind=kind, agent=agent)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.read_only or self._tool.idempotent
+
+    @property
+    def read_only(self) -> bool:
+        return self._tool.read_only or self.kind is not ToolKind.FUNCTION
+
+    @property
+    def needs_approval(self) -> bool:
+        return self._tool.needs_approval
+
+    @property
+    def approval_timeout(self) -> float | None:
+        return self._tool.approval_timeout
+
+    @property
+    def shield(self) -> bool:
+        return self._tool.shield
