@@ -15,7 +15,7 @@ from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import State
 from safepoint._engine.writes import Batch
 from safepoint._verify.engine import snapshots
-from safepoint.machines import lifecycle
+from safepoint.machines import call, lifecycle
 
 T = TypeVar("T")
 
@@ -101,5 +101,9 @@ class Forks:
 
     def _keep_state(self, state: State) -> int:
         # How many activations there have been decides nothing, and would tell equal states apart.
+        # Nor does how often a call was tried before its present mark, if it was at all.
+        for conversation in state.conversations.values():
+            for each in conversation.calls:
+                each.attempts = min(each.attempts, 1 + (each.state.phase is call.Phase.MARKED))
         counted = lifecycle.State(state.status, opened=int(state.status in lifecycle.ACTIVE))
         return self._states.number(snapshots.freeze_state(replace(state, lifecycle=counted)))
