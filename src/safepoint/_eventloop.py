@@ -17,9 +17,7 @@ _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 class EventLoop(Protocol):
     thread: int
-
-    def now(self) -> float:
-        """The loop's clock. Safe from any thread."""
+    now: Callable[[], float]  # the loop's clock, which is safe from any thread
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         """Safe from any thread or signal handler. Does nothing once the loop has closed."""
@@ -38,14 +36,12 @@ class EventLoop(Protocol):
 
 
 class _Asyncio:
-    __slots__ = ("_loop", "thread")
+    __slots__ = ("_loop", "now", "thread")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        self.now: Callable[[], float] = loop.time
         self.thread = threading.get_ident()
-
-    def now(self) -> float:
-        return self._loop.time()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         if threading.get_ident() == self.thread and asyncio.current_task(self._loop) is not None:
@@ -81,17 +77,14 @@ class _Asyncio:
 
 
 class _Trio:
-    __slots__ = ("_clock", "_token", "thread")
+    __slots__ = ("_token", "now", "thread")
 
     def __init__(self) -> None:
         import trio
 
         self._token = trio.lowlevel.current_trio_token()
-        self._clock = trio.lowlevel.current_clock()
+        self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
         self.thread = threading.get_ident()
-
-    def now(self) -> float:
-        return self._clock.current_time()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):

@@ -26,7 +26,9 @@ def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked
             member.checked[slot], problems[slot] = tools[call.name].prepare(call.arguments), None
         except Exception as error:  # a user's validator may raise anything
             problems[slot] = describe(error).removeprefix("ValueError: ")
-    prints = {(name, text): tools[name].fingerprints(text) for name, text in asked.compare}
+    prints = {}
+    for name, text in asked.compare:
+        prints[name, text] = tools[name].fingerprints(text)
     return ArgumentsChecked(asked.agent, problems, prints)
 
 
@@ -104,7 +106,8 @@ class Attempt:
         except BaseException as caught:
             error = caught
         ended = ToolEnded(offer.agent, offer.slot, text, self._work.aborted)
-        setting.entry.drain()  # the last reports of a thread
+        if setting.entry.callbacks:  # the last reports of a thread
+            setting.entry.drain()
         self._is_over = True
         if self._output is not None:
             setting.feed.close(self._output)

@@ -6,10 +6,10 @@ the host's task, and no write in a scope that can be aborted.
 """
 
 import contextvars
+import itertools
 import logging
 import time
 import uuid
-from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, ClassVar
@@ -55,9 +55,9 @@ class Driver:
         self._store = definition.store
         self._claim: Claim | None = None
         self._context = contextvars.Context()
-        self._commands: deque[Command] = deque()
-        self._jobs: list[Job] = []
-        self._is_performing = False
+        self._commands: list[Command] | None = None  # those that are being performed
+        self._jobs: list[Command] = []
+        self._now = Now(0, 0)
         self._is_broken = False
         self._works: dict[tuple[int, int | None], Work] = {}
         self._timers: dict[c.Timer, Callable[[], object]] = {}
@@ -77,6 +77,7 @@ class Driver:
         if self._entry.bound_loop is not None:
             raise Refused("a Run serves one block; call agent.resume for another")
         self._entry.bind()
+        self._steady_clock = self._entry.loop.now
         self._context = contextvars.copy_context()
         self._spawn(self._acquire)
         cancelled = await outwait(self.opened.wait, self.abandon)
@@ -139,7 +140,7 @@ class Driver:
             self._entry.drain()
         if not self._is_broken:
             try:
-                self._perform(self.engine.handle(event, self._now()))
+                self._perform(self.engine.handle(event, self._read_clocks()))
             except BaseException as error:
                 self._break(error)
 
@@ -148,15 +149,17 @@ class Driver:
             self._entry.drain()
         if self._is_broken:
             return False
-        begins, commands = self.engine.begin(offer, self._now())
+        begins, commands = self.engine.begin(offer, self._now)
         if commands:
             self._perform(commands)
             if begins:
                 self._spawn_jobs()
         return begins
 
-    def _now(self) -> Now:
-        return Now(time.time_ns() // 1_000_000, int(self._entry.loop.now() * NANOSECONDS))
+    def _read_clocks(self) -> Now:
+        """For each input, and whenever a job's task has waited before its work begins."""
+        self._now = Now(time.time_ns() // 1_000_000, int(self._steady_clock() * NANOSECONDS))
+        return self._now
 
     def _take_requests(self) -> None:
         for request in self._requests.take():
@@ -187,33 +190,31 @@ class Driver:
 
     def _perform(self, commands: list[Command]) -> None:
         """In order, also when a callback or a validator gives the engine another input."""
-        self._commands += commands
-        if self._is_performing:
+        if self._commands is not None:
+            self._commands += commands
             return
-        self._is_performing = True
+        self._commands = commands
         try:
-            while self._commands:
-                command = self._commands.popleft()
-                if (job := self._JOBS.get(type(command))) is not None:
-                    self._jobs.append(partial(job, self, command))
-                elif isinstance(command, c.Transcribe):
+            for command in commands:
+                if type(command) in self._JOBS:
+                    self._jobs.append(command)
+                elif type(command) is c.Transcribe:
                     self.setting.transcribe(command.record)
+                elif type(command) is c.CheckArguments:
+                    self._handle(bodies.check_arguments(self.setting, command))
+                elif type(command) is c.ShowStart:
+                    self.setting.feed.add(events.ToolStarted(command.call, command.address))
+                elif type(command) is c.ShowResult:
+                    self.setting.feed.add(events.ToolFinished(command.result, command.address))
                 else:
-                    self._perform_at_once(command)
+                    self._perform_control(command)
         finally:
-            self._is_performing = False
+            self._commands = None
 
-    def _perform_at_once(self, command: Command) -> None:
-        feed = self.setting.feed
+    def _perform_control(self, command: Command) -> None:
         match command:
-            case c.CheckArguments():
-                self._handle(bodies.check_arguments(self.setting, command))
-            case c.ShowStart():
-                feed.add(events.ToolStarted(*command))
-            case c.ShowResult():
-                feed.add(events.ToolFinished(*command))
             case c.ShowIteration():
-                feed.add(events.IterationStarted(*command))
+                self.setting.feed.add(events.IterationStarted(*command))
             case c.Abort(agent, slot):
                 if work := self._works.get((agent, slot)):  # its job may be just ending
                     work.abort()
@@ -271,14 +272,15 @@ class Driver:
 
     def _spawn_jobs(self) -> None:
         jobs, self._jobs = self._jobs, []
-        for job in jobs:
-            self._spawn(job)
+        for command in jobs:
+            self._spawn(partial(self._JOBS[type(command)], self, command))
 
     async def _work(self, job: Job) -> None:
-        done = 0
-        while True:
+        self._read_clocks()
+        work = job()
+        for done in itertools.count(1):
             try:
-                event = await job()
+                event = await work
             except BaseException as error:  # jobs report the errors of all that they call
                 event = None
                 self._break(error)
@@ -286,18 +288,19 @@ class Driver:
                 self._handle(event)
             if not self._jobs:
                 return
-            job = self._jobs.pop(0)
+            command = self._jobs.pop(0)
             if self._jobs:
                 self._spawn_jobs()
-            done += 1
             if not done % JOBS_BETWEEN_YIELDS:
                 await self._yield()
+            work = self._JOBS[type(command)](self, command)
 
     async def _yield(self) -> None:
         try:
             await anyio.lowlevel.checkpoint()
         except BaseException as error:
             self.tell(inputs.Failed(error))
+        self._read_clocks()
 
     async def _acquire(self) -> Input:
         setting, opening = self.setting, self.opening

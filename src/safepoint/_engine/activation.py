@@ -45,7 +45,6 @@ class Cause(StrEnum):
 class Activity(StrEnum):
     """What an agent waits for, apart from its calls, before it decides again."""
 
-    NOTHING = "nothing"
     OFFERING_MODEL = "offering_model"
     STREAMING = "streaming"
     OFFERING_POLL = "offering_poll"
@@ -98,7 +97,7 @@ class Agent:
     poll_owed: bool = False  # the hooks have not seen the last reply
     polled: bool = False  # the last act was a poll, so its verdict is fresh
     # Its turn
-    activity: Activity = Activity.NOTHING
+    activity: Activity | None = None
     aborted: bool = False  # its stream or its poll has been told to stop
     rounds: int = 0
     steered: bool = False  # steering was delivered for the coming model call

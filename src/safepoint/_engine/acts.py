@@ -12,6 +12,9 @@ from safepoint._engine.stopping import is_cancelling
 from safepoint._engine.writes import is_saved
 from safepoint.machines import call, latch, loop_manager, tree, turn
 
+_WAITING, _MARKED = call.Phase.WAITING, call.Phase.MARKED
+_ANSWERED, _PARTIAL = turn.Phase.ANSWERED, turn.Phase.PARTIAL
+
 
 class Act(StrEnum):
     SAVE = "save"
@@ -35,14 +38,16 @@ class Act(StrEnum):
 
 
 def next_act(run: Activation, agent: Agent) -> Act:
-    if agent.conversation.turn.phase is turn.Phase.CALLING:
+    if agent.conversation.turn.open:
         return with_open_calls(run, agent)
     return between_rounds(run, agent)
 
 
 def with_open_calls(run: Activation, agent: Agent) -> Act:
-    phases = [each.state.phase for each in agent.conversation.calls]
-    has_marks = call.Phase.MARKED in phases
+    has_marks = has_waiting_calls = False
+    for each in agent.conversation.calls:
+        has_marks |= each.state.phase is _MARKED
+        has_waiting_calls |= each.state.phase is _WAITING
     if halts(agent):
         return Act.WITHDRAW if has_marks else stop(run, agent)
     if (agent.cut or (run.cutting and agent.number == ROOT)) and not is_cancelling(agent):
@@ -51,7 +56,7 @@ def with_open_calls(run: Activation, agent: Agent) -> Act:
         return Act.WITHDRAW if has_marks else stop(run, agent)
     if agent.poll_owed:
         return poll(run, agent)
-    if call.Phase.WAITING in phases:
+    if has_waiting_calls:
         return Act.JUDGE
     if not has_marks:
         return stop(run, agent)
@@ -64,16 +69,17 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
     if agent.failed:
         return stop(run, agent)
     is_root = agent.conversation.number == ROOT
-    if not tree.is_aborted(agent.control):
-        if agent.poll_owed:
-            return poll(run, agent)
-        if is_root and run.loop_commands and not agent.charged:
-            return Act.APPLY_COMMAND
+    if agent.poll_owed and not tree.is_aborted(agent.control):
+        return poll(run, agent)
+    if run.loop_commands and is_root and not (agent.charged or tree.is_aborted(agent.control)):
+        return Act.APPLY_COMMAND
     phase = agent.conversation.turn.phase
-    has_answered = phase is turn.Phase.ANSWERED
+    has_answered = phase is _ANSWERED
     if has_answered and not (is_root and (run.queues or loop_goes_on(run))):
         return with_nothing_to_do(run, agent)
-    if halts(agent) or is_held(run, agent) or agent.rounds >= agent.rules.max_rounds:
+    if halts(agent) or agent.rounds >= agent.rules.max_rounds:
+        return stop(run, agent)
+    if agent.hook_owners and is_held(run, agent):
         return stop(run, agent)
     if agent.dormant:
         return Act.START_CHILDREN
@@ -85,7 +91,7 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
         return Act.DELIVER_STEERING
     if has_answered:
         return Act.DELIVER_FOLLOW_UPS
-    if phase is turn.Phase.PARTIAL:
+    if phase is _PARTIAL:
         return Act.NUDGE
     if not is_saved(run, agent):
         return Act.SAVE
@@ -125,7 +131,7 @@ def poll(run: Activation, agent: Agent) -> Act:
 def halts(agent: Agent) -> bool:
     if agent.failed:
         return True
-    if not (is_cancelling(agent) or agent.control.torn_down):
+    if agent.control is tree.initial:
         return False
     place = agent.conversation.turn
     return tree.stops_at(agent.control, turn.is_after_model(place), turn.is_after_tools(place))

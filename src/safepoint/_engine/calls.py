@@ -4,6 +4,7 @@
 """
 
 import json
+from functools import partial
 from typing import Any
 
 from safepoint._engine import bodies, children, loops, planning, recording, repeats, waits, wording
@@ -17,21 +18,22 @@ from safepoint.machines import call as machine
 from safepoint.machines import loop_events, plan, wait
 from safepoint.machines.call import Outcome, QuestionKind
 
+_WAITING, _MARKED, _FUNCTION = machine.Phase.WAITING, machine.Phase.MARKED, ToolKind.FUNCTION
 _WITH_A_BODY = (ToolKind.FUNCTION, ToolKind.SUB_AGENT, ToolKind.WAIT)
 
 
 def judge_waiting(run: Activation, agent: Agent) -> None:
     """Give each waiting call its next event, once the driver has supplied the facts about all."""
-    waiting = _in_phase(agent, machine.Phase.WAITING)
-    unchecked = [call for call in waiting if _runs_user_code(agent, call)]
-    if any(call.index not in agent.problems for call in unchecked):
-        check(run, agent, unchecked)
-        return
+    waiting = _in_phase(agent, _WAITING)
+    for call in waiting:
+        if call.index not in agent.problems and _runs_user_code(agent, call):
+            check(run, agent, waiting)
+            return
     for call in in_order_of_judging(agent, waiting):
         # A call may come under the guard while its siblings are judged.
         may_repeat = run.state.guard_log and _runs_user_code(agent, call)
         if may_repeat and repeats.lacking(run, [call.request]):
-            check(run, agent, [each for each in unchecked if each.index in agent.problems])
+            check(run, agent, [each for each in waiting if each.index in agent.problems])
             return
         judge(run, agent, call)
 
@@ -40,19 +42,29 @@ def in_order_of_judging(agent: Agent, calls: list[Call]) -> list[Call]:
     """The run's own tools come first, for one of them may enter plan mode."""
     if len(calls) == 1:
         return calls
-    return sorted(calls, key=lambda call: bool(call.problem) or _kind(agent, call) in _WITH_A_BODY)
+    return sorted(calls, key=partial(_is_judged_late, agent))
+
+
+def _is_judged_late(agent: Agent, call: Call) -> bool:
+    return bool(call.problem) or _kind(agent, call) in _WITH_A_BODY
 
 
 def check(run: Activation, agent: Agent, calls: list[Call]) -> None:
-    compare = repeats.lacking(run, [call.request for call in calls]) if run.state.guard_log else ()
-    slots = tuple((call.index, call.request) for call in calls if call.index not in agent.problems)
+    """Ask for the facts that are missing about those of the calls that run the user's code."""
+    requests, unchecked = [], []
+    for call in calls:
+        if _runs_user_code(agent, call):
+            requests.append(call.request)
+            if call.index not in agent.problems:
+                unchecked.append((call.index, call.request))
+    compare = tuple(repeats.lacking(run, requests)) if run.state.guard_log else ()
     agent.activity = Activity.CHECKING
-    run.commands.append(CheckArguments(agent.number, slots, tuple(compare)))
+    run.commands.append(CheckArguments(agent.conversation.number, tuple(unchecked), compare))
 
 
 def on_checked(run: Activation, checked: ArgumentsChecked) -> None:
     agent = run.agents[checked.agent]
-    agent.activity = Activity.NOTHING
+    agent.activity = None
     agent.problems.update(checked.problems)
     run.fingerprints.update(checked.fingerprints)
     run.wake(agent)
@@ -67,8 +79,7 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         return
     tool = agent.rules.tools[call.request.name]
     kind = _kind(agent, call)
-    is_function = kind is ToolKind.FUNCTION
-    first_key = repeats.first_key(run, conversation, call.request) if is_function else None
+    first_key = repeats.first_key(run, conversation, call.request) if kind is _FUNCTION else None
     policy = policy_for(run, agent, call, tool, repeats_a_call=first_key is not None)
     verdict = machine.judge(call.state, policy)
     if isinstance(verdict, machine.Settle):
@@ -122,13 +133,14 @@ def apply_at_once(run: Activation, agent: Agent, call: Call, kind: ToolKind) -> 
 
 
 def run_marked(run: Activation, agent: Agent) -> None:
-    marked = _in_phase(agent, machine.Phase.MARKED)
+    marked = _in_phase(agent, _MARKED)
     # A lone result is saved with whatever follows it, before the next model call at the latest.
     agent.saves_each_result = len(marked) > 1
-    agent.bodies = {call.index: Body.OFFERED for call in marked}
+    for call in marked:
+        agent.bodies[call.index] = Body.OFFERED
     for call in marked:
         kind = _kind(agent, call)
-        if kind is ToolKind.FUNCTION:
+        if kind is _FUNCTION:
             run.commands.append(
                 RunTool(agent.number, call.index, call.request, call.key, call.answers)
             )
@@ -147,7 +159,7 @@ def begin_tool(run: Activation, offer: RunTool) -> bool:
 
 
 def withdraw_marked(run: Activation, agent: Agent) -> None:
-    for call in _in_phase(agent, machine.Phase.MARKED):
+    for call in _in_phase(agent, _MARKED):
         recording.add(run, records.withdraw(agent.number, call.index))
 
 
@@ -170,17 +182,17 @@ def _kind(agent: Agent, call: Call) -> ToolKind:
 
 
 def _runs_user_code(agent: Agent, call: Call) -> bool:
-    return call.problem is None and _kind(agent, call) is ToolKind.FUNCTION
+    return call.problem is None and _kind(agent, call) is _FUNCTION
 
 
 def _problem(agent: Agent, call: Call) -> str | None:
     """Why the call cannot run. A check is good for one judging, as its values are for one run."""
     if call.problem is not None:
         return call.problem
-    kind = _kind(agent, call)
-    if kind is ToolKind.FUNCTION:
+    if call.index in agent.problems:
         fault = agent.problems.pop(call.index)
     else:
+        kind = _kind(agent, call)
         fault = _fault(kind, _arguments(kind, call))
     return None if fault is None else f"its arguments are invalid: {fault}"
 

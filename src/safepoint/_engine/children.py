@@ -219,7 +219,7 @@ def _leave_background(run: Activation, parent: Agent, child: Agent) -> None:
     parent.live_in_background -= 1
     if not parent.live_in_background:
         if parent.activity is Activity.STOPPING_CHILDREN:
-            parent.activity = Activity.NOTHING
+            parent.activity = None
         run.wake(parent)
 
 

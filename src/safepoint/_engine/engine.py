@@ -25,7 +25,7 @@ from safepoint._engine import (
 )
 from safepoint._engine.activation import Activation, Activity, Agent, Stage
 from safepoint._engine.acts import Act
-from safepoint._engine.commands import CallModel, Command, Offer, Resolve, RunTool, Write
+from safepoint._engine.commands import CallModel, Command, Offer, PollHooks, Resolve, RunTool, Write
 from safepoint._engine.inputs import Input, Now
 from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import ROOT
@@ -33,6 +33,9 @@ from safepoint._errors import Refused
 from safepoint._journal import records
 from safepoint.machines import child, interrupt
 from safepoint.machines.cancel import CancelOutcome
+
+_RUNNING, _LEAVING = Stage.RUNNING, child.Phase.LEAVING
+_AT_WORK = frozenset({child.Phase.LIVE, child.Phase.STOPPING})
 
 
 class Engine:
@@ -50,14 +53,16 @@ class Engine:
         return cls(run)
 
     def handle(self, event: Input, now: Now) -> list[Command]:
-        self.run.now = now
-        take(self.run, event)
-        return settle(self.run)
+        run = self.run
+        run.now = now
+        take(run, event)
+        return settle(run)
 
     def begin(self, offer: Offer, now: Now) -> tuple[bool, list[Command]]:
         """Whether the offered work begins, at this very instant."""
-        self.run.now = now
-        return begin(self.run, offer), settle(self.run)
+        run = self.run
+        run.now = now
+        return BEGINNINGS[type(offer)](run, offer), settle(run)
 
     def batch(self) -> writes.Batch:
         """What the write that has just begun holds."""
@@ -68,7 +73,7 @@ class Engine:
 
 
 def take(run: Activation, event: Input) -> None:
-    if run.stage is not Stage.RUNNING and has_to_wait(run, event):
+    if run.stage is not _RUNNING and has_to_wait(run, event):
         run.held.append(event)
     else:
         HANDLERS[type(event)](run, event)
@@ -188,28 +193,47 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
 }
 
 
-def begin(run: Activation, offer: Offer) -> bool:
-    if isinstance(offer, Write):
-        writes.begin(run)
-        return True
-    if isinstance(offer, RunTool):
-        return calls.begin_tool(run, offer)
+# Offers
+
+
+def _begin_model_call(run: Activation, offer: CallModel) -> bool:
     agent = run.agents[offer.agent]
-    calls_model = isinstance(offer, CallModel)
-    if not still_stands(run, agent, Act.CALL_MODEL if calls_model else Act.POLL_HOOKS):
-        agent.activity = Activity.NOTHING
-        run.wake(agent)
-        return False
-    if calls_model:
-        replies.begin(run, agent)
-    else:
-        agent.activity = Activity.POLLING
+    if not still_stands(run, agent, Act.CALL_MODEL):
+        return _drop_offer(run, agent)
+    replies.begin(run, agent)
+    return True
+
+
+def _begin_poll(run: Activation, offer: PollHooks) -> bool:
+    agent = run.agents[offer.agent]
+    if not still_stands(run, agent, Act.POLL_HOOKS):
+        return _drop_offer(run, agent)
+    agent.activity = Activity.POLLING
     return True
 
 
 def still_stands(run: Activation, agent: Agent, offered: Act) -> bool:
     """A cancel or a message may have come since the offer."""
     return acts.next_act(run, agent) is offered
+
+
+def _drop_offer(run: Activation, agent: Agent) -> bool:
+    agent.activity = None
+    run.wake(agent)
+    return False
+
+
+def _begin_write(run: Activation, offer: Write) -> bool:
+    writes.begin(run)
+    return True
+
+
+BEGINNINGS: dict[type, Callable[[Activation, Any], bool]] = {
+    CallModel: _begin_model_call,
+    PollHooks: _begin_poll,
+    RunTool: calls.begin_tool,
+    Write: _begin_write,
+}
 
 
 # Acts
@@ -227,7 +251,7 @@ def settle(run: Activation) -> list[Command]:
 
 
 def advance(run: Activation, agent: Agent) -> None:
-    if agent.life.phase is child.Phase.LEAVING:
+    if agent.life.phase is _LEAVING:
         children.leave(run, agent)
         return
     if agent.waits:
@@ -236,16 +260,17 @@ def advance(run: Activation, agent: Agent) -> None:
         act = acts.next_act(run, agent)
         if agent.hook_owners and act is not Act.POLL_HOOKS and act is not Act.CALL_MODEL:
             hooks.release(run, agent)
-        if not perform(run, agent, act):
+        PERFORMERS[act](run, agent)
+        if act in _ENDS_IN_WAITING:
             return
 
 
 def is_free(run: Activation, agent: Agent) -> bool:
     return (
-        agent.activity is Activity.NOTHING
+        agent.activity is None
         and not agent.bodies
-        and run.stage is Stage.RUNNING
-        and agent.life.phase in (child.Phase.LIVE, child.Phase.STOPPING)
+        and run.stage is _RUNNING
+        and agent.life.phase in _AT_WORK
         and not (agent.saves_each_result and _awaits_results(run, agent))
     )
 
@@ -255,47 +280,47 @@ def _awaits_results(run: Activation, agent: Agent) -> bool:
     return agent.saves_each_result
 
 
-def perform(run: Activation, agent: Agent, act: Act) -> bool:
-    """False if the agent now waits to be woken."""
-    is_root = agent.conversation.number == ROOT
-    match act:
-        case Act.SAVE:
-            writes.has_to_wait(run, agent)
-            return False
-        case Act.CALL_MODEL:
-            agent.activity = Activity.OFFERING_MODEL
-            run.commands.append(CallModel(agent.conversation.number, agent.model))
-        case Act.JUDGE:
-            calls.judge_waiting(run, agent)
-        case Act.RUN:
-            calls.run_marked(run, agent)
-        case Act.POLL_HOOKS:
-            hooks.offer_poll(run, agent)
-            return False
-        case Act.WITHDRAW:
-            calls.withdraw_marked(run, agent)
-        case Act.CLOSE:
-            calls.close_open(run, agent)
-        case Act.DELIVER_STEERING | Act.DELIVER_FOLLOW_UPS:
-            inbox.deliver(run, agent, "steer" if act is Act.DELIVER_STEERING else "follow_up")
-        case Act.NUDGE:
-            recording.add(run, records.user(agent.number, wording.NUDGE, "nudge"))
-        case Act.CHARGE_ROUND:
-            loops.charge_round(run, agent)
-        case Act.APPLY_COMMAND:
-            loops.apply_command(run, agent)
-        case Act.START_CHILDREN:
-            children.start_dormant(run, agent)
-        case Act.STOP_CHILDREN | Act.HURRY_CHILDREN:
-            children.recall(run, agent, run.root.rules.grace if act is Act.HURRY_CHILDREN else None)
-        case Act.COMPLETE if is_root:
-            ending.complete(run)
-        case Act.COMPLETE:
-            children.complete(run, agent)
-        case Act.STOP if is_root:
-            ending.stop(run, agent)
-        case Act.STOP:
-            children.stop(run, agent)
-        case _:
-            return False  # it joins its children, the last of which wakes it
-    return True
+def _offer_model_call(run: Activation, agent: Agent) -> None:
+    agent.activity = Activity.OFFERING_MODEL
+    run.commands.append(CallModel(agent.conversation.number, agent.model))
+
+
+def _nudge(run: Activation, agent: Agent) -> None:
+    recording.add(run, records.user(agent.number, wording.NUDGE, "nudge"))
+
+
+def _complete(run: Activation, agent: Agent) -> None:
+    if agent.number == ROOT:
+        ending.complete(run)
+    else:
+        children.complete(run, agent)
+
+
+def _stop(run: Activation, agent: Agent) -> None:
+    if agent.number == ROOT:
+        ending.stop(run, agent)
+    else:
+        children.stop(run, agent)
+
+
+PERFORMERS: dict[Act, Callable[[Activation, Agent], object]] = {
+    Act.SAVE: writes.has_to_wait,
+    Act.CALL_MODEL: _offer_model_call,
+    Act.JUDGE: calls.judge_waiting,
+    Act.RUN: calls.run_marked,
+    Act.WITHDRAW: calls.withdraw_marked,
+    Act.CLOSE: calls.close_open,
+    Act.POLL_HOOKS: hooks.offer_poll,
+    Act.DELIVER_STEERING: lambda run, root: inbox.deliver(run, root, "steer"),
+    Act.DELIVER_FOLLOW_UPS: lambda run, root: inbox.deliver(run, root, "follow_up"),
+    Act.NUDGE: _nudge,
+    Act.CHARGE_ROUND: loops.charge_round,
+    Act.APPLY_COMMAND: loops.apply_command,
+    Act.START_CHILDREN: children.start_dormant,
+    Act.JOIN_CHILDREN: lambda run, parent: None,  # the last of them wakes it
+    Act.STOP_CHILDREN: lambda run, parent: children.recall(run, parent, None),
+    Act.HURRY_CHILDREN: lambda run, parent: children.recall(run, parent, run.root.rules.grace),
+    Act.COMPLETE: _complete,
+    Act.STOP: _stop,
+}
+_ENDS_IN_WAITING = frozenset({Act.SAVE, Act.CALL_MODEL, Act.POLL_HOOKS, Act.JOIN_CHILDREN})

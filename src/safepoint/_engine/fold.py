@@ -49,6 +49,8 @@ _HAS_COMPLETED = {
     "stopped": False,
 }
 _IS_BY_A_PERSON = {"person": True, "runner": False}
+_FROM_A_BODY = (call.Finish, call.Ask)
+_CALL_BEGINS, _BODY_BEGINS, _CALL_IS_SETTLED = call.Begin(), turn.Begin(), turn.Settle()
 
 
 class UnknownKind(ValueError):
@@ -56,7 +58,11 @@ class UnknownKind(ValueError):
 
 
 def apply(state: State, record: Record) -> None:
-    _known(APPLY, record["k"], "a record")(state, record)
+    APPLY.get(record["k"], _unknown)(state, record)
+
+
+def _unknown(state: State, record: Record) -> None:
+    raise UnknownKind(f"a record of the unknown kind {record['k']!r:.40}")
 
 
 def _known(table: dict[str, Any], kind: str, what: str) -> Any:
@@ -71,13 +77,13 @@ def move(state: State, event: Any) -> None:
 
 
 def step_turn(conversation: Conversation, event: Any) -> None:
-    conversation.turn = turn.step(conversation.turn, event)[0]
+    conversation.turn = turn.cached_step(conversation.turn, event)[0]
 
 
 def begin_call(conversation: Conversation, marked: Call) -> None:
     """The beginning of a body, which leaves no record."""
-    marked.state = call.step(marked.state, call.Begin())[0]
-    step_turn(conversation, turn.Begin())
+    marked.state = call.cached_step(marked.state, _CALL_BEGINS)[0]
+    step_turn(conversation, _BODY_BEGINS)
 
 
 def recover(state: State) -> None:
@@ -85,7 +91,7 @@ def recover(state: State) -> None:
     for conversation in state.conversations.values():
         for each in conversation.calls:
             if each.state.phase in (call.Phase.MARKED, call.Phase.RUNNING):
-                each.state = call.step(each.state, call.Abort())[0]
+                each.state = call.cached_step(each.state, call.Abort())[0]
         step_turn(conversation, turn.Activate())
 
 
@@ -250,9 +256,9 @@ def _call(state: State, record: Record) -> tuple[Conversation, Call]:
 
 def _step(state: State, record: Record, event: Any) -> tuple[Conversation, Call]:
     conversation, stepped = _call(state, record)
-    if stepped.state.phase is call.Phase.MARKED and isinstance(event, call.Finish | call.Ask):
+    if type(event) in _FROM_A_BODY and stepped.state.phase is call.Phase.MARKED:
         begin_call(conversation, stepped)
-    stepped.state = call.step(stepped.state, event)[0]
+    stepped.state = call.cached_step(stepped.state, event)[0]
     return conversation, stepped
 
 
@@ -329,7 +335,7 @@ def _result(state: State, record: Record) -> None:
         child = state.conversations[number]
         child.reported = True
         guards.on_report(state, child, conversation)
-    step_turn(conversation, turn.Settle())
+    step_turn(conversation, _CALL_IS_SETTLED)
     if not conversation.turn.open:
         conversation.calls = []
 

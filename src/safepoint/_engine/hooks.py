@@ -42,7 +42,7 @@ def release(run: Activation, agent: Agent) -> None:
 
 def on_votes(run: Activation, voted: Voted) -> None:
     agent = run.agents[voted.agent]
-    agent.activity, agent.aborted = Activity.NOTHING, False
+    agent.activity, agent.aborted = None, False
     agent.poll_owed, agent.polled = False, True
     run.polls = [*run.polls, *voted.polls][-POLLS_KEPT:]
     for vote in voted.votes:

@@ -16,12 +16,14 @@ from safepoint.machines import latch, loop_events, turn
 CHARACTERS_PER_TOKEN = 4
 KEPT_OF_AN_OVERLONG_REPLY = 10_000  # no provider would take the whole of it back
 
+_STREAM = turn.Stream()
+
 
 def begin(run: Activation, agent: Agent) -> None:
     agent.activity = Activity.STREAMING
     agent.rounds += 1
     agent.steered = agent.charged = agent.cut = False
-    fold.step_turn(agent.conversation, turn.Stream())
+    fold.step_turn(agent.conversation, _STREAM)
     if agent.hook_owners:
         hooks.tell_latches(run, agent, latch.Reserve())
         hooks.release(run, agent)
@@ -30,19 +32,22 @@ def begin(run: Activation, agent: Agent) -> None:
 def on_reply(run: Activation, reply: Replied) -> None:
     agent = run.agents[reply.agent]
     error = None if agent.aborted else reply.error  # what an aborted stream raises means nothing
-    agent.activity = Activity.NOTHING
+    agent.activity = None
     agent.aborted = agent.cut = agent.stalled = agent.saves_each_result = False
     agent.problems.clear()
     recording.add(run, record_of(run, agent, reply._replace(error=error) if reply.error else reply))
     if agent.hook_owners:
         hooks.tell_latches(run, agent, latch.Count())
         agent.poll_owed = reply.whole
-    turn_phase = agent.conversation.turn.phase
     if error is not None:
         stopping.fail_model(run, agent, error)
-    elif run.manages_loop and agent.number == ROOT and turn_phase is turn.Phase.ANSWERED:
+    elif run.manages_loop and agent.number == ROOT and _has_answered(agent):
         loops.take(run, loop_events.Answer())
     run.wake(agent)
+
+
+def _has_answered(agent: Agent) -> bool:
+    return agent.conversation.turn.phase is turn.Phase.ANSWERED
 
 
 def record_of(run: Activation, agent: Agent, reply: Replied) -> Record:

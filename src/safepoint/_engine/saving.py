@@ -1,18 +1,20 @@
 """What follows from each of a write's outcomes: accepted, declined, or failed and in doubt (H9)."""
 
 from safepoint._engine import ending, inbox, stopping, writes
-from safepoint._engine.activation import Activation, Activity, Cause, Proposal, Purpose, Stage
+from safepoint._engine.activation import Activation, Cause, Proposal, Purpose, Stage
 from safepoint._engine.commands import Opened
 from safepoint._engine.inputs import Found, WriteFailed
 from safepoint._engine.requests import ABANDON
 from safepoint._errors import OwnershipLost
 from safepoint.machines import writer
 
+_ACCEPT = writer.Accept()
+
 
 def on_written(run: Activation, accepted: bool) -> None:
     assert run.sent is not None
     proposal = run.sent.proposal
-    writes.step(run, writer.Accept() if accepted else writer.Decline(run.sent.awaited))
+    writes.step(run, _ACCEPT if accepted else writer.Decline(run.sent.awaited))
     if proposal is None:
         return
     if not accepted:
@@ -35,7 +37,7 @@ def withdraw(run: Activation, proposal: Proposal) -> None:
 
 
 def _free_root(run: Activation) -> None:
-    run.root.activity = Activity.NOTHING
+    run.root.activity = None
     run.wake(run.root)
 
 

@@ -140,12 +140,12 @@ class State:
         children = map(self.conversations.__getitem__, parent.children)
         return (child for child in children if child.end is None)
 
-    def lineage(self, conversation: Conversation) -> Iterator[Conversation]:
+    def lineage(self, conversation: Conversation) -> list[Conversation]:
         """The conversation, and then its ancestors."""
-        yield conversation
+        members = [conversation]
         while conversation.parent is not None:
-            conversation = self.conversations[conversation.parent]
-            yield conversation
+            members.append(conversation := self.conversations[conversation.parent])
+        return members
 
     def find(self, address: Address) -> Conversation | None:
         number = str(address[-1]).rpartition("-")[2] if address else str(ROOT)

@@ -46,7 +46,7 @@ def send(run: Activation, first: Agent, event: Any) -> None:
                 run.commands.append(FireCallbacks(*effect))
         if agent.control.asked != before.asked or agent.control.torn_down != before.torn_down:
             if agent.activity is Activity.STOPPING_CHILDREN:  # it may now have to hurry them
-                agent.activity = Activity.NOTHING
+                agent.activity = None
             run.wake(agent)
 
 

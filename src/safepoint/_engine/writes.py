@@ -1,6 +1,6 @@
 """Groups records into writes, and says when they are durable (H2, H9). See `machines.writer`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from safepoint._engine import recording
@@ -9,6 +9,8 @@ from safepoint._engine.commands import AnswerHost, ReadBack, Write
 from safepoint._errors import StoreError
 from safepoint._journal.records import Record
 from safepoint.machines import writer
+
+_WRITE, _WANT, _BEGIN = Write(), writer.Want(), writer.Begin()
 
 
 class Batch(NamedTuple):
@@ -48,18 +50,18 @@ def _await(run: Activation, queued: bool) -> Group:
     group = run.queued if queued or run.sent is None else run.sent
     group.awaited = True
     if group is run.queued:
-        step(run, writer.Want())
+        step(run, _WANT)
     return group
 
 
 def propose(run: Activation, proposal: Proposal) -> None:
     """Save all that is queued, and with it the proposal. Only the root does, one at a time."""
     run.queued.proposal = proposal
-    step(run, writer.Want())
+    step(run, _WANT)
 
 
 def begin(run: Activation) -> None:
-    step(run, writer.Begin())
+    step(run, _BEGIN)
     run.sent, run.queued = run.queued, Group()
 
 
@@ -92,16 +94,17 @@ def _refuse(run: Activation, tickets: Sequence[Hashable]) -> None:
 
 
 def step(run: Activation, event: Any) -> None:
-    run.writer, effects = writer.step(run.writer, event)
+    run.writer, effects = writer.cached_step(run.writer, event)
     for effect in effects:
-        if effect is writer.Effect.OFFER:
-            run.commands.append(Write())
-        elif effect is writer.Effect.COUNT:
-            count(run)
-        elif effect is writer.Effect.REQUEUE:
-            requeue(run)
-        else:
-            run.commands.append(ReadBack())
+        EFFECTS[effect](run)
+
+
+def _offer(run: Activation) -> None:
+    run.commands.append(_WRITE)
+
+
+def _read_back(run: Activation) -> None:
+    run.commands.append(ReadBack())
 
 
 def count(run: Activation) -> None:
@@ -111,7 +114,8 @@ def count(run: Activation) -> None:
         for record in group.proposal.records:
             recording.apply(run, record)
     run.commands += group.events
-    run.commands += map(AnswerHost, group.tickets)
+    for ticket in group.tickets:
+        run.commands.append(AnswerHost(ticket))
     run.awake |= group.agents
 
 
@@ -127,3 +131,11 @@ def requeue(run: Activation) -> None:
         group.awaited or later.awaited,
         later.proposal,
     )
+
+
+EFFECTS: dict[writer.Effect, Callable[[Activation], None]] = {
+    writer.Effect.OFFER: _offer,
+    writer.Effect.COUNT: count,
+    writer.Effect.REQUEUE: requeue,
+    writer.Effect.READ_BACK: _read_back,
+}

@@ -9,11 +9,14 @@ class RulesOf(ToolRules):
     """Reads the tool each time, for users may assign its options after an agent has it."""
 
     _tool: Tool
+    _is_built_in: bool
 
     def __init__(self, tool: Tool) -> None:
         kind = tool.kind if isinstance(tool, builtins.BuiltIn) else ToolKind.FUNCTION
         agent = tool.definition.as_child.rules if isinstance(tool, builtins.SubAgent) else None
-        vars(self).update(_tool=tool, kind=kind, agent=agent)
+        vars(self).update(
+            _tool=tool, _is_built_in=kind is not ToolKind.FUNCTION, kind=kind, agent=agent
+        )
 
     @property
     def repeatable(self) -> bool:
@@ -21,7 +24,7 @@ class RulesOf(ToolRules):
 
     @property
     def read_only(self) -> bool:
-        return self._tool.read_only or self.kind is not ToolKind.FUNCTION
+        return self._tool.read_only or self._is_built_in
 
     @property
     def needs_approval(self) -> bool:

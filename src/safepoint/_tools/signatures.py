@@ -60,8 +60,10 @@ class Signature:
 
     def bind(self, values: dict[str, Any], ctx: ToolContext) -> tuple[list[Any], dict[str, Any]]:
         """What to call the function with, by position and by keyword."""
-        keywords = values | dict.fromkeys(self.contexts, ctx)
-        return [keywords.pop(name) for name in self._positional], keywords
+        keywords = values.copy()
+        for name in self.contexts:
+            keywords[name] = ctx
+        return list(map(keywords.pop, self._positional)), keywords
 
     def key_of(self, name: str) -> str:
         """What the model calls a parameter: its alias, if it has one."""

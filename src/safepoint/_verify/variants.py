@@ -71,13 +71,13 @@ def _patches(module: Any, real: Function, other: Function) -> Iterator[tuple[Any
     if not isinstance(machine, Machine):
         return
     edges = tuple(_swapped(edge, real, other) for edge in machine.edges)
-    if machine.step is real:
-        yield vars(machine), "step", other
-    elif edges != machine.edges:
-        step = build_step(machine.name, edges)
+    if machine.step is real or edges != machine.edges:
+        step = other if machine.step is real else build_step(machine.name, edges)
         yield vars(machine), "step", step
         if getattr(module, "step", None) is machine.step:
             yield vars(module), "step", step
+        if hasattr(module, "cached_step"):
+            yield vars(module), "cached_step", step
 
 
 def _swapped(edge: Edge, real: Function, other: Function) -> Edge:

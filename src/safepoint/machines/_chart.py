@@ -10,6 +10,7 @@ Events are tuples, so two of different types can be equal: tell them apart by `t
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from statemachine import State, StateChart
@@ -134,6 +135,11 @@ def build_step(name: str, edges: Iterable[Edge]) -> Action:
         raise IllegalEvent(f"{name}: {event!r} cannot happen in {state!r}")
 
     return step
+
+
+def cached(step: Callable[[S, Any], tuple[S, tuple[Any, ...]]]) -> Callable[..., tuple[S, Any]]:
+    """`step` with its results remembered, for a machine whose few states come round and round."""
+    return lru_cache(maxsize=1024, typed=True)(step)
 
 
 def _read_edges(chart: type[StateChart[Any]], events: Mapping[str, type]) -> tuple[Edge, ...]:

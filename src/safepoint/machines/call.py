@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
+from safepoint.machines._chart import (
+    Invariant,
+    Legality,
+    Machine,
+    Observation,
+    StepInvariant,
+    cached,
+)
 
 __all__ = [
     "Abort",
@@ -368,3 +375,4 @@ MACHINE = Machine(
 )
 initial = MACHINE.initial
 step = MACHINE.step
+cached_step = cached(step)

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant
+from safepoint.machines._chart import (
+    Invariant,
+    Legality,
+    Machine,
+    Observation,
+    StepInvariant,
+    cached,
+)
 
 __all__ = [
     "Acquire",
@@ -329,3 +336,4 @@ MACHINE = Machine(
 )
 initial = MACHINE.initial
 step = MACHINE.step
+cached_step = cached(step)

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant, stay
+from safepoint.machines._chart import (
+    Invariant,
+    Legality,
+    Machine,
+    Observation,
+    StepInvariant,
+    cached,
+    stay,
+)
 
 __all__: list[str] = []
 
@@ -248,3 +256,4 @@ MACHINE = Machine(
 )
 initial = MACHINE.initial
 step = MACHINE.step
+cached_step = cached(step)

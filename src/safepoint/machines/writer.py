@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant, stay
+from safepoint.machines._chart import (
+    Invariant,
+    Legality,
+    Machine,
+    Observation,
+    StepInvariant,
+    cached,
+    stay,
+)
 
 __all__: list[str] = []
 
@@ -76,6 +84,8 @@ class Effect(StrEnum):
     REQUEUE = "requeue"  # they are not, and go back to the head of the queue
     READ_BACK = "read_back"
 
+
+_BROKEN = (Phase.IN_DOUBT, Phase.READING, Phase.CLOSED)
 
 Result = tuple[State, tuple[Effect, ...]]
 
@@ -152,7 +162,7 @@ class Chart(StateChart[Any]):
 
 def is_broken(state: State) -> bool:
     """Whether it is no use to wait for a save."""
-    return state.phase in (Phase.IN_DOUBT, Phase.READING, Phase.CLOSED)
+    return state.phase in _BROKEN
 
 
 def observe(state: State) -> dict[str, Any]:
@@ -260,3 +270,4 @@ MACHINE = Machine(
 )
 initial = MACHINE.initial
 step = MACHINE.step
+cached_step = cached(step)

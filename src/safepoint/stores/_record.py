@@ -13,8 +13,6 @@ from safepoint.stores._protocol import Claim, Inbox, Letter, RunInfo, Watcher, W
 
 _WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
 _WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
-_step_ownership = ownership.step
-_new = tuple.__new__
 
 
 class LetterChange(NamedTuple):
@@ -47,7 +45,7 @@ class RunRecord:
         self.stamp = 0
         self.waiting: dict[str, Letter] = {}  # oldest first
         self.gone: dict[str, inbox.Phase] = {}  # need hold only the id that is being posted
-        self.changes: dict[str, LetterChange] | None = None  # a dict, if the store requests to know
+        self.changes: dict[str, LetterChange] | None = None  # a dict, if the store asks to know
 
     def info(self) -> RunInfo:
         owner = ownership.owner(self.owner_state)
@@ -61,7 +59,7 @@ class RunRecord:
             raise unknown_run(self.run_id)
 
     def must_be_owned_by(self, claim: Claim) -> None:
-        if _step_ownership(self.owner_state, _new(ownership.Save, (claim.token,)))[1]:
+        if ownership.cached_step(self.owner_state, ownership.Save(claim.token))[1]:
             raise ownership_lost(self.run_id)
 
     def acquire(self, *, create: bool, floor: int, lease: int = 0, now: int = 0) -> Claim:
