@@ -5,7 +5,7 @@ import json
 import pytest
 
 from safepoint._conformance.apis import CODECS
-from safepoint._conformance.apis.common import NotStored, Reply, ToolCall
+from safepoint._conformance.apis.common import NotStored, Reply, ToolCall, forbids_several_calls
 from safepoint._conformance.cases import Place
 from safepoint._conformance.checks import judge
 from safepoint._conformance.log import Asked
@@ -69,6 +69,11 @@ def test_anthropic_takes_no_text_before_a_result():
     codec = CODECS[Api.MESSAGES]()
     late = {"role": "user", "content": [{"type": "text", "text": "Hi."}, RESULT]}
     assert flaws(codec.read({"messages": [PROMPT, codec.whole(REPLY), late]}, 2).history)
+
+
+def test_anthropic_asks_for_one_call_a_reply_in_its_tool_choice():
+    choices = ["auto", {"type": "auto"}, {"type": "auto", "disable_parallel_tool_use": True}]
+    assert [forbids_several_calls({"tool_choice": c}) for c in choices] == [False, False, True]
 
 
 def test_responses_remembers_only_what_was_finished():

@@ -8,11 +8,13 @@ from safepoint._conformance.log import (
     Asked,
     Began,
     Called,
+    Cancelled,
     Deduplicated,
     Ended,
     Killed,
     ModelFailed,
     Replied,
+    Returned,
     Stalled,
     every,
 )
@@ -46,6 +48,18 @@ def test_a_case_that_needs_an_undeclared_feature_is_not_run(monkeypatch):
         ("pass", None),
         ("unsupported", "needs durable-steer, store, sub-agents"),
     ]
+
+
+def test_calls_that_run_side_by_side_are_waited_for_even_if_that_is_not_declared(monkeypatch):
+    monkeypatch.setenv("ZOO_FEATURES", "cancel")
+    [outcome] = play(zoo("StartsItsSecondCallLate"), "charge+charge/1a.after-effect/cancel+prompt")
+    order = [type(entry) for entry in outcome.log if isinstance(entry, Returned | Cancelled)]
+    assert (outcome.verdict, order) == ("pass", [Returned, Cancelled])
+
+
+def test_a_runtime_that_asks_for_one_call_a_reply_is_never_given_two():
+    [outcome] = play(zoo("AsksForOneCall"), "charge+charge")
+    assert (outcome.verdict, outcome.reason) == ("unsupported", "needs several calls in a reply")
 
 
 def test_a_kill_moves_the_run_to_another_process_and_a_further_turn_follows():

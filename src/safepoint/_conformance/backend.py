@@ -70,6 +70,10 @@ class Hold:
             self.fate.set_result(fate)
 
 
+class Unsupported(Exception):
+    """The runtime has ruled out what the script does next."""
+
+
 class _Dropped(Exception):
     """The request is to get no further, and its activation is over."""
 
@@ -94,6 +98,7 @@ class Backend:
         self._codecs = {api: codec() for api, codec in apis.CODECS.items()}
         self._model = model.Model(script, ready, self.log)
         self._honours_keys = Feature.AT_LEAST_ONCE in ready.features
+        self._runs_in_parallel = Feature.PARALLEL_TOOLS in ready.features
         self._marks_by_key: dict[str, str] = {}
         self._requests = itertools.count(1)
         self._whole_calls: set[tuple[str, str]] = set()
@@ -184,6 +189,8 @@ class Backend:
 
         history, mark, reply = self._model.answer(read, number)
         calls = {call.mark: call.tool for call in reply.calls}
+        if len(calls) > 1 and not self._runs_in_parallel and common.forbids_several_calls(body):
+            raise Unsupported("needs several calls in a reply")
         self.record(Asked(by, number, history, mark, calls))
         replied = Replied(by, number, history.agent, mark, tuple(calls), reply.text)
         await self.admitting.wait()

@@ -150,8 +150,6 @@ class Case(NamedTuple):
         needs = {feature for step in self.steps for feature in step.action.needs}
         if scripts.depth(self.script):
             needs.add(Feature.SUB_AGENTS)
-        if any(len(reply.calls) > 1 for reply in scripts.replies(self.script)):
-            needs.add(Feature.PARALLEL_TOOLS)
         for mark in _payouts(self.script):
             needs.add(Feature.APPROVALS)
             if scripts.agent_of(mark) != ROOT:

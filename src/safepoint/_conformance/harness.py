@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
+from safepoint._conformance.backend import Unsupported
 from safepoint._conformance.cases import Case
 from safepoint._conformance.checks import ALL_CHOICES, SAFETY, Finding, judge
 from safepoint._conformance.drivers import DriverFault, Pool
@@ -155,6 +156,8 @@ class Harness:
             except Inconclusive as error:
                 doubt = str(error)
             findings = judge(player.log)
+        except Unsupported as error:
+            return Outcome(case, Verdict.UNSUPPORTED, str(error))
         except DriverFault as fault:
             return Outcome(case, Verdict.INCONCLUSIVE, str(fault), "driver", player.log)
         except Exception as error:

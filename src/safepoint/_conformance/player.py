@@ -64,6 +64,7 @@ from safepoint._conformance.server import Server
 
 TICK = 0.05
 _BACKOFF_ALLOWANCE = 6  # times the patience, since a runtime may sleep before it retries
+_BRIEFLY = 0.1  # of the patience, for what a sound runtime may never do
 _CANCELS: dict[Stop, tuple[tuple[SafePoint, ...], float | None]] = {
     Stop.CANCEL: ((), None),
     Stop.AFTER_MODEL: (("model",), None),
@@ -195,6 +196,10 @@ class Player:
             await self._await_ends()
 
     async def _settle(self, hold: Hold) -> None:
+        if Feature.PARALLEL_TOOLS not in self._setup.ready.features:
+            # The other calls may be waiting for the held one, or may only be slow to start.
+            beside = set(calls_beside(self._case.script, hold.entry.gate))
+            await self._until(lambda: beside <= started_calls(self.log), _BRIEFLY)
         if not await self._until(lambda: not self._unsettled(hold) or not live(self.log)):
             raise Inconclusive(f"At {hold.entry.gate}, {self._unsettled(hold)}.")
         await self._quiet()
@@ -207,6 +212,8 @@ class Player:
         finished = finished_calls(self.log)
         shown = {shown.marker for shown in every(self.log, Shown)}
         for mark in calls_beside(self._case.script, gate):
+            if Feature.PARALLEL_TOOLS not in features and mark not in started_calls(self.log):
+                continue
             if mark not in finished:
                 return f"call {mark} did not run beside the held call"
             watched = len(mark) == 2 and Feature.RESULT_OUTPUT in features
@@ -362,7 +369,7 @@ class Player:
             self._open(hold)
         elif gate.place is not Place.BEFORE_EFFECT:
             # A tool in a thread cannot hang up, so that is neither waited for long nor a stall.
-            share = 0.1 if gate.in_tool else 1
+            share = _BRIEFLY if gate.in_tool else 1
             if await self._until(lambda: hung_up in self.log, share):
                 return
             if not gate.in_tool:

@@ -131,7 +131,7 @@ PROBES = {
         "no output held the text while it was streaming",
     ),
     Feature.RESULT_OUTPUT: Probe(
-        "charge+charge/1a.before-effect/hold charge",
+        "charge+charge/1b.before-effect/hold",
         lambda log: (
             bool(every(log, Returned))
             and not any(shown.marker.startswith("[result") for shown in every(log, Shown))
@@ -140,5 +140,10 @@ PROBES = {
     ),
 }
 
-AFFECT_EVERY_CASE = {Feature.AT_LEAST_ONCE, Feature.TEXT_OUTPUT, Feature.RESULT_OUTPUT}
+AFFECT_EVERY_CASE = {
+    Feature.PARALLEL_TOOLS,
+    Feature.AT_LEAST_ONCE,
+    Feature.TEXT_OUTPUT,
+    Feature.RESULT_OUTPUT,
+}
 """No case needs these, but they change how cases are played."""

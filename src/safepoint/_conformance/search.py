@@ -17,6 +17,7 @@ from safepoint._conformance.script import HELPER, PAYOUT, PLAIN_CALLS, Call, Scr
 
 _MAX_STEPS = 3
 _DEPTH = 2
+_WIDTH = 3
 
 
 def _scripts(features: Collection[Feature], depth: int) -> st.SearchStrategy[Script]:
@@ -25,8 +26,7 @@ def _scripts(features: Collection[Feature], depth: int) -> st.SearchStrategy[Scr
     call = st.sampled_from([c for c in PLAIN_CALLS.values() if may_ask or c.tool != PAYOUT])
     if depth and Feature.SUB_AGENTS in features:
         call |= _scripts(features, depth - 1).map(lambda script: Call(HELPER, script))
-    width = 3 if Feature.PARALLEL_TOOLS in features else 1
-    batch = st.lists(call, min_size=1, max_size=width).map(tuple)
+    batch = st.lists(call, min_size=1, max_size=_WIDTH).map(tuple)
     return st.lists(batch, max_size=depth + 1).map(tuple)
 
 

@@ -273,8 +273,34 @@ class ReportsFailedHelpers(Careful):
             return f"The sub-agent failed, after these calls: {made}"
 
 
-class Minimal(Careful):
-    """It has no feature: one call at a time, no keys, no output, and its runs in memory."""
+class OneCallAtATime(Careful):
+    features = Careful.features.replace("parallel-tools", "")
+    shown_by = "charge+charge charge+upsert/1b.before-effect/cancel+resume"
+
+    async def run_batch(self, agent, depth):
+        for call in agent["open"].values():
+            await self.run_call(call, depth)
+        self.close_batch(agent)
+        self.save()
+
+
+class AsksForOneCall(OneCallAtATime):
+    shown_by = "charge"
+
+    def request(self, agent, depth):
+        return super().request(agent, depth) | {"parallel_tool_calls": False}
+
+
+class StartsItsSecondCallLate(Careful):
+    shown_by = "charge+charge"
+
+    async def run_tool(self, call):
+        await asyncio.sleep(0.2 * mark_of(call).endswith("b"))
+        return await super().run_tool(call)
+
+
+class Minimal(OneCallAtATime):
+    """It has no feature: no keys, no output, and its runs in memory."""
 
     features, promises = "", ""
     shown_by = "charge,charge/1a.after-effect/tool-error+prompt"
@@ -298,8 +324,3 @@ class Minimal(Careful):
 
     def key_for(self, call):
         return None
-
-    async def run_batch(self, agent, depth):
-        for call in agent["open"].values():
-            await self.run_call(call, depth)
-        self.close_batch(agent)

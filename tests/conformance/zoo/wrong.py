@@ -28,6 +28,14 @@ class LeavesCallsOpen(Careful):
         root["open"] = {}
 
 
+class ClosesOnlyStartedCalls(sound.OneCallAtATime):
+    breaks, shown_by = "H1.valid-history", "charge+charge/1a.after-effect/cancel+prompt"
+
+    def take_prompt(self, root, prompt):
+        root["open"] = {id: call for id, call in root["open"].items() if "key" in call}
+        super().take_prompt(root, prompt)
+
+
 class KeepsHalfCalls(Careful):
     breaks, shown_by = "H1.valid-history", "charge/1.in-arguments/cancel+prompt"
 
@@ -201,7 +209,7 @@ class NeverRunsTools(Careful):
         return "Done."
 
 
-class RunsOnlyTheFirstCall(Careful):
+class RunsOnlyTheFirstCall(sound.OneCallAtATime):
     breaks, shown_by, wordings = "H3.runs-requested-calls", "charge+charge", {}
 
     async def run_batch(self, agent, depth):

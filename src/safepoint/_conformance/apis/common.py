@@ -74,6 +74,13 @@ def error_body(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
 
+def forbids_several_calls(body: Json) -> bool:
+    """Whether the request, in any of the APIs, allows only one call in a reply."""
+    choice = body.get("tool_choice")
+    disabled = isinstance(choice, dict) and choice.get("disable_parallel_tool_use") is True
+    return disabled or body.get("parallel_tool_calls") is False
+
+
 def event(data: Json, *, named: bool = True) -> bytes:
     name = f"event: {data['type']}\n" if named else ""
     return f"{name}data: {json.dumps(data)}\n\n".encode()
