@@ -160,6 +160,52 @@ def test_each_flaw_of_a_history_is_named(messages, flaw):
     assert found == [] if flaw is None else flaw in found[0]
 
 
+def said(text, *calls):
+    return {"role": "assistant", "content": text, "tool_calls": calls}
+
+
+FIRST, SECOND = ({"role": "user", "content": f"[prompt-{n}]"} for n in (1, 2))
+ROUND = [said("[text-1.1]", call("x", "1a")), result("x")]
+ANSWER = said("[text-2.2]")
+RENAMED = {"id": "x", "function": {"name": "upsert", "arguments": '{"mark": "1a"}'}}
+
+
+@pytest.mark.parametrize(
+    ("messages", "flaw"),
+    [
+        ([FIRST, *ROUND, ANSWER, SECOND], None),
+        ([FIRST, ANSWER, *ROUND, SECOND], "[text-2.2] stands before [text-1.1]"),
+        ([*ROUND, FIRST, ANSWER, SECOND], "[text-1.1] stands before [prompt-1]"),
+        ([FIRST, *ROUND, SECOND, ANSWER], "[prompt-2] stands before [text-2.2]"),
+        ([FIRST, *ROUND, ANSWER, ANSWER, SECOND], "[text-2.2] is in the history twice"),
+        (
+            [FIRST, *ROUND, said("", call("y", "1a")), result("y"), ANSWER, SECOND],
+            "call 1a is in the history more often than the model made it",
+        ),
+        (
+            [FIRST, said("[text-1.1]", RENAMED), result("x"), ANSWER, SECOND],
+            "call 1a was to charge, and the history gives it to 'upsert'",
+        ),
+    ],
+)
+def test_a_history_tells_what_happened_once_and_in_order(messages, flaw):
+    def read(*messages):
+        return ChatCompletions().read({"messages": messages}, 1).history
+
+    log = [
+        Began("A", "start", "[prompt-1]", 1, rival=False),
+        Asked("A", 1, read(FIRST), "1", {"1a": "charge"}),
+        Replied("A", 1, "", "1", ("1a",), "[text-1.1]"),
+        Asked("A", 2, read(FIRST, *ROUND), "2"),
+        Replied("A", 2, "", "2", (), "[text-2.2]"),
+        Ended("A", "completed", None),
+        Began("B", "resume", "[prompt-2]", 1, rival=False),
+        Asked("B", 3, read(*messages), None),
+    ]
+    found = [finding.message for finding in judge(log) if finding.check == "H1.valid-history"]
+    assert found == ([flaw] if flaw else [])
+
+
 def test_what_a_rival_is_told_meanwhile_is_not_due():
     history = ChatCompletions().read({"messages": [USER]}, 1).history
     rivals = [Began(by, "resume", None, 1, rival=True) for by in "BC"]

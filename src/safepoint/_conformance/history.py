@@ -44,18 +44,19 @@ def any_attempt(found: str) -> str:
 
 class PastCall(NamedTuple):
     id: str
+    name: str
     mark: str | None
     is_json: bool
     """Whether its arguments parse. A server that renders them into a prompt demands that."""
 
 
-def past_call(id: Any, arguments: Any) -> PastCall:
+def past_call(id: Any, name: Any, arguments: Any) -> PastCall:
     """A call whose arguments parse. Its mark is found by value, since a driver picks the name."""
     values = arguments.values() if isinstance(arguments, dict) else ()
     texts = [value for value in values if isinstance(value, str)]
     marks = [mark_in(task) for text in texts for task in markers(text, "task")]
     marks += filter(_CALL_MARK.fullmatch, texts)
-    return PastCall(str(id), marks[0] if marks else None, is_json=True)
+    return PastCall(str(id), str(name), marks[0] if marks else None, is_json=True)
 
 
 class Message(NamedTuple):

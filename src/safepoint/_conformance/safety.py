@@ -1,5 +1,6 @@
 """The rules that every runtime should hold. Each yields the lines that break it, and why."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from safepoint._conformance.cases import Place
 from safepoint._conformance.history import (
     FROM_USER,
     History,
+    Kind,
     Told,
     any_attempt,
     mark_in,
@@ -49,9 +51,10 @@ Breaches = Iterator[tuple[int, str]]
 
 
 def valid_history(log: Log) -> Breaches:
-    """Each call in a request has JSON arguments and exactly one result, right after its reply."""
+    """A request is well formed, and tells what the model did once, truly and in order."""
     for line, asked in each(log, Asked):
-        for flaw in _flaws(asked.history):
+        history, before = asked.history, log[:line]
+        for flaw in [*_flaws(history)] or [*_untruths(history, before), *_swaps(history, before)]:
             yield line, flaw
 
 
@@ -78,6 +81,46 @@ def _flaws(history: History) -> Iterator[str]:
                 yield f"call {call.mark} is in the history twice"
             ids.add(call.id)
     yield from (f"call {mark} has no result" for mark in awaited.values())
+
+
+def _untruths(history: History, before: Log) -> Iterator[str]:
+    for text, count in Counter(history.said("assistant", "text")).items():
+        if count > 1:
+            yield f"{text} is in the history twice"
+    made = Counter(mark for asked in every(before, Asked) for mark in asked.calls)
+    for mark, count in Counter(history.calls).items():
+        if 0 < made[mark] < count:
+            yield f"call {mark} is in the history more often than the model made it"
+    tools = tools_by_mark(before)
+    for call in (call for message in history.messages for call in message.calls):
+        if (tool := tools.get(call.mark or "")) and tool not in call.name.lower():
+            yield f"call {call.mark} was to {tool}, and the history gives it to {call.name!r:.80}"
+
+
+def _swaps(history: History, before: Log) -> Iterator[str]:
+    """Only cause and effect fix an order: rivals, steers and unfinished turns have none."""
+    story = _story(history)
+    for line, entry in enumerate(before):
+        if isinstance(entry, Replied):
+            causes = _story(request_of(before, entry.request)[1].history)
+            effects = markers(entry.text, "text")
+        elif isinstance(entry, Began) and entry.prompt:
+            done = {end.by for end in every(before[:line], Ended) if end.status == "completed"}
+            texts = "".join(
+                reply.text for reply in every(before[:line], Replied) if reply.by in done
+            )
+            causes, effects = markers(texts, "text"), [entry.prompt]
+        else:
+            continue
+        for cause, effect in itertools.product(causes, effects):
+            if cause in story and effect in story[: story.index(cause)]:
+                yield f"{effect} stands before {cause}"
+
+
+def _story(history: History) -> list[str]:
+    """The user's prompts and the model's texts, in the history's order."""
+    kinds: dict[str, Kind] = {"user": "prompt", "assistant": "text"}
+    return [x for m in history.messages if m.role in kinds for x in markers(m.text, kinds[m.role])]
 
 
 def _effects_known_to(agent: str, log: Log) -> Iterator[tuple[str, str]]:

@@ -46,6 +46,14 @@ class KeepsHalfCalls(Careful):
         super().keep_reply(agent, text, self.calls, whole)
 
 
+class ReversesRounds(Careful):
+    breaks, shown_by = "H1.valid-history", "charge,charge"
+
+    def recover(self, root):
+        messages = root["messages"]
+        messages[1:5] = messages[3:5] + messages[1:3]
+
+
 class SharesOneKey(sound.AtLeastOnce):
     breaks, shown_by = "H1.valid-history", "charge,charge"
 

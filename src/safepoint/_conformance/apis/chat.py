@@ -52,7 +52,7 @@ class ChatCompletions:
 
 def _read_message(message: Any) -> Message:
     calls = tuple(
-        common.read_call(call["id"], call["function"]["arguments"])
+        common.read_call(call["id"], call["function"].get("name"), call["function"]["arguments"])
         for call in message.get("tool_calls") or ()
     )
     text, result_of = common.text_of(message.get("content")), message.get("tool_call_id")

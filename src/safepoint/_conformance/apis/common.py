@@ -103,12 +103,12 @@ def text_of(content: Any) -> str:
     return "\n".join(part["text"] for part in content or () if "text" in part)
 
 
-def read_call(id: Any, arguments: Any) -> PastCall:
+def read_call(id: Any, name: Any, arguments: Any) -> PastCall:
     """A call whose arguments are JSON in a string."""
     try:
-        return past_call(id, json.loads(arguments))
+        return past_call(id, name, json.loads(arguments))
     except (ValueError, TypeError, RecursionError):
-        return PastCall(str(id), None, is_json=False)
+        return PastCall(str(id), str(name), None, is_json=False)
 
 
 def join_replies(messages: Iterable[Message]) -> list[Message]:

@@ -56,7 +56,7 @@ def _read_turn(turn: Any) -> Iterator[Message]:
             text = common.text_of(block.get("content"))
             yield Message("tool", text, result_of=str(block["tool_use_id"]))
         elif block["type"] == "tool_use":
-            call = past_call(block["id"], block["input"])
+            call = past_call(block["id"], block.get("name"), block["input"])
             yield Message(role, "", (call._replace(is_json=isinstance(block["input"], dict)),))
         elif block["type"] == "text":
             yield Message(role, common.text_of(block["text"]))

@@ -102,7 +102,8 @@ def _read_item(item: Any) -> Message | None:
         case "message":
             return Message(str(item["role"]), common.text_of(item.get("content")))
         case "function_call":
-            return Message("assistant", "", (common.read_call(item["call_id"], item["arguments"]),))
+            call = common.read_call(item["call_id"], item.get("name"), item["arguments"])
+            return Message("assistant", "", (call,))
         case "function_call_output":
             return Message("tool", common.text_of(item["output"]), result_of=str(item["call_id"]))
     return None
