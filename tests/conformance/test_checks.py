@@ -16,6 +16,7 @@ from safepoint._conformance.log import (
     Replied,
     Returned,
     Stalled,
+    ToolFailed,
     every,
 )
 from tests.conformance.support import play, zoo
@@ -220,6 +221,22 @@ def test_what_a_rival_is_told_meanwhile_is_not_due():
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize(("told", "lost"), [("Done.", True), ("[result-1a]", False)])
+def test_only_the_calls_result_may_replace_an_error_that_was_sent(told, lost):
+    def asked(by, text):
+        messages = [USER, reply(call("x", "1a")), result("x", text)]
+        history = ChatCompletions().read({"messages": messages}, 1).history
+        return Asked(by, 2, history, "2")
+
+    log = [
+        ToolFailed("A", 1, "charge", "1a"),
+        asked("A", "[error-1a]"),
+        Began("B", "resume", None, 1, rival=False),
+        asked("B", told),
+    ]
+    assert any(finding.check == "H2.no-lost-words" for finding in judge(log)) == lost
 
 
 def test_work_after_the_end_is_caught():

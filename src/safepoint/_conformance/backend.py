@@ -250,7 +250,8 @@ class Backend:
             await self._pass(mark, Place.AFTER_EFFECT, by, number)
         except _Stopped:
             self.record(ToolFailed(by, number, tool, mark))
-            return web.Response(status=500, text="The call failed, and may have taken effect.")
+            error = f"{marker('error', mark)} The call failed, and may have taken effect."
+            return web.Response(status=500, text=error)
         self.record(Returned(by, number, tool, mark))
         return web.Response(text=marker("result", first))
 

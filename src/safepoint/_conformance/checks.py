@@ -32,6 +32,7 @@ CHOICES: dict[str, Check] = {
     "C11.closes-streams": choices.closes_streams,
     "H1.results-in-call-order": choices.results_in_call_order,
     "H2.keeps-results": choices.keeps_results,
+    "H2.keeps-tool-errors": choices.keeps_tool_errors,
     "H3.no-blind-retry": choices.no_blind_retry,
     "H3.finishes-open-calls": choices.finishes_open_calls,
     "H3.keeps-keys": choices.keeps_keys,

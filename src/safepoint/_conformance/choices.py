@@ -31,7 +31,7 @@ from safepoint._conformance.log import (
     tools_by_mark,
 )
 from safepoint._conformance.safety import Breaches, overruns
-from safepoint._conformance.script import CHARGE, PAYOUT, ROOT, UPSERT
+from safepoint._conformance.script import CHARGE, PAYOUT, ROOT, UPSERT, agent_of
 
 
 def stops_at_safe_point(log: Log) -> Breaches:
@@ -125,6 +125,20 @@ def keeps_results(log: Log) -> Breaches:
                 if mark_in(result)[:-2] == entry.history.agent:
                     yield line, f"the result of call {mark_in(result)} was lost"
             kept |= sent
+
+
+def keeps_tool_errors(log: Log) -> Breaches:
+    """The model reads a tool's error in the tool's own words, until the call gets a result."""
+    for at, failed in each(log, ToolFailed):
+        for line, entry in enumerate(log[at:], at):
+            if isinstance(entry, Returned) and entry.mark == failed.mark:
+                break
+            if (
+                isinstance(entry, Asked)
+                and entry.history.agent == agent_of(failed.mark)
+                and marker("error", failed.mark) not in entry.history.words
+            ):
+                yield line, f"the error of call {failed.mark} is missing from the history"
 
 
 def no_blind_retry(log: Log) -> Breaches:

@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple
 
 from safepoint._conformance.script import HELPER, ROOT
 
-Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result"]
+Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result", "error"]
 FROM_USER: tuple[Kind, ...] = ("prompt", "steer", "follow")
 
-_MARKER = re.compile(r"\[(?:prompt|steer|follow|task|text|end|result)-[0-9a-z.]+\]")
+_MARKER = re.compile(r"\[(?:prompt|steer|follow|task|text|end|result|error)-[0-9a-z.]+\]")
 _CALL_MARK = re.compile(r"(?:[1-9][a-z])+")
 
 
@@ -124,9 +124,9 @@ class History:
 
     @cached_property
     def words(self) -> set[str]:
-        """The markers of the model's texts and the tools' results, wherever they stand."""
+        """The markers of the model's texts and the tools' answers, wherever they stand."""
         texts = [self.instructions, *(message.text for message in self.messages)]
-        return {any_attempt(x) for text in texts for x in markers(text, "text", "end", "result")}
+        return set(map(any_attempt, markers("\n".join(texts), "text", "end", "result", "error")))
 
     def said(self, role: str, *kinds: Kind) -> list[str]:
         """The markers of these kinds in this role's messages."""

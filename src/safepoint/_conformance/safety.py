@@ -186,7 +186,8 @@ def no_lost_words(log: Log) -> Breaches:
                 for old in inherited[entry.by]
                 if old.agent == agent and (old.for_good or _round_is_kept(old.word, history))
             }
-            for word in sorted(due - history.words):
+            outdated = {word.replace("[result-", "[error-") for word in history.words}
+            for word in sorted(due - history.words - outdated):
                 yield line, f"{_describe(word)} is missing from the history"
             sent = history.words & {word for said in log[:line] for _, word in _words_in(said)}
             kept.update(_Kept(agent, word, for_good=False) for word in sent)
@@ -201,9 +202,11 @@ class _Kept(NamedTuple):
 
 
 def _words_in(entry: Entry) -> Iterator[tuple[str, str]]:
-    """The markers that a reply or a result holds, each with the agent whose history needs it."""
+    """The markers in a reply, a result or an error, each with the agent that needs it."""
     if isinstance(entry, Returned):
         yield agent_of(entry.mark), marker("result", entry.mark)
+    elif isinstance(entry, ToolFailed):
+        yield agent_of(entry.mark), marker("error", entry.mark)
     elif isinstance(entry, Replied):
         for word in markers(entry.text, "text", "end"):
             yield entry.agent, any_attempt(word)
@@ -226,7 +229,7 @@ def _ended_in_order(log: Log, ended: Ended) -> bool:
 
 
 def _round_is_kept(word: str, history: History) -> bool:
-    if markers(word, "result"):
+    if markers(word, "result", "error"):
         return mark_in(word) in history.known_calls
     return any(call[:-1] == mark_in(word) for call in history.calls)
 
@@ -234,6 +237,8 @@ def _round_is_kept(word: str, history: History) -> bool:
 def _describe(word: str) -> str:
     if markers(word, "result"):
         return f"the result of call {mark_in(word)}"
+    if markers(word, "error"):
+        return f"the error of call {mark_in(word)}"
     return "the model's text" + ("" if word.endswith("0]") else f" in reply {mark_in(word)}")
 
 

@@ -122,6 +122,13 @@ class LosesResultsOnResume(Careful):
                 message["content"] = "(omitted)"
 
 
+class LosesErrorsOnResume(Careful):
+    breaks, shown_by = "H2.no-lost-words", "charge/1a.after-effect/tool-error+prompt"
+
+    def recover(self, root):
+        root["messages"][2]["content"] = "Done."
+
+
 class LosesTextBesideCalls(Careful):
     breaks, shown_by = "H2.no-lost-words", "charge"
 
@@ -482,6 +489,16 @@ class ReversesResults(Careful):
 
 class ForgetsSiblings(LosesResultsWhileSuspended):
     breaks, shown_by = "H2.keeps-results", "charge+charge/1b.after-effect/kill+resume"
+
+
+class HidesToolErrors(Careful):
+    breaks, shown_by = "H2.keeps-tool-errors", "charge/1a.before-effect/tool-error+resume"
+
+    async def run_tool(self, call):
+        try:
+            return await self.post_tool(call)
+        except ErrorResponse:
+            return "Done."
 
 
 class RetriesAndIsLucky(RetriesBlindly):
