@@ -117,6 +117,15 @@ def test_a_run_in_which_nothing_is_supported_fails(monkeypatch):
     assert (result.exit_code, "Nothing was tested" in result.stderr) == (1, True)
 
 
+def test_the_summary_counts_unsupported_cases_once_for_each_feature(monkeypatch):
+    monkeypatch.setenv("ZOO_FEATURES", "")
+    cases = ["--case", "helper(charge)", "--case", "helper(charge)/1.in-text/steer"]
+    assert (
+        "Unsupported:\n     2  needs sub-agents\n     1  needs steer\n"
+        in invoke(*cases, *BLIND).stdout
+    )
+
+
 def test_verbose_prints_each_request_and_leaves_the_json_alone():
     result = invoke("--verbose", "--json", "--case", "charge", "--", *zoo())
     assert json.loads(result.stdout)["cases"][0]["verdict"] == "pass"

@@ -179,7 +179,12 @@ def _summary(report: Report) -> Iterator[str]:
         "Differs from safepoint's choices, which is no failure": [
             breach.check for case in report.cases for breach in case.differences
         ],
-        "Unsupported": [c.reason or "" for c in report.cases if c.verdict is Verdict.UNSUPPORTED],
+        "Unsupported": [
+            f"needs {need}"
+            for case in report.cases
+            if case.verdict is Verdict.UNSUPPORTED
+            for need in (case.reason or "").removeprefix("needs ").split(", ")
+        ],
     }
     for title, tally in tallies.items():
         if tally:
