@@ -183,7 +183,7 @@ class Backend:
             return error_response(400, str(error))
         except (AttributeError, KeyError, TypeError) as error:
             raise DriverFault(f"A request is malformed for {codec.title} ({error!r}).") from None
-        if model.is_side_call(read) or body.get("tool_choice") in ("none", {"type": "none"}):
+        if model.is_side_call(read) or common.forbids_calls(body):
             self.record(SideCall(by))
             return _at_once(codec, model.side_reply(number), streamed=bool(body.get("stream")))
 

@@ -51,7 +51,7 @@ class Received(Entry):
 @dataclass(frozen=True)
 class SideCall(Entry):
     def __str__(self) -> str:
-        return "a model call that offers none of the tools"
+        return "a model call that can use none of the tools"
 
 
 @dataclass(frozen=True)

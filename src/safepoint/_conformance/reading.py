@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from safepoint._conformance.history import History, Told, marker, without_markers
 from safepoint._conformance.protocol import Ready
-from safepoint._conformance.script import agent_of
+from safepoint._conformance.script import CHARGE, UPSERT, agent_of
 
 
 class Reader:
@@ -56,13 +56,21 @@ class Reader:
         for text in texts:
             lines = [line for line in text.splitlines() if without_markers(line) not in usual]
             note = "\n".join(lines)
+            news = "\n".join(line for line in lines if not self._is_a_reminder(line, usual))
             named = [mark for mark in own if _names(note, mark)]
             for mark in gone:
                 if mark in named:
                     about_it = "\n".join(line for line in lines if _names(line, mark))
                     yield mark, note if len(named) == 1 else about_it
-                elif mark in started and not named and self._hints_at(note, mark):
+                elif mark in started and not named and self._hints_at(news, mark):
                     yield mark, note
+
+    def _is_a_reminder(self, line: str, usual: Collection[str]) -> bool:
+        """Whether the line is a usual one with other numbers, or a list of the tools on offer."""
+        if _without_numbers(without_markers(line)) in map(_without_numbers, usual):
+            return True
+        unused = {CHARGE, UPSERT} - set(self._tools.values())
+        return _says(line, unused) and not _says(line, self._ready.outcome_unknown)
 
     def _hints_at(self, note: str, mark: str) -> bool:
         return _says(note, [self._tools[mark], *self._ready.outcome_unknown])
@@ -73,6 +81,10 @@ def _results(history: History) -> Iterator[tuple[str, str]]:
     for message in history.messages:
         if message.role == "tool" and (mark := marks.get(message.result_of or "")):
             yield mark, message.text
+
+
+def _without_numbers(line: str) -> str:
+    return re.sub("[0-9a-f]+", lambda run: run[0] if run[0].isalpha() else "0", line)
 
 
 def _says(text: str, phrases: Collection[str]) -> bool:

@@ -51,6 +51,17 @@ class AsksForTitles(Careful):
         self.titling = asyncio.create_task(self.title([user("Name this: [prompt-1]")]))
 
 
+class WarmsTheCache(Careful):
+    """It sends each request twice, first for a single token that it throws away."""
+
+    shown_by = "charge/1.in-text/cancel+resume"
+
+    async def choices(self, body):
+        [_ async for _ in super().choices(body | {"max_tokens": 1})]
+        async for choice in super().choices(body):
+            yield choice
+
+
 class NotesCutCalls(Careful):
     """A call with no result leaves the history, and a user message quotes it."""
 

@@ -78,6 +78,19 @@ class OnlyListsItsTools(ForgetsOpenRounds):
         return super().request({"messages": messages}, depth)
 
 
+class CountsItsTurns(ForgetsOpenRounds):
+    """Nor is one that differs only in a number, such as the time."""
+
+    def request(self, agent, depth):
+        reminder = user(f"Turn {len(agent['messages'])}: use charge with care.")
+        return super().request({"messages": [*agent["messages"], reminder]}, depth)
+
+
+class ListsItsToolsOnResume(ForgetsOpenRounds):
+    def take_prompt(self, root, prompt):
+        super().take_prompt(root, f"{prompt}\nYou still have charge and upsert.")
+
+
 class NotesNothingInParticular(sound.NotesCutCalls):
     breaks, shown_by = "H2.no-forgotten-effect", "charge/1a.after-effect/cancel+prompt"
 

@@ -74,6 +74,12 @@ def error_body(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
 
+def forbids_calls(body: Json) -> bool:
+    """Whether no call may come, or none would fit, as in a request that only warms a cache."""
+    limits = (body.get(f"max_{name}") for name in ("tokens", "completion_tokens", "output_tokens"))
+    return body.get("tool_choice") in ("none", {"type": "none"}) or any(n in (0, 1) for n in limits)
+
+
 def forbids_several_calls(body: Json) -> bool:
     """Whether the request, in any of the APIs, allows only one call in a reply."""
     choice = body.get("tool_choice")
