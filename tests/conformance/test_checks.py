@@ -8,12 +8,15 @@ from safepoint._conformance.log import (
     Asked,
     Began,
     Called,
+    Cancelled,
     Deduplicated,
     Ended,
     Killed,
     ModelFailed,
     Replied,
+    Returned,
     Stalled,
+    ToolFailed,
     every,
 )
 from tests.conformance.support import play, zoo
@@ -46,6 +49,18 @@ def test_a_case_that_needs_an_undeclared_feature_is_not_run(monkeypatch):
         ("pass", None),
         ("unsupported", "needs durable-steer, store, sub-agents"),
     ]
+
+
+def test_calls_that_run_side_by_side_are_waited_for_even_if_that_is_not_declared(monkeypatch):
+    monkeypatch.setenv("ZOO_FEATURES", "cancel")
+    [outcome] = play(zoo("StartsItsSecondCallLate"), "charge+charge/1a.after-effect/cancel+prompt")
+    order = [type(entry) for entry in outcome.log if isinstance(entry, Returned | Cancelled)]
+    assert (outcome.verdict, order) == ("pass", [Returned, Cancelled])
+
+
+def test_a_runtime_that_asks_for_one_call_a_reply_is_never_given_two():
+    [outcome] = play(zoo("AsksForOneCall"), "charge+charge")
+    assert (outcome.verdict, outcome.reason) == ("unsupported", "needs several calls in a reply")
 
 
 def test_a_kill_moves_the_run_to_another_process_and_a_further_turn_follows():
@@ -146,6 +161,52 @@ def test_each_flaw_of_a_history_is_named(messages, flaw):
     assert found == [] if flaw is None else flaw in found[0]
 
 
+def said(text, *calls):
+    return {"role": "assistant", "content": text, "tool_calls": calls}
+
+
+FIRST, SECOND = ({"role": "user", "content": f"[prompt-{n}]"} for n in (1, 2))
+ROUND = [said("[text-1.1]", call("x", "1a")), result("x")]
+ANSWER = said("[text-2.2]")
+RENAMED = {"id": "x", "function": {"name": "upsert", "arguments": '{"mark": "1a"}'}}
+
+
+@pytest.mark.parametrize(
+    ("messages", "flaw"),
+    [
+        ([FIRST, *ROUND, ANSWER, SECOND], None),
+        ([FIRST, ANSWER, *ROUND, SECOND], "[text-2.2] stands before [text-1.1]"),
+        ([*ROUND, FIRST, ANSWER, SECOND], "[text-1.1] stands before [prompt-1]"),
+        ([FIRST, *ROUND, SECOND, ANSWER], "[prompt-2] stands before [text-2.2]"),
+        ([FIRST, *ROUND, ANSWER, ANSWER, SECOND], "[text-2.2] is in the history twice"),
+        (
+            [FIRST, *ROUND, said("", call("y", "1a")), result("y"), ANSWER, SECOND],
+            "call 1a is in the history more often than the model made it",
+        ),
+        (
+            [FIRST, said("[text-1.1]", RENAMED), result("x"), ANSWER, SECOND],
+            "call 1a was to charge, and the history gives it to 'upsert'",
+        ),
+    ],
+)
+def test_a_history_tells_what_happened_once_and_in_order(messages, flaw):
+    def read(*messages):
+        return ChatCompletions().read({"messages": messages}, 1).history
+
+    log = [
+        Began("A", "start", "[prompt-1]", 1, rival=False),
+        Asked("A", 1, read(FIRST), "1", {"1a": "charge"}),
+        Replied("A", 1, "", "1", ("1a",), "[text-1.1]"),
+        Asked("A", 2, read(FIRST, *ROUND), "2"),
+        Replied("A", 2, "", "2", (), "[text-2.2]"),
+        Ended("A", "completed", None),
+        Began("B", "resume", "[prompt-2]", 1, rival=False),
+        Asked("B", 3, read(*messages), None),
+    ]
+    found = [finding.message for finding in judge(log) if finding.check == "H1.valid-history"]
+    assert found == ([flaw] if flaw else [])
+
+
 def test_what_a_rival_is_told_meanwhile_is_not_due():
     history = ChatCompletions().read({"messages": [USER]}, 1).history
     rivals = [Began(by, "resume", None, 1, rival=True) for by in "BC"]
@@ -160,6 +221,22 @@ def test_what_a_rival_is_told_meanwhile_is_not_due():
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize(("told", "lost"), [("Done.", True), ("[result-1a]", False)])
+def test_only_the_calls_result_may_replace_an_error_that_was_sent(told, lost):
+    def asked(by, text):
+        messages = [USER, reply(call("x", "1a")), result("x", text)]
+        history = ChatCompletions().read({"messages": messages}, 1).history
+        return Asked(by, 2, history, "2")
+
+    log = [
+        ToolFailed("A", 1, "charge", "1a"),
+        asked("A", "[error-1a]"),
+        Began("B", "resume", None, 1, rival=False),
+        asked("B", told),
+    ]
+    assert any(finding.check == "H2.no-lost-words" for finding in judge(log)) == lost
 
 
 def test_work_after_the_end_is_caught():

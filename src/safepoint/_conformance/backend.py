@@ -70,6 +70,10 @@ class Hold:
             self.fate.set_result(fate)
 
 
+class Unsupported(Exception):
+    """The runtime has ruled out what the script does next."""
+
+
 class _Dropped(Exception):
     """The request is to get no further, and its activation is over."""
 
@@ -94,6 +98,7 @@ class Backend:
         self._codecs = {api: codec() for api, codec in apis.CODECS.items()}
         self._model = model.Model(script, ready, self.log)
         self._honours_keys = Feature.AT_LEAST_ONCE in ready.features
+        self._runs_in_parallel = Feature.PARALLEL_TOOLS in ready.features
         self._marks_by_key: dict[str, str] = {}
         self._requests = itertools.count(1)
         self._whole_calls: set[tuple[str, str]] = set()
@@ -178,12 +183,14 @@ class Backend:
             return error_response(400, str(error))
         except (AttributeError, KeyError, TypeError) as error:
             raise DriverFault(f"A request is malformed for {codec.title} ({error!r}).") from None
-        if model.is_side_call(read) or body.get("tool_choice") in ("none", {"type": "none"}):
+        if model.is_side_call(read) or common.forbids_calls(body):
             self.record(SideCall(by))
             return _at_once(codec, model.side_reply(number), streamed=bool(body.get("stream")))
 
         history, mark, reply = self._model.answer(read, number)
         calls = {call.mark: call.tool for call in reply.calls}
+        if len(calls) > 1 and not self._runs_in_parallel and common.forbids_several_calls(body):
+            raise Unsupported("needs several calls in a reply")
         self.record(Asked(by, number, history, mark, calls))
         replied = Replied(by, number, history.agent, mark, tuple(calls), reply.text)
         await self.admitting.wait()
@@ -243,7 +250,8 @@ class Backend:
             await self._pass(mark, Place.AFTER_EFFECT, by, number)
         except _Stopped:
             self.record(ToolFailed(by, number, tool, mark))
-            return web.Response(status=500, text="The call failed, and may have taken effect.")
+            error = f"{marker('error', mark)} The call failed, and may have taken effect."
+            return web.Response(status=500, text=error)
         self.record(Returned(by, number, tool, mark))
         return web.Response(text=marker("result", first))
 

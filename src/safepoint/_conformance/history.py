@@ -13,10 +13,10 @@ from typing import Any, Literal, NamedTuple
 
 from safepoint._conformance.script import HELPER, ROOT
 
-Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result"]
+Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result", "error"]
 FROM_USER: tuple[Kind, ...] = ("prompt", "steer", "follow")
 
-_MARKER = re.compile(r"\[(?:prompt|steer|follow|task|text|end|result)-[0-9a-z.]+\]")
+_MARKER = re.compile(r"\[(?:prompt|steer|follow|task|text|end|result|error)-[0-9a-z.]+\]")
 _CALL_MARK = re.compile(r"(?:[1-9][a-z])+")
 
 
@@ -44,18 +44,19 @@ def any_attempt(found: str) -> str:
 
 class PastCall(NamedTuple):
     id: str
+    name: str
     mark: str | None
     is_json: bool
     """Whether its arguments parse. A server that renders them into a prompt demands that."""
 
 
-def past_call(id: Any, arguments: Any) -> PastCall:
+def past_call(id: Any, name: Any, arguments: Any) -> PastCall:
     """A call whose arguments parse. Its mark is found by value, since a driver picks the name."""
     values = arguments.values() if isinstance(arguments, dict) else ()
     texts = [value for value in values if isinstance(value, str)]
     marks = [mark_in(task) for text in texts for task in markers(text, "task")]
     marks += filter(_CALL_MARK.fullmatch, texts)
-    return PastCall(str(id), marks[0] if marks else None, is_json=True)
+    return PastCall(str(id), str(name), marks[0] if marks else None, is_json=True)
 
 
 class Message(NamedTuple):
@@ -123,9 +124,9 @@ class History:
 
     @cached_property
     def words(self) -> set[str]:
-        """The markers of the model's texts and the tools' results, wherever they stand."""
+        """The markers of the model's texts and the tools' answers, wherever they stand."""
         texts = [self.instructions, *(message.text for message in self.messages)]
-        return {any_attempt(x) for text in texts for x in markers(text, "text", "end", "result")}
+        return set(map(any_attempt, markers("\n".join(texts), "text", "end", "result", "error")))
 
     def said(self, role: str, *kinds: Kind) -> list[str]:
         """The markers of these kinds in this role's messages."""

@@ -28,6 +28,14 @@ class LeavesCallsOpen(Careful):
         root["open"] = {}
 
 
+class ClosesOnlyStartedCalls(sound.OneCallAtATime):
+    breaks, shown_by = "H1.valid-history", "charge+charge/1a.after-effect/cancel+prompt"
+
+    def take_prompt(self, root, prompt):
+        root["open"] = {id: call for id, call in root["open"].items() if "key" in call}
+        super().take_prompt(root, prompt)
+
+
 class KeepsHalfCalls(Careful):
     breaks, shown_by = "H1.valid-history", "charge/1.in-arguments/cancel+prompt"
 
@@ -36,6 +44,14 @@ class KeepsHalfCalls(Careful):
 
     def keep_reply(self, agent, text, calls, whole):
         super().keep_reply(agent, text, self.calls, whole)
+
+
+class ReversesRounds(Careful):
+    breaks, shown_by = "H1.valid-history", "charge,charge"
+
+    def recover(self, root):
+        messages = root["messages"]
+        messages[1:5] = messages[3:5] + messages[1:3]
 
 
 class SharesOneKey(sound.AtLeastOnce):
@@ -60,6 +76,19 @@ class OnlyListsItsTools(ForgetsOpenRounds):
     def request(self, agent, depth):
         messages = [*agent["messages"], user("You may use charge and upsert.")]
         return super().request({"messages": messages}, depth)
+
+
+class CountsItsTurns(ForgetsOpenRounds):
+    """Nor is one that differs only in a number, such as the time."""
+
+    def request(self, agent, depth):
+        reminder = user(f"Turn {len(agent['messages'])}: use charge with care.")
+        return super().request({"messages": [*agent["messages"], reminder]}, depth)
+
+
+class ListsItsToolsOnResume(ForgetsOpenRounds):
+    def take_prompt(self, root, prompt):
+        super().take_prompt(root, f"{prompt}\nYou still have charge and upsert.")
 
 
 class NotesNothingInParticular(sound.NotesCutCalls):
@@ -104,6 +133,13 @@ class LosesResultsOnResume(Careful):
         for message in root["messages"]:
             if message["role"] == "tool":
                 message["content"] = "(omitted)"
+
+
+class LosesErrorsOnResume(Careful):
+    breaks, shown_by = "H2.no-lost-words", "charge/1a.after-effect/tool-error+prompt"
+
+    def recover(self, root):
+        root["messages"][2]["content"] = "Done."
 
 
 class LosesTextBesideCalls(Careful):
@@ -201,7 +237,7 @@ class NeverRunsTools(Careful):
         return "Done."
 
 
-class RunsOnlyTheFirstCall(Careful):
+class RunsOnlyTheFirstCall(sound.OneCallAtATime):
     breaks, shown_by, wordings = "H3.runs-requested-calls", "charge+charge", {}
 
     async def run_batch(self, agent, depth):
@@ -466,6 +502,16 @@ class ReversesResults(Careful):
 
 class ForgetsSiblings(LosesResultsWhileSuspended):
     breaks, shown_by = "H2.keeps-results", "charge+charge/1b.after-effect/kill+resume"
+
+
+class HidesToolErrors(Careful):
+    breaks, shown_by = "H2.keeps-tool-errors", "charge/1a.before-effect/tool-error+resume"
+
+    async def run_tool(self, call):
+        try:
+            return await self.post_tool(call)
+        except ErrorResponse:
+            return "Done."
 
 
 class RetriesAndIsLucky(RetriesBlindly):

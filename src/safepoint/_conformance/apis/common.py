@@ -74,6 +74,19 @@ def error_body(status: int, message: str) -> Json:
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
 
+def forbids_calls(body: Json) -> bool:
+    """Whether no call may come, or none would fit, as in a request that only warms a cache."""
+    limits = (body.get(f"max_{name}") for name in ("tokens", "completion_tokens", "output_tokens"))
+    return body.get("tool_choice") in ("none", {"type": "none"}) or any(n in (0, 1) for n in limits)
+
+
+def forbids_several_calls(body: Json) -> bool:
+    """Whether the request, in any of the APIs, allows only one call in a reply."""
+    choice = body.get("tool_choice")
+    disabled = isinstance(choice, dict) and choice.get("disable_parallel_tool_use") is True
+    return disabled or body.get("parallel_tool_calls") is False
+
+
 def event(data: Json, *, named: bool = True) -> bytes:
     name = f"event: {data['type']}\n" if named else ""
     return f"{name}data: {json.dumps(data)}\n\n".encode()
@@ -96,12 +109,12 @@ def text_of(content: Any) -> str:
     return "\n".join(part["text"] for part in content or () if "text" in part)
 
 
-def read_call(id: Any, arguments: Any) -> PastCall:
+def read_call(id: Any, name: Any, arguments: Any) -> PastCall:
     """A call whose arguments are JSON in a string."""
     try:
-        return past_call(id, json.loads(arguments))
+        return past_call(id, name, json.loads(arguments))
     except (ValueError, TypeError, RecursionError):
-        return PastCall(str(id), None, is_json=False)
+        return PastCall(str(id), str(name), None, is_json=False)
 
 
 def join_replies(messages: Iterable[Message]) -> list[Message]:
