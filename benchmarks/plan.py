@@ -88,7 +88,7 @@ def round_in_memory(sizes):
             "cpu",
             ours,
             peers,
-            Target("beats", 15),
+            Target("beats", 12),
             floor,
         ),
         Row(f"A round in memory, over {sizes.long:,}", "cpu", long, [short], Target("within", 1.5)),

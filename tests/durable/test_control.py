@@ -282,6 +282,19 @@ async def test_a_supervisor_needs_a_grant_in_this_very_activation(store, runs):
 
 
 @rule("L9")
+async def test_a_revoked_grant_lets_no_command_through(store, runs):
+    gate = Gate()
+    async with looping(store, gate).start("Old.", run_id="r", iterations=2) as run:
+        await run.grant()
+        await gate.reached()
+        await run.revoke()
+        with pytest.raises(sp.Refused, match="grant"):
+            await runs.loop_command("r", "stop")
+        gate.open()
+    assert (await run.wait()).loop["iterations_completed"] == 2
+
+
+@rule("L9")
 async def test_a_supervisor_that_gives_up_takes_its_command_back(store, runs):
     gate = Gate()
     async with looping(store, gate).start("Old.", run_id="r", iterations=2) as run:

@@ -16,7 +16,7 @@ async def owning(
 ) -> AsyncIterator[tuple[Claim, Snapshot]]:
     """Own the run for a block that no cancel can cut in two."""
     with anyio.CancelScope(shield=True):
-        claim, snapshot = await store.acquire(run_id, lambda news: None, create=create)
+        claim, snapshot = await store.acquire(run_id, lambda inbox: None, create=create)
         try:
             yield claim, snapshot
         finally:

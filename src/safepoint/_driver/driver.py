@@ -136,7 +136,7 @@ class Driver:
         self._spawn_jobs()
 
     def _handle(self, event: Input) -> None:
-        if self._entry.callbacks:  # the one place, with `_begin`, where requests get ahead of news
+        if self._entry.callbacks:  # the one place, with `_begin`, where requests get ahead
             self._entry.drain()
         if not self._is_broken:
             try:
@@ -167,12 +167,12 @@ class Driver:
 
     def _watch(self, inbox: Inbox | None) -> None:
         lost = f"run {self.setting.run_id!r} was taken over or its lease ran out"
-        news = (
+        event = (
             inputs.OwnerChanged(OwnershipLost(lost))
             if inbox is None
             else inputs.InboxChanged(inbox)
         )
-        self._entry.post(partial(self.tell, news))
+        self._entry.post(partial(self.tell, event))
 
     def _tell_host_changes(self) -> None:
         if (changes := self.setting.host_changes()) is not None:
@@ -267,7 +267,7 @@ class Driver:
     # Jobs
 
     def _spawn(self, job: Job) -> None:
-        """Every task has the context in which the run was entered, whoever's news caused it."""
+        """Every task has the context in which the run was entered, whichever input caused it."""
         self._context.run(self._entry.loop.spawn, partial(self._work, job))
 
     def _spawn_jobs(self) -> None:

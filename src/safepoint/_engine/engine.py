@@ -137,9 +137,9 @@ def _on_inbox(run: Activation, changed: inputs.InboxChanged) -> None:
         _take_inbox(run, changed.inbox)
 
 
-def _take_inbox(run: Activation, news: inputs.Inbox) -> None:
-    for asked in inbox.update(run, news):
-        take(run, asked)
+def _take_inbox(run: Activation, latest: inputs.Inbox) -> None:
+    for request in inbox.update(run, latest):
+        take(run, request)
     if run.cutting:  # after the cancels, which win over a cut (Q2)
         stopping.cut(run, run.root)
 

@@ -82,7 +82,9 @@ def namespace_of(function: Any) -> Mapping[str, Any]:
     module = getattr(sys.modules.get(getattr(inner, "__module__", "")), "__dict__", {})
     module = getattr(written, "__globals__", module)
     place = getattr(written, "__qualname__", "")
-    functions: list[Any] = [{one.__name__: one for one in getattr(written, "__type_params__", ())}]
+    functions: list[Any] = [
+        {each.__name__: each for each in getattr(written, "__type_params__", ())}
+    ]
     classes: list[Any] = []
     frame: FrameType | None = inspect.currentframe()
     while frame is not None:

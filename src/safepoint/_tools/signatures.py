@@ -33,8 +33,8 @@ class Signature:
         parameters = callables.parameters_of(function)
         self.description, notes = split_docstring(callables.docstring_of(function), parameters)
         bound = callables.bound_keywords(function)
-        free = [one for one in list(parameters.values())[skip_self:] if one.name not in bound]
-        self._positional = [one.name for one in free if one.kind is one.POSITIONAL_ONLY]
+        free = [each for each in list(parameters.values())[skip_self:] if each.name not in bound]
+        self._positional = [each.name for each in free if each.kind is each.POSITIONAL_ONLY]
         self.contexts: list[str] = []  # the parameters that take the ToolContext
         self._names: dict[str, str] = {}  # of the parameters, by those of the model's fields
         namespace = callables.namespace_of(function)

@@ -167,7 +167,7 @@ class InboxChecks:
         owner = await start(store)
         rule = "the watcher is called before a change through the same store returns"
         await store.post("run", message("a"))
-        expect([ids(news) for news in owner.heard[-1:]], [["a"]], rule)
+        expect([ids(inbox) for inbox in owner.heard[-1:]], [["a"]], rule)
         await store.withdraw("run", "a")
         expect(ids(owner.heard[-1]), [], rule)
         await other.post("run", owner.control("b"))
