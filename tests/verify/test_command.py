@@ -61,9 +61,11 @@ def untaken(files, models, tmp_path):
             yield from ((Path(name).stem, function, *each) for each in missed if function)
 
 
-# These decide nothing about a run: they read a store's bytes, or check a user's arguments.
+# These decide nothing about a run: they read a store's bytes, check a user's arguments, or tell
+# the driver ahead of time which model the engine will choose.
 NO_DECISIONS = {
     "ledger.load",
+    "models.of_root",
     "requests.check_mode",
     "requests.pause_request",
     "requests.mode_named",

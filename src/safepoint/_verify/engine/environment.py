@@ -8,7 +8,7 @@ from safepoint._engine import inputs
 from safepoint._verify.engine import claims, events, people, process
 from safepoint._verify.engine.forks import Forks
 from safepoint._verify.engine.scenario import ANSWER, TOOLS, Ending, Scenario
-from safepoint._verify.engine.world import Check, World, state_of
+from safepoint._verify.engine.world import Check, Job, World, state_of
 from safepoint._verify.explorer import Model, Progress, Property, Refusal, Step
 from safepoint.machines._chart import StepInvariant
 
@@ -207,6 +207,8 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
         case events.ModelFails():
             streams = [job for job in world.running if job.kind == "CallModel" and not job.aborted]
             return [event._replace(agent=job.command.agent) for job in streams]
+        case events.HookRaises():
+            return [event._replace(job=job) for job in world.running if job.kind == "PollHooks"]
         case events.Sends("control"):
             may = is_open and world.status == "running" and world.stored.charges > 0
         case events.Sends(body="seen before"):
@@ -278,6 +280,8 @@ def _happen(world: World, event: Any) -> None:
             people.lose_ownership(world, told)
         case events.ModelFails():
             process.on_model_failing(world, event)
+        case events.HookRaises(Job() as job):
+            process.on_hook_raising(world, job)
         case events.HostAsks(what):
             people.ask_as_host(world, what)
         case events.HostEditsData():

@@ -101,7 +101,7 @@ class Sends(NamedTuple):
     queue: str  # "steer" or "follow_up"; "control" for a supervisor's command
     cuts: bool = False
     heard_late: bool = False
-    body: str = "text"  # or "custom", "damaged", "seen before", or a command's action
+    body: str = "text"  # or "custom", "damaged", "seen before", a command's action, or "garbled"
 
 
 STEER, CUT, FOLLOW_UP = Sends("steer"), Sends("steer", cuts=True), Sends("follow_up")
@@ -137,6 +137,10 @@ class LosesOwnership(NamedTuple):
 class ModelFails(NamedTuple):
     agent: int = ANY_CHILD  # whichever is streaming
     how: str = "at once"  # or "half way", or "past a limit"
+
+
+class HookRaises(NamedTuple):
+    job: Job | None = None  # whichever poll is under way
 
 
 class HostAsks(NamedTuple):

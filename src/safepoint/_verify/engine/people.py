@@ -21,6 +21,7 @@ Answers = tuple[tuple[str, str | bool], ...]
 
 GRANT = "00000000-0000-4000-8000-000000000001"
 OPERATION = "00000000-0000-4000-8000-000000000002"
+GARBLED_COMMAND = letters.loop_command(["stop"], GRANT)  # type: ignore[arg-type]
 
 _HOST_CHANGES: dict[str, inputs.HostChange | None] = {
     "save": None,
@@ -175,7 +176,9 @@ def make_unreadable(world: World, job: Job) -> None:
 def send(world: World, event: events.Sends) -> None:
     letter_id = f"m{world.messages}"
     world.messages += 1
-    if event.queue == "control":
+    if event.body == "garbled":
+        body = GARBLED_COMMAND
+    elif event.queue == "control":
         loop = world.check.forks.state(world.disk).loop
         assert loop is not None
         target = {"generation": loop.generation, "expected_revision": loop.core.control}

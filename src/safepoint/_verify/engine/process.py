@@ -26,7 +26,7 @@ from safepoint._verify.engine.world import Inbox, Job, World
 # Errors are told apart by identity, so there is one of each.
 MODEL_ERROR, STORE_ERROR = ConnectionError("the model fails"), StoreError("the store fails")
 OWNERSHIP_LOST, EXIT = OwnershipLost("the run is another's"), SystemExit()
-COLLISION = ValueError("a change collides")
+COLLISION, HOOK_ERROR = ValueError("a change collides"), RuntimeError("a hook raises")
 QUESTION = (0, "Which one?")
 
 _JOBS = (
@@ -287,8 +287,8 @@ def _finish(world: World, job: Job, event: Input) -> None:
     tell(world, event)
 
 
-def streaming(world: World, agent: int) -> Job:
-    return next(job for job in world.running if job.kind == "CallModel" and job.command[0] == agent)
+def _running(world: World, kind: str, agent: int) -> Job:
+    return next(job for job in world.running if job.kind == kind and job.command.agent == agent)
 
 
 def on_reply(world: World, event: events.ModelReplies) -> None:
@@ -302,7 +302,7 @@ def on_reply(world: World, event: events.ModelReplies) -> None:
     world.set_place(agent, "after_model" if has_calls else "boundary")
     world.unpolled |= {agent}
     replied = inputs.Replied(agent, parts, True, reply.usage, reply.finish)
-    _finish(world, streaming(world, agent), replied)
+    _finish(world, _running(world, "CallModel", agent), replied)
 
 
 def _as_call(use: Use, label: str) -> ToolCall:
@@ -315,7 +315,7 @@ def _as_call(use: Use, label: str) -> ToolCall:
 def on_model_failing(world: World, event: events.ModelFails) -> None:
     lineage = world.stored.lineage(event.agent)
     world.failed |= {next((n for n in lineage if world.stored.conversations[n].background), 0)}
-    job, overlong = streaming(world, event.agent), event.how == "past a limit"
+    job, overlong = _running(world, "CallModel", event.agent), event.how == "past a limit"
     _break_off(world, job, event.how != "at once", MODEL_ERROR, overlong)
 
 
@@ -381,6 +381,12 @@ def on_hooks(world: World, job: Job) -> None:
     world.unpolled -= {agent}
     world.cleared |= {agent}
     _finish(world, job, inputs.Voted(agent, votes))
+
+
+def on_hook_raising(world: World, job: Job) -> None:
+    note_error(world, HOOK_ERROR)
+    tell(world, inputs.Failed(HOOK_ERROR))
+    _finish(world, _running(world, "PollHooks", job.command.agent), inputs.Voted(job.command.agent))
 
 
 def calls_before(world: World, owner: int) -> int:

@@ -4,6 +4,8 @@ from typing import Any
 
 from safepoint._engine import (
     acts,
+    ending,
+    engine,
     hooks,
 )
 from safepoint._engine.activation import (
@@ -36,6 +38,14 @@ SCENARIOS = [
     Scenario(
         role(reply("look"), cap=2, hooks_may_wait=True),
         [e.IMMEDIATE, e.CUT, e.FOLLOW_UP, e.WriteFails()],
+    ),
+    # A child's own hook stops it and its sub-agent, and the root goes on.
+    Scenario(
+        role(
+            reply("capped", "pay"),
+            children={"capped": role(reply("free"), children={"free": _FREE}, cap=2)},
+        ),
+        [e.HookRaises()],
     ),
 ]
 
@@ -75,6 +85,17 @@ def one_poll_serves_every_call(real: Any, run: Activation, agent: Agent) -> Any:
 @variants.add(acts.poll, breaks=claims.writes.slow_hooks_risk_nothing)
 def slow_hook_runs_before_the_save(real: Any, run: Activation, agent: Agent) -> Any:
     return Act.POLL_HOOKS
+
+
+@variants.add(engine._on_error, breaks=claims.ends.lets_go_with_nothing_under_way)
+def hooks_error_lets_go_at_once(real: Any, run: Activation, failed: Any) -> Any:
+    real(run, failed)
+    ending.release(run)
+
+
+@variants.add(engine._on_error, breaks=claims.ends.error_reaches_as_far_as_it_should)
+def hooks_error_is_swallowed(real: Any, run: Activation, failed: Any) -> Any:
+    return None
 
 
 SUBJECT = composition(

@@ -9,6 +9,7 @@ from safepoint._engine import (
     models,
     opening,
     outside,
+    recording,
     stopping,
 )
 from safepoint._engine.activation import (
@@ -33,6 +34,7 @@ _OTHER_AGENTS = {
     "without its model": replace(_ROOT.rules, models=(OTHER_MODEL,)),
     "nested too deeply": replace(_ROOT.rules, max_depth=0),
 }
+_WITH_A_WORKER = role(reply("worker"), background={"worker": role(reply("approved"))})
 _HANDS_OVER = e.Stops(e.PAUSE.request._replace(hands_over=True))
 
 
@@ -63,6 +65,19 @@ SCENARIOS = [
         2,
         variants=_OTHER_AGENTS,
     ),
+    # With no tool to call, the run would complete before any safe point.
+    Scenario(
+        role(reply("look")),
+        [_HANDS_OVER, e.AFTER_TOOLS, _remotely(e.WITH_DEADLINE), e.ResumesOtherwise("as a worker")],
+        2,
+    ),
+    # Only a background child is open while its parent has no open call.
+    Scenario(
+        _WITH_A_WORKER,
+        [e.ResumesOtherwise("without its tools")],
+        refuses=False,
+        variants={"without its tools": replace(_WITH_A_WORKER.rules, tools={})},
+    ),
 ]
 
 variants = Variants()
@@ -71,6 +86,11 @@ variants = Variants()
 @variants.add(inbox.read_cancel, breaks=claims.ends.stops_at_its_safe_point)
 def remote_cancel_loses_its_recursion(real: Any, run: Activation, letter_id: Any, body: Any) -> Any:
     return real(run, letter_id, body | {"recursive": False})
+
+
+@variants.add(inbox.read_cancel, breaks=claims.ends.deadline_ends_the_run)
+def remote_cancel_loses_its_timeout(real: Any, run: Activation, letter_id: Any, body: Any) -> Any:
+    return real(run, letter_id, body | {"timeout": None})
 
 
 @variants.add(inbox.read_cancel, breaks=claims.messages.spent_requests_leave_the_inbox)
@@ -128,6 +148,14 @@ def chosen_model_is_ignored(real: Any, rules: Any, conversation: Any, chosen: An
 def missing_tool_goes_unnoticed(real: Any, run: Activation, rules: Any, conversation: Any) -> Any:
     if conversation.children:
         real(run, rules, conversation)
+
+
+@variants.add(opening.check_fit, breaks=claims.outside.bad_resume_is_refused_and_no_other)
+def missing_sub_agent_is_closed(real: Any, run: Activation, rules: Any, conversation: Any) -> Any:
+    for child in list(run.state.open_children(conversation)):
+        if child.background and rules.sub_agent(child.name) is None:
+            recording.end_child(run, child, "cancelled", "")
+    real(run, rules, conversation)
 
 
 SUBJECT = composition(

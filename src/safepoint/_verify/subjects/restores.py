@@ -3,6 +3,8 @@
 from typing import Any
 
 from safepoint._engine import (
+    fold,
+    recording,
     restoring,
 )
 from safepoint._engine.rules import LoopRules
@@ -16,7 +18,9 @@ from safepoint._verify.engine.scenario import (
     role,
     use,
 )
+from safepoint._verify.explorer import LEGALITY
 from safepoint._verify.variants import Variants
+from safepoint.machines import lifecycle
 
 _RESTORES = [e.TakesCheckpoint(), *map(e.Restores, ("restore", "rewind", "fork"))]
 _PAY = use("pay", order=7)
@@ -35,6 +39,9 @@ SCENARIOS = [
         START._replace(iterations=1),
         keeps_journal=True,
     ),
+    # The question is saved while its sibling runs, and so before the activation ends.
+    Scenario(role(reply("approved", "look")), _RESTORES, keeps_journal=True),
+    Scenario(role(reply(_PAY)), [*_RESTORES, e.ModelFails()], 2, keeps_journal=True),
 ]
 
 variants = Variants()
@@ -68,6 +75,19 @@ def rewind_refunds_the_model_calls(real: Any, draft: Any, present: Any) -> Any:
 @variants.add(restoring.fork, breaks=claims.outside.fork_inherits_nothing_under_way)
 def fork_keeps_the_open_calls(real: Any, draft: Any) -> Any:
     restoring.seal(draft)
+
+
+@variants.add(fold.APPLY["restored"], breaks=claims.outside.restored_run_is_at_rest)
+def restored_run_stays_failed(real: Any, state: Any, record: Any) -> Any:
+    before = state.lifecycle
+    real(state, record)
+    if before.phase is lifecycle.Status.FAILED:
+        state.lifecycle = before
+
+
+@variants.add(restoring.reopen, breaks=LEGALITY)
+def active_run_is_opened_again(real: Any, draft: Any) -> Any:
+    recording.add(draft.run, draft.checkpoint.transcript.begin)
 
 
 SUBJECT = composition(

@@ -4,6 +4,7 @@ from typing import Any
 
 from safepoint._engine import (
     acts,
+    loop_commands,
     loops,
     replies,
 )
@@ -60,6 +61,12 @@ SCENARIOS = [
     Scenario(role(reply(_START_LOOP, use("loop", action="none")), loop=_CEILINGS), [e.Crashes()]),
     Scenario(role(reply("look"), max_rounds=1), [e.Crashes()], start=_TWO_ITERATIONS),
     Scenario(role(), [e.HostAsks("stop loop"), e.HostAsks("grant")]),
+    Scenario(
+        role(loop=_CEILINGS),
+        [e.HostAsks("grant"), e.Sends("control", body="garbled")],
+        2,
+        _TWO_ITERATIONS,
+    ),
 ]
 
 variants = Variants()
@@ -85,6 +92,11 @@ def first_answer_completes_the_run(real: Any, run: Activation) -> Any:
 def verdict_is_saved_after_its_letter_is_taken(real: Any, run: Activation, root: Agent) -> Any:
     real(run, root)
     assert run.queued.records.pop()["k"] == "verdict"
+
+
+@variants.add(loop_commands.parse, breaks=claims.messages.garbled_command_is_refused)
+def garbled_command_asks_for_the_status(real: Any, arguments: Any) -> Any:
+    return real(arguments if isinstance(arguments, dict) else {"action": "status"})
 
 
 @variants.add(acts.between_rounds, breaks=claims.messages.commands_apply_between_rounds)

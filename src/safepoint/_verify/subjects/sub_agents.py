@@ -30,6 +30,8 @@ from safepoint.machines import cancel, child, tree
 
 _CLERK = role(reply("pay"), instructions="Pay.")
 _MANAGER = role(reply("clerk"), children={"clerk": _CLERK})
+_ASKS_BENEATH = role(reply("careful"), children={"careful": role(reply("approved"))})
+_DIRECTOR = role(reply("manager"), children={"manager": _ASKS_BENEATH})
 _CHILD_DEADLINE = e.Stops(e.WITH_DEADLINE.request, e.ANY_CHILD)
 
 SCENARIOS = [
@@ -56,6 +58,13 @@ SCENARIOS = [
     Scenario(
         role(reply("careful", "pay"), children={"careful": role(reply("approved"))}),
         [e.CANCEL_CHILD, e.Prompts()],
+    ),
+    # A question leaves three levels idle, so the top one can end while the lowest end is saved.
+    Scenario(
+        role(reply("director", "pay"), children={"director": _DIRECTOR}),
+        [e.CANCEL_CHILD],
+        2,
+        refuses=False,
     ),
 ]
 
@@ -114,6 +123,12 @@ def idle_child_cannot_be_cancelled(real: Any, run: Activation, asked: Any) -> An
         run.commands.append(commands.Resolve(asked.agent, cancel.CancelOutcome.ALREADY_ENDED))
     else:
         real(run, asked)
+
+
+@variants.add(children.leave, breaks=claims.ends.leaves_nobody_waiting)
+def child_of_a_closed_parent_never_leaves(real: Any, run: Activation, leaving: Agent) -> Any:
+    if leaving.conversation.parent in run.agents:
+        real(run, leaving)
 
 
 @variants.add(ending.tries_again, breaks=claims.ends.ends_only_with_cause)

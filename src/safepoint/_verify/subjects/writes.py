@@ -62,6 +62,8 @@ SCENARIOS = [
         ],
         3,
     ),
+    # The second tool keeps the activation going after the write has failed.
+    Scenario(role(reply("pay", "pay")), [e.WriteFails(), e.HostAsks("set state")], 2),
 ]
 
 variants = Variants()
@@ -112,6 +114,14 @@ def readers_hear_as_the_write_begins(real: Any, run: Activation) -> Any:
 @variants.add(writes.save_for_host, breaks=claims.writes.host_is_told_the_truth)
 def host_is_answered_before_the_save(real: Any, run: Activation, ticket: Any) -> Any:
     run.commands.append(commands.AnswerHost(ticket))
+
+
+@variants.add(writes.save_for_host, breaks=claims.writes.host_is_told_the_truth)
+def host_is_not_told_of_a_failed_write(real: Any, run: Activation, ticket: Any) -> Any:
+    if writer.is_broken(run.writer):
+        run.commands.append(commands.AnswerHost(ticket))
+    else:
+        real(run, ticket)
 
 
 @variants.add(engine.has_to_wait, breaks=claims.writes.all_is_saved_at_the_end)

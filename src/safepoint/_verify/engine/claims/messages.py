@@ -5,8 +5,10 @@ from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine.claims.declaring import MODEL_BEGINS, claim, given, goal
 from safepoint._verify.engine.claims.ends import OTHERS_WORK, has_failed
+from safepoint._verify.engine.people import GARBLED_COMMAND
 from safepoint._verify.engine.stored import Stored
 from safepoint._verify.engine.world import World
+from safepoint.machines.loop import Refusal
 
 
 def _is_cancelling(world: World) -> bool:
@@ -104,6 +106,13 @@ def command_and_verdict_share_a_write(world: World, batch: Batch) -> bool | None
     taken = [x.id for x in world.inbox.letters if x.queue == "control" and x.id in batch.take]
     verdicts = [record["id"] for record in batch.records if record["k"] == "verdict"]
     return given(taken, taken == verdicts)
+
+
+@claim("L1", "verdict")
+def garbled_command_is_refused(world: World, verdict: Record) -> bool | None:
+    """A command that is not a JSON object is refused as invalid, with or without a grant."""
+    sent = [letter.body for letter in world.inbox.letters if letter.id == verdict["id"]]
+    return given(GARBLED_COMMAND in sent, verdict["reply"].get("error") == Refusal.INVALID)
 
 
 @claim("L9", "verdict")

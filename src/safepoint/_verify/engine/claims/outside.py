@@ -143,6 +143,12 @@ def restore_forgets_nothing_unasked(world: World, how: str, is_done: bool) -> bo
     return is_done != (is_empty or (how == "restore" and (has_acted or has_mail)))
 
 
+@claim("K4", "is restored")
+def restored_run_is_at_rest(world: World, how: str, before: Stored) -> bool:
+    """An active or failed run comes back suspended, and any other as it had ended."""
+    return world.stored.end is not None and world.status == world.stored.end[0]
+
+
 @claim("S4", "is restored")
 def rewind_keeps_what_was_spent(world: World, how: str, before: Stored) -> bool | None:
     """A rewind takes model calls out of the history, and not off the bill."""
