@@ -7,7 +7,9 @@ system owes neither run out nor go round in a circle, so it is reached once the 
 
 import gc
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -19,7 +21,22 @@ Step = tuple[Any, Any, Any]  # the event, the state after it, and the effects
 
 DEADLOCK = "no_deadlock"
 LEGALITY = "no_illegal_event"
+BOUND = "search_ends"
+
+# A fault can make a model endless, and its search would then take all the memory there is.
+MOST_STATES = 500_000
+MOST_STATES_IF_DEEP = 3_000_000
+
+_STATES_IN_A_TURN = 50
 _REPORT_EVERY = 5000
+
+
+class TooManyStates(Exception):
+    def __init__(self, most: int) -> None:
+        super().__init__(
+            f"the search gave up at its bound of {most:,} states; look for a value that grows "
+            "without end, or narrow the model"
+        )
 
 
 class Progress(NamedTuple):
@@ -96,22 +113,36 @@ class Report:
     violations: list[Violation] = field(default_factory=list)
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """States hold no cycles, and scanning millions of them costs more than the search.
+
+    The first collection afterwards scans whatever is still held, so drop the model before it.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+@without_collection()
 def explore(
     model: Model,
     *,
     only: str | None = None,
     on_progress: Callable[[int], None] | None = None,
+    most_states: int = MOST_STATES,
 ) -> Report:
     """Check every property, or `only` the named one. The first violation ends the search."""
     began = time.perf_counter()
     search = _Search(model, only, on_progress)
-    was_collecting = gc.isenabled()
-    gc.disable()  # states hold no cycles, and scanning millions of them costs more than the search
     try:
-        violation = search.find_unsafe() or search.find_stall()
-    finally:
-        if was_collecting:
-            gc.enable()
+        violation = _take_turns([search], most_states)
+    except TooManyStates as error:
+        violation = Violation(BOUND, "", [str(error)])
     report = Report(model.name, model.bounds, len(model.properties))
     report.states, report.transitions = len(search.states), search.transitions
     if violation is not None:
@@ -122,11 +153,35 @@ def explore(
     return report
 
 
-def walk(model: Model) -> Iterator[tuple[Any, Any, Any, Any]]:
+def find_violation(model: Model, name: str, most_states: int = MOST_STATES) -> Violation | None:
+    """A violation of the named property, from the part of the model that shows one soonest."""
+    return _take_turns([_Search(part, name, None) for part in model.parts()], most_states)
+
+
+def _take_turns(searches: Sequence["_Search"], most_states: int) -> Violation | None:
+    """So a large search holds up no small one. They share the bound, as they do the memory."""
+    turns = deque(search.run() for search in searches)
+    while turns:
+        turn = turns.popleft()
+        try:
+            next(turn)
+        except StopIteration as end:
+            if isinstance(end.value, Violation):
+                return end.value
+        else:
+            turns.append(turn)
+        if sum(len(search.states) for search in searches) > most_states:
+            raise TooManyStates(most_states)
+    return None
+
+
+def walk(model: Model, most_states: int = MOST_STATES) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Every step within the bounds, unchecked, as (before, event, after, effects)."""
     states = list(model.starts)
     seen = set(states)
     for before in states:
+        if len(states) > most_states:
+            raise TooManyStates(most_states)
         for event, after, effects in model.steps(before):
             if type(after) is not Refusal and model.keeps(after):
                 yield before, event, after, effects
@@ -151,7 +206,8 @@ class _Search:
         self.waits: list[dict[int, tuple[int, ...]]] = [{} for _ in self.goals]
         self.transitions = 0
 
-    def find_unsafe(self) -> Violation | None:
+    def run(self) -> Generator[None, None, Violation | None]:
+        """Yields at the end of each turn."""
         model, states, parents = self.model, self.states, self.parents
         of_states = [claim for claim in self.claims if isinstance(claim, Invariant)]
         of_steps = [claim for claim in self.claims if isinstance(claim, StepInvariant)]
@@ -164,6 +220,8 @@ class _Search:
         for number, before in enumerate(states):
             if self.on_progress is not None and not number % _REPORT_EVERY:
                 self.on_progress(number)
+            if number and not number % _STATES_IN_A_TURN:
+                yield
             owed = []
             step = None
             for step in model.steps(before):
@@ -190,18 +248,17 @@ class _Search:
                     parents.append(number)
                 if self.goals and model.is_owed(event):
                     owed.append((type(event), target))
+            if step is None and self.checks_deadlock and not model.may_rest(before):
+                return self._violation(DEADLOCK, "", "Nothing more can happen.", number, [])
             for goal, waits in zip(self.goals, self.waits, strict=True):
                 if goal.pending(before):
                     waits[number] = tuple([to for kind, to in owed if kind not in goal.without])
-            if step is None and self.checks_deadlock and not model.may_rest(before):
-                return self._violation(DEADLOCK, "", "Nothing more can happen.", number, [])
-        return None
+                    if not waits[number]:
+                        return self._broken(goal, number, remark="Nothing more is sure to happen.")
+        return self._find_endless_wait()
 
-    def find_stall(self) -> Violation | None:
+    def _find_endless_wait(self) -> Violation | None:
         for goal, waits in zip(self.goals, self.waits, strict=True):
-            for number, targets in waits.items():
-                if not targets:
-                    return self._broken(goal, number, remark="Nothing more is sure to happen.")
             if circle := _find_circle(waits):
                 remark = f"The last {len(circle) - 1} step(s) can repeat for ever."
                 return self._broken(goal, circle[0], *self._steps_along(circle), remark=remark)

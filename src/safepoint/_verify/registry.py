@@ -2,10 +2,20 @@
 
 import importlib
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from safepoint._verify import explorer
 from safepoint._verify import subjects as package
-from safepoint._verify.explorer import Report, Violation, explore, walk
+from safepoint._verify.explorer import (
+    Report,
+    TooManyStates,
+    Violation,
+    explore,
+    find_violation,
+    walk,
+    without_collection,
+)
 from safepoint._verify.subject import Bounds, MachineSubject, Subject
 from safepoint._verify.variants import Variant, applied
 
@@ -41,25 +51,43 @@ def edges(name: str, bounds: Bounds | None = None) -> list[tuple[Any, Any, tuple
     ]
 
 
+class Outcome(NamedTuple):
+    name: str
+    caught: bool
+    trace: list[str]
+
+
+@without_collection()
 def catch(found: Subject, variant: Variant) -> Violation | None:
     """How the variant violates the check that it is meant to break, if it does."""
     with applied(variant):
-        for part in found.model(False).parts():  # progress is judged only on a whole model
-            if violations := explore(part, only=variant.breaks).violations:
-                return violations[0]
-    return None
+        return find_violation(found.model(False), variant.breaks, explorer.MOST_STATES)
 
 
-def catch_all(found: Subject) -> list[tuple[str, Violation | None]]:
-    return [(f"{found.name}.{variant.name}", catch(found, variant)) for variant in found.variants]
+def catch_all(found: Subject) -> list[Outcome]:
+    outcomes = []
+    for variant in found.variants:
+        try:
+            violation = catch(found, variant)
+            caught, trace = (True, violation.trace) if violation else (False, [])
+        except TooManyStates as error:  # that says nothing of the check which it should break
+            caught, trace = False, [str(error)]
+        outcomes.append(Outcome(f"{found.name}.{variant.name}", caught, trace))
+    return outcomes
+
+
+@without_collection()
+def check(found: Subject, deep: bool, on_progress: Callable[[int], None] | None = None) -> Report:
+    most_states = explorer.MOST_STATES_IF_DEEP if deep else explorer.MOST_STATES
+    return explore(found.model(deep), on_progress=on_progress, most_states=most_states)
 
 
 # For another process, which is given only a name
 
 
-def catch_named(name: str) -> list[tuple[str, Violation | None]]:
+def catch_named(name: str) -> list[Outcome]:
     return catch_all(subject(name))
 
 
-def explore_named(name: str, deep: bool) -> Report:
-    return explore(subject(name).model(deep))
+def check_named(name: str, deep: bool) -> Report:
+    return check(subject(name), deep)

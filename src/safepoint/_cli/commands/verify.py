@@ -110,15 +110,15 @@ def _ignore_interrupts() -> None:
 
 
 def _explore_all(subjects: list["Subject"], deep: bool, jobs: int | None) -> Iterator["Report"]:
-    from safepoint._verify import explorer, registry
+    from safepoint._verify import registry
 
     if jobs != 1 and len(subjects) > 1:
         names = [subject.name for subject in subjects]
-        yield from _in_processes(partial(registry.explore_named, deep=deep), names, jobs)
+        yield from _in_processes(partial(registry.check_named, deep=deep), names, jobs)
         return
     for subject in subjects:
         with _working_on(subject.name) as on_progress:
-            report = explorer.explore(subject.model(deep), on_progress=on_progress)
+            report = registry.check(subject, deep, on_progress)
         yield report
 
 
@@ -159,11 +159,10 @@ def _catch_variants(subjects: list["Subject"], jobs: int | None, as_json: bool) 
     else:
         found = map(registry.catch_all, subjects)
     rows = []
-    for name, violation in chain.from_iterable(found):
-        trace = violation.trace if violation else []
-        rows.append({"name": name, "caught": violation is not None, "trace": trace})
+    for name, is_caught, trace in chain.from_iterable(found):
+        rows.append({"name": name, "caught": is_caught, "trace": trace})
         if not as_json:
-            _print_block([f"{'caught' if violation else 'MISSED'} {name}", *trace])
+            _print_block([f"{'caught' if is_caught else 'MISSED'} {name}", *trace])
     caught = sum(row["caught"] is True for row in rows)
     if as_json:
         print_json({"mutants": rows})

@@ -21,9 +21,11 @@ def composition(
     """It must put each claim that its variants break to the test, and reach these situations."""
 
     def model(deep: bool) -> Environment:
-        chosen = [replace(each, budget=each.budget + deep) for each in scenarios]
+        chosen = [replace(each, budget=each.budget + (deep and each.deepens)) for each in scenarios]
         most = max(each.budget for each in chosen)
         bounds = f"{about}; {len(chosen)} scenario(s), up to {most} disturbance(s)"
+        if deep and (kept := sum(not each.deepens for each in scenarios)):
+            bounds += f"; {kept} scenario(s) not deepened"
         must_test = {variant.breaks for variant in variants} - {DEADLOCK, LEGALITY}
         return Environment(name, bounds, chosen, must_test | {each.__name__ for each in reaches})
 

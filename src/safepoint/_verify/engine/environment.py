@@ -58,8 +58,9 @@ class Environment(Model):
             (number, state_of(World(check.scenario.budget, check.forks.empty, check=check)))
             for number, check in enumerate(self._checks)
         ]
-        self.properties = [*map(_of_steps, claims.SAFETY), *map(self._of_paths, claims.GOALS)]
-        self._last: tuple[State | None, Any] = (None, None)
+        self._read = _Reader(self._checks).read
+        goals = [_of_paths(goal, self._read, self._tested) for goal in claims.GOALS]
+        self.properties = [*map(_of_steps, claims.SAFETY), *goals]
 
     def steps(self, state: State) -> Iterator[Step]:
         return (self.step(state, event) for event in self.events(state))
@@ -115,21 +116,32 @@ class Environment(Model):
             f"{name} is never put to the test" for name in sorted(self._must_test - self._tested)
         ]
 
-    def _read(self, state: State) -> World:
-        """A world that is only looked at."""
+
+class _Reader:
+    """Gives worlds that are only looked at.
+
+    The goals hold this and not the model, for a cycle would keep every state until a collection.
+    """
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self._checks = checks
+        self._last: tuple[State | None, Any] = (None, None)
+
+    def read(self, state: State) -> World:
         if self._last[0] is not state:
             self._last = state, World(*state[1], check=self._checks[state[0]])
         world: World = self._last[1]
         return world
 
-    def _of_paths(self, goal: Progress) -> Property:
-        @wraps(goal.pending)
-        def pending(state: State) -> bool:
-            if is_pending := goal.pending(self._read(state)):
-                self._tested.add(goal.pending.__name__)
-            return is_pending
 
-        return goal._replace(pending=pending)
+def _of_paths(goal: Progress, read: Callable[[State], World], tested: set[str]) -> Property:
+    @wraps(goal.pending)
+    def pending(state: State) -> bool:
+        if is_pending := goal.pending(read(state)):
+            tested.add(goal.pending.__name__)
+        return is_pending
+
+    return goal._replace(pending=pending)
 
 
 _BROKEN: tuple[Any, ...] = ("broken",)

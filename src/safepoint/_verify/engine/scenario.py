@@ -128,6 +128,7 @@ class Scenario:
     disturbances: Sequence[Any] = ()
     budget: int = 1  # how many of those may happen
     start: Opening = START
+    deepens: bool = True  # a deep check allows one disturbance more
     refuses: bool = True  # people may also say no
     races: bool = False  # other work may end between an offer and its beginning
     keeps_journal: bool = False  # for checkpoints. It tells apart every order of the records

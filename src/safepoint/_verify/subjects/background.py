@@ -54,6 +54,7 @@ SCENARIOS = [
             e.Crashes(),
             e.ModelFails(),
         ],
+        deepens=False,  # each disturbance multiplies its states by about 70
     ),
     Scenario(
         role(reply("worker", "worker"), [*_WAITS, _BAD_WAITS], background={"worker": role()}),

@@ -7,6 +7,7 @@ from safepoint._engine import (
     ending,
     engine,
     hooks,
+    inputs,
 )
 from safepoint._engine.activation import (
     Activation,
@@ -87,13 +88,13 @@ def slow_hook_runs_before_the_save(real: Any, run: Activation, agent: Agent) -> 
     return Act.POLL_HOOKS
 
 
-@variants.add(engine._on_error, breaks=claims.ends.lets_go_with_nothing_under_way)
+@variants.add(engine.HANDLERS[inputs.Failed], breaks=claims.ends.lets_go_with_nothing_under_way)
 def hooks_error_lets_go_at_once(real: Any, run: Activation, failed: Any) -> Any:
     real(run, failed)
     ending.release(run)
 
 
-@variants.add(engine._on_error, breaks=claims.ends.error_reaches_as_far_as_it_should)
+@variants.add(engine.HANDLERS[inputs.Failed], breaks=claims.ends.error_reaches_as_far_as_it_should)
 def hooks_error_is_swallowed(real: Any, run: Activation, failed: Any) -> Any:
     return None
 
