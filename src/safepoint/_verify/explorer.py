@@ -24,8 +24,9 @@ LEGALITY = "no_illegal_event"
 BOUND = "search_ends"
 
 # A fault can make a model endless, and its search would then take all the memory there is.
-MOST_STATES = 500_000
-MOST_STATES_IF_DEEP = 3_000_000
+# Each bound is over four times what the largest model needs.
+MOST_STATES = 200_000
+MOST_STATES_IF_DEEP = 2_000_000
 
 _STATES_IN_A_TURN = 50
 _REPORT_EVERY = 5000

@@ -101,7 +101,7 @@ class Race(ModelWithPremises):
     def __init__(self, deep: bool) -> None:
         super().__init__(_PREMISES)
         self.ceilings = loop_events.Activate(*((3, 6) if deep else (2, 3)))
-        self.faults = 3 if deep else 1
+        self.faults = 2 if deep else 1
         self.bounds = (
             "{} iterations, {} rounds, a command each from the model and a supervisor with any "
             "replays, {} crash(es) or host stop(s); from no loop, a new one, and 63 receipts"

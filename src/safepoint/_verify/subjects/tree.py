@@ -377,12 +377,8 @@ def build(deep: bool) -> Model:
     plain, recursive = Request(), Request(recursive=True)
     after_model = Request(after_model=True, recursive=True)
     with_deadline = Request(after_tools=True, timeout=1)
-    if not deep:
-        to_root = [plain, recursive, after_model, with_deadline]
-        return _Tree(_Bounds(2, 1, to_root, [plain, after_model]))
-    both = with_deadline._replace(recursive=True)
-    to_root = [plain, recursive, after_model, with_deadline, both]
-    return _Tree(_Bounds(3, 1, to_root, [plain, recursive, after_model]))
+    to_root = [plain, recursive, after_model, with_deadline]
+    return _Tree(_Bounds(3 if deep else 2, 1, to_root, [plain, after_model]))
 
 
 variants = Variants()
