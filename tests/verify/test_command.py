@@ -13,11 +13,11 @@ from click.testing import CliRunner
 
 from safepoint import _engine
 from safepoint._cli import cli
-from safepoint._verify import registry
+from safepoint._verify import explorer, registry
 from safepoint._verify.engine.environment import Environment
 from safepoint._verify.explorer import walk
-from safepoint._verify.variants import applied
-from safepoint.machines import tree
+from safepoint._verify.variants import Variant, applied
+from safepoint.machines import latch, tree
 
 
 def verify(*arguments):
@@ -157,6 +157,27 @@ def test_a_variant_that_is_missed_fails(only_latch, monkeypatch):
     result = verify("--mutants")
     assert result.exit_code == 1
     assert result.stdout == "MISSED latch.counting_stops_at_the_latch\n0 of 1 variants caught.\n"
+
+
+def test_a_variant_that_makes_the_search_endless_is_missed(only_latch, monkeypatch):
+    def never_stops_counting(real, state, event):
+        after, effects = real(state, event)
+        return after._replace(calls=state.calls - 1), effects
+
+    endless = Variant("endless", latch.step, never_stops_counting, explorer.DEADLOCK, "")
+    monkeypatch.setattr(registry, "subjects", lambda: [replace(only_latch, variants=[endless])])
+    monkeypatch.setattr(explorer, "MOST_STATES", 1000)
+    result = verify("--mutants")
+    assert result.exit_code == 1
+    assert result.stdout.startswith("MISSED latch.endless\n       the search gave up at its bound")
+
+
+def test_a_model_past_the_bound_fails_and_deep_has_a_bound_of_its_own(monkeypatch):
+    monkeypatch.setattr(explorer, "MOST_STATES", 5)
+    result = verify("--only", "plan")
+    assert result.exit_code == 1
+    assert "gave up at its bound of 5 states" in result.stdout
+    assert verify("--only", "plan", "--deep").exit_code == 0
 
 
 def test_it_needs_no_development_dependency():

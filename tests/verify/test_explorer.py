@@ -6,7 +6,15 @@ from typing import NamedTuple
 import pytest
 
 from safepoint._verify import registry
-from safepoint._verify.explorer import Model, Progress, attempt, explore
+from safepoint._verify.explorer import (
+    Model,
+    Progress,
+    TooManyStates,
+    attempt,
+    explore,
+    find_violation,
+    walk,
+)
 from safepoint._verify.subject import Bounds
 from safepoint.machines import interrupt, latch
 from safepoint.machines._chart import Invariant, StepInvariant
@@ -105,6 +113,36 @@ def test_progress_relies_only_on_what_is_owed():
     unowed.is_owed = lambda event: isinstance(event, Go)
     for graph in (barred, unowed):
         assert explore(graph).violations[0].trace[-1].endswith("Nothing more is sure to happen.")
+
+
+class Counter(Graph):
+    def steps(self, state):
+        yield Go(state.place + 1), At(state.place + 1), ()
+
+
+def test_an_endless_model_fails_at_the_bound():
+    report = explore(Counter({}), most_states=1000)
+    (violation,) = report.violations
+    assert "gave up at its bound of 1,000 states" in violation.trace[0]
+    assert 1000 < report.states < 1100
+    with pytest.raises(TooManyStates):
+        list(walk(Counter({}), most_states=1000))
+
+
+def test_a_model_that_just_fits_the_bound_holds():
+    graph = Graph({0: [1], 1: [2], 2: [0]})
+    assert explore(graph, most_states=3).violations == []
+    assert explore(graph, most_states=2).violations[0].name == "search_ends"
+
+
+def test_a_large_part_does_not_hold_up_the_one_with_the_violation():
+    def not_negative(state):
+        return state.place >= 0
+
+    claim, whole = Invariant("X1", not_negative), Graph({})
+    chain = Graph({place: [place + 1] for place in range(300)} | {300: [-1]}, claim)
+    whole.parts = lambda: [Graph({}, claim), Counter({}, claim), chain]
+    assert len(find_violation(whole, "not_negative", most_states=1000).trace) == 302
 
 
 def test_an_illegal_event_within_a_composition_is_a_violation():
