@@ -69,12 +69,13 @@ def create(run: Activation, parent: Agent, call: Call, task: str, background: bo
 
 
 def activate(run: Activation, agent: Agent) -> None:
-    """An agent starts, or starts again, with the root's own first start included."""
+    """Start an agent. One that starts again still stands at the safe point where it stopped."""
     agent.life = life.step(agent.life, life.Start())[0]
-    if agent.rules.has_hooks and not agent.has_run:
-        agent.latch = latch.State(calls=agent.conversation.subtree_replies)
-    agent.has_run = True
-    fold.step_turn(agent.conversation, turn.Activate())
+    if not agent.has_run:
+        agent.has_run = True
+        fold.step_turn(agent.conversation, turn.Activate())
+        if agent.rules.has_hooks:
+            agent.latch = latch.State(calls=agent.conversation.subtree_replies)
     models.bind(run, agent)
 
 

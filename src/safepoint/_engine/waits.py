@@ -37,7 +37,8 @@ def attend(run: Activation, agent: Agent) -> None:
         if waiting.state.phase is wait.Phase.IDLE:
             if writes.has_to_wait(run, agent):
                 continue
-            register(run, agent, slot)
+            if writes.is_saved(run, agent):  # or else its write has failed
+                register(run, agent, slot)
         # A wait whose children have all stopped without an end stays open, and its agent stops.
         if slot in agent.waits and not (waiting.active and acts.may_begin(agent)):
             bodies.abort(run, agent, agent.conversation.calls[slot])

@@ -48,7 +48,7 @@ class State(NamedTuple):
 
 
 class Activate(NamedTuple):
-    """The agent starts, or starts again."""
+    """The agent starts for the first time in an activation."""
 
 
 class Receive(NamedTuple):

@@ -76,6 +76,14 @@ SCENARIOS = [
         ),
         [e.CANCEL_CHILD],
     ),
+    Scenario(role(reply("worker"), reply("wait"), background={"worker": role()}), [e.WriteFails()]),
+    # Steering starts a child again that the root's answer has stopped.
+    Scenario(
+        role(reply("worker"), background={"worker": _WORKER}),
+        [e.Sends("steer"), e.Stops(e.AFTER_MODEL.request, e.ANY_CHILD)],
+        2,
+        deepens=False,
+    ),
 ]
 
 variants = Variants()
@@ -108,6 +116,12 @@ def stop_leaves_the_children_running(real: Any, run: Activation, agent: Agent) -
 def dormant_children_are_not_started(real: Any, run: Activation, root: Agent) -> Any:
     real(run, root)
     root.dormant.clear()
+
+
+@variants.add(children.activate, breaks=claims.ends.stops_at_its_safe_point)
+def restarted_child_forgets_its_safe_point(real: Any, run: Activation, agent: Agent) -> Any:
+    agent.has_run = False
+    real(run, agent)
 
 
 @variants.add(waits.set_lease, breaks=claims.tree.lease_is_fixed)

@@ -6,7 +6,7 @@ from safepoint._journal.records import Record
 from safepoint._verify.engine.claims.declaring import MODEL_BEGINS, claim, given, goal
 from safepoint._verify.engine.claims.ends import OTHERS_WORK, has_failed
 from safepoint._verify.engine.people import GARBLED_COMMAND
-from safepoint._verify.engine.stored import Stored
+from safepoint._verify.engine.stored import Stored, after
 from safepoint._verify.engine.world import World
 from safepoint.machines.loop import Refusal
 
@@ -41,11 +41,19 @@ def queues_drain_as_set(world: World, batch: Batch) -> bool | None:
     return (len(taken) == 1 or taken[-1].cuts) and not (is_second and is_owed_a_reply)
 
 
-@claim("Q3", "user")
-def follow_ups_come_last(world: World, message: Record) -> bool | None:
-    """A follow-up is delivered only when the run would otherwise complete."""
-    is_answered = world.stored.conversations[0].tail == "answer"
-    return given(message["via"] == "follow_up", is_answered)
+@claim("Q3", "write lands")
+def follow_ups_come_last(world: World, batch: Batch) -> bool | None:
+    """Follow-ups are delivered only when the run would otherwise complete."""
+    if not any(record.get("via") == "follow_up" for record in batch.records):
+        return None
+    held, may_deliver = world.stored, False
+    for record in batch.records:
+        is_follow_up = record.get("via") == "follow_up"
+        may_deliver = held.conversations[0].tail == "answer" or (may_deliver and is_follow_up)
+        if is_follow_up and not may_deliver:
+            return False
+        held, may_deliver = after(held, record), is_follow_up
+    return True
 
 
 @claim("Q2", MODEL_BEGINS)
@@ -103,9 +111,11 @@ def loop_runs_every_iteration(world: World, batch: Batch, before: Stored) -> boo
 @claim("L8", "write lands")
 def command_and_verdict_share_a_write(world: World, batch: Batch) -> bool | None:
     """A supervisor's letter leaves the inbox only in the write that saves the answer to it."""
-    taken = [x.id for x in world.inbox.letters if x.queue == "control" and x.id in batch.take]
+    waiting = [letter.id for letter in world.inbox.letters if letter.queue == "control"]
+    taken = [each for each in waiting if each in batch.take]
     verdicts = [record["id"] for record in batch.records if record["k"] == "verdict"]
-    return given(taken, taken == verdicts)
+    # A letter that was withdrawn too late still gets its verdict, in the next write.
+    return given(taken, taken == [each for each in verdicts if each in waiting])
 
 
 @claim("L1", "verdict")
