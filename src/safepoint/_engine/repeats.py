@@ -48,4 +48,5 @@ def first_key(run: Activation, asker: Conversation, call: ToolCall) -> str | Non
 
 
 def binds(run: Activation, guard: Guard, asker: Conversation) -> bool:
-    return guard.id in run.state.guards and guard.scope not in asker.scopes
+    """A guard that was lifted stays in the log, and its call may since have got another key."""
+    return run.state.guards.get(guard.id) == guard and guard.scope not in asker.scopes

@@ -172,7 +172,7 @@ def _owed(world: World) -> Iterator[Any]:
             return
     if world.write is not None:
         yield events.WriteArrives()
-    if world.news is not None:
+    if world.notice is not None:
         yield events.OwnerHears()
     for timer, _ in world.timers:
         yield events.DeadlinePasses(timer) if timer.slot is None else events.LeaseRunsOut(timer)
@@ -271,9 +271,9 @@ def _happen(world: World, event: Any) -> None:
         case events.DeadlinePasses(timer) | events.LeaseRunsOut(timer):
             process.on_timer(world, timer)
         case events.OwnerHears():
-            news, world.news = world.news, None
-            assert news is not None
-            process.tell(world, inputs.InboxChanged(process.hear(world, news)))
+            notice, world.notice = world.notice, None
+            assert notice is not None
+            process.tell(world, inputs.InboxChanged(process.hear(world, notice)))
         case events.Sends():
             people.send(world, event)
         case events.Withdraws(heard_late):

@@ -116,12 +116,14 @@ def begin(world: World, job: Job) -> None:
     command = job.command
     match command:
         case inputs.Open():
-            world.judged_at = world.wall
+            world.opened_at, world.judged_at = world.wall, ()
             tell(world, command._replace(inbox=hear(world, world.inbox)))
         case None:
             tell(world, inputs.Go())
         case commands.CheckArguments():
-            world.judged_at = world.wall
+            if world.wall != world.opened_at:
+                times = dict(world.judged_at) | {command.agent: world.wall}
+                world.judged_at = tuple(sorted(times.items()))
             tell(world, _checked(command))
         case commands.ReadBack():
             landed = "in doubt, and landed" in world.facts
@@ -196,7 +198,7 @@ def hear(world: World, inbox: Inbox) -> Inbox:
 def announce(world: World, late: bool) -> None:
     if world.engine is not None and "released" not in world.facts:
         if late:
-            world.news = world.inbox
+            world.notice = world.inbox
         else:
             tell(world, inputs.InboxChanged(hear(world, world.inbox)))
 

@@ -140,7 +140,8 @@ def _of_a_call(stored: Stored, number: int, record: Record) -> Stored:
     else:
         question = (record["id"], record["kind"]) if kind == "ask" else None
         call = call._replace(phase=_PHASE_AFTER.get(kind, "waiting"), question=question)
-        call = call._replace(expires=record.get("expires", call.expires))
+        is_in_doubt = record.get("kind") == "unknown"  # that question never expires
+        call = call._replace(expires=None if is_in_doubt else record.get("expires", call.expires))
     for child_number in record.get("reports", ()):
         stored = stored.put(
             child_number, stored.conversations[child_number]._replace(reported=True)

@@ -110,8 +110,9 @@ class World:
     late_write: int | None = None
     timers: tuple[tuple[Timer, int], ...] = ()  # each with the time at which it is due
     steady: int = 0
-    judged_at: int = 0  # the time at which the engine last looked at approvals
-    news: Inbox | None = None  # on its way to the owner
+    opened_at: int = 0  # when the engine judged the answers
+    judged_at: tuple[tuple[int, int], ...] = ()  # the agents that have judged calls later, and when
+    notice: Inbox | None = None  # on its way to the owner
     heard: Inbox = field(default_factory=Inbox)
     unsaved: tuple[
         tuple[str, int], ...

@@ -81,7 +81,8 @@ def starts_only_if_allowed(world: World, start: Record) -> bool | None:
     if call.malformed or call.name not in TOOLS:
         return not call.malformed
     deed = world.deed(start.get("n", 0), call)
-    is_late = call.expires is not None and not deed.marks and world.judged_at >= call.expires
+    judged_at = dict(world.judged_at).get(start.get("n", 0), world.opened_at)
+    is_late = call.expires is not None and not deed.marks and judged_at >= call.expires
     is_approved = deed.approved and not is_late
     return meaning(call.arguments) != INVALID and (
         is_approved or not TOOLS[call.name].rules.needs_approval

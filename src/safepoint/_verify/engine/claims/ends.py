@@ -51,9 +51,10 @@ def interrupt_aborts_all_work_beneath(world: World) -> bool | None:
 def work_is_aborted_only_with_cause(world: World, abort: commands.Abort) -> bool:
     """It takes an interrupt or a cut to abort a tool. An error aborts only streams and hooks."""
     lineage = [world.stored.conversations[n] for n in world.stored.lineage(abort.agent)]
+    is_spared = any(each.background and each.parent == 0 for each in lineage)
     return (
         world.is_beneath(abort.agent, world.interrupted | world.out_of_grace)
-        or ("cut" in world.facts and not any(each.background for each in lineage))
+        or ("cut" in world.facts and not is_spared)
         or (
             abort.slot is None
             and (has_failed(world) or world.is_beneath(abort.agent, world.failed))

@@ -21,7 +21,7 @@ def _must_be_refused(world: World) -> bool:
         if call is None or call.question is None or asked.prompt is not None:
             return True
         kind = call.question[1]
-        if kind != "ask" and call.expires is not None and world.judged_at >= call.expires:
+        if kind != "ask" and call.expires is not None and world.opened_at >= call.expires:
             if answer is True:
                 return True
         elif (kind == "ask") != isinstance(answer, str) and kind != "unknown":
