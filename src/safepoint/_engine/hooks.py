@@ -42,8 +42,8 @@ def release(run: Activation, agent: Agent) -> None:
 
 def on_votes(run: Activation, voted: Voted) -> None:
     agent = run.agents[voted.agent]
-    agent.activity, agent.aborted = None, False
-    agent.poll_owed, agent.polled = False, True
+    agent.poll_owed &= agent.aborted  # a child that is started again owes that poll still
+    agent.activity, agent.aborted, agent.polled = None, False, True
     run.polls = [*run.polls, *voted.polls][-POLLS_KEPT:]
     for vote in voted.votes:
         owner = run.agents[vote.owner]

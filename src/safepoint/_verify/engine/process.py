@@ -64,8 +64,8 @@ def perform(world: World, given: Sequence[Command]) -> None:
 
 def _transcribe(world: World, kind: str, number: int) -> None:
     world.data_is_edited &= kind != "data"
-    if world.uncounted:
-        world.uncounted -= 1
+    if world.uncounted[:1] == ((kind, number),):
+        world.uncounted = world.uncounted[1:]
     else:
         world.unsaved += ((kind, number),)
 
@@ -233,7 +233,7 @@ def land(world: World, number: int) -> bool:
         if made and made[0] == (record["k"], record.get("n", 0)) and not world.uncounted:
             made.popleft()
         else:
-            world.uncounted += 1
+            world.uncounted += ((record["k"], record.get("n", 0)),)
     world.unsaved = tuple(made)
     world.unshown += sum(record["k"] == "result" for record in batch.records)
     store.commit(world, number)

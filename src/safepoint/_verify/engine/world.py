@@ -117,7 +117,7 @@ class World:
     unsaved: tuple[
         tuple[str, int], ...
     ] = ()  # the kind and agent of records that are only in memory
-    uncounted: int = 0  # records that are only in the store
+    uncounted: tuple[tuple[str, int], ...] = ()  # records that are only in the store
     unshown: int = 0  # saved results that no reader has been told of
     data_is_edited: bool = False
     tickets: frozenset[str] = frozenset()

@@ -4,7 +4,7 @@ Every feature is mixed with every disturbance, and anything may come between an 
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from safepoint._engine import bodies
@@ -21,6 +21,7 @@ from safepoint._verify.variants import Variants
 
 DISTURBANCES = 8
 MOST_STEPS = 5000
+_RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner that few walks do
 
 _REQUESTS = [
     StopRequest(mode, timeout, recursive)
@@ -102,7 +103,7 @@ class Walks(Model):
 
     name = "walks"
 
-    def __init__(self, seeds: range) -> None:
+    def __init__(self, seeds: Sequence[int]) -> None:
         self.bounds = (
             f"{len(seeds):,} seeded walks of random agents, up to {DISTURBANCES} disturbances each"
         )
@@ -141,7 +142,7 @@ class Walks(Model):
 
 
 def build(deep: bool) -> Model:
-    return Walks(range(3000 if deep else 150))
+    return Walks(sorted({*range(3000 if deep else 150), *_RARE_SEEDS}))
 
 
 variants = Variants()
