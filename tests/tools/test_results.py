@@ -19,6 +19,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
+import safepoint as sp
 from safepoint._tools import generators, results
 from safepoint._tools.results import MAX_RESULT, as_text, describe
 from tests.support.tools import told
@@ -251,3 +252,14 @@ def test_each_cause_in_a_group_is_named_within_bounds():
     assert many.endswith("...; and more") and len(many) < 21_000
     shared = nested(2000, lambda error: ExceptionGroup("", [error, error]), KeyError("a"))
     assert describe(shared) == "KeyError: 'a'"
+
+
+@pytest.mark.anyio
+async def test_a_doubt_that_a_lazy_result_raises_is_kept():
+    def charge(order):
+        raise sp.OutcomeUnknown("The bank did not answer.")
+
+    async def charge_all():
+        return map(charge, [7])
+
+    assert (await told(charge_all)).outcome == "unknown"

@@ -1,9 +1,10 @@
-"""Turns what a tool returns or raises into the text that the model reads. Nothing here fails."""
+"""Turns what a tool returns or raises into the text that the model reads."""
 
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from safepoint._errors import OutcomeUnknown
 from safepoint._tools.json_text import JsonText, decoded
 
 MAX_RESULT = 32 * 2**20
@@ -26,7 +27,7 @@ def as_text(value: Any) -> str:
         text, is_whole = _render(value)
     except RecursionError:
         cause = "it is nested too deeply"
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, OutcomeUnknown):  # a lazy iterator does the tool's work only now
         raise
     except BaseException as error:  # the value's own methods may raise anything
         cause = describe(error)[:_MAX_CAUSE]
