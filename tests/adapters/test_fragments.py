@@ -243,6 +243,11 @@ ONE, TWO = '{"k": 1}', '{"k": 2}'
             [(0, "x", "a", ONE), (1, "x", "a", ONE)], [("x", "a", ONE)], id="again, at a new index"
         ),
         pytest.param(
+            [(0, "x", "a", '{"k": [1, true]}'), (0, "y", "a", '{"k": ["1", "true"]}')],
+            [("x", "a", '{"k": [1, true]}')],
+            id="again, with its scalars as text",
+        ),
+        pytest.param(
             [(0, "x", "a", ONE), (1, None, "a", ONE)],
             [("x", "a", ONE)],
             id="again, at a new index and without its id",

@@ -4,6 +4,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import Any
 
 from safepoint.adapters._providers.jsontext import Json
 
@@ -29,6 +30,17 @@ def as_text(arguments: object) -> str:
 def includes(whole: Json, part: Json) -> bool:
     """Whether `whole` has every member of `part`, with the same value."""
     return part.items() <= whole.items()
+
+
+def respelled(value: Any) -> Any:
+    """With each number and flag as text, for a tool reads `7` and `"7"` alike."""
+    if isinstance(value, dict):
+        return {key: respelled(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [respelled(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if value is None or isinstance(value, str) else json.dumps(value)
 
 
 def cut_short(text: str) -> str:

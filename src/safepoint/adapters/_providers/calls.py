@@ -1,6 +1,7 @@
 """Decides which of a stream's tool calls are one call that was sent more than once."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from safepoint._messages import ToolCall
@@ -85,6 +86,8 @@ def _join_unfinished(drafts: Sequence[Draft]) -> list[Draft]:
 
 def _without_repeats(values: dict[Draft, Json | None]) -> list[Draft]:
     """Of drafts that may be one call, only the first with the fullest arguments is kept."""
+    with suppress(RecursionError):  # the engine refuses arguments that are so deep
+        values = {draft: arguments.respelled(value) for draft, value in values.items()}
     kept = dict(values)
     for draft, value in reversed(values.items()):
         if value is None:
