@@ -81,9 +81,21 @@ def ending(process):
     return json.loads(process.communicate("\n" * 9)[0].splitlines()[-1])
 
 
-def until_posted(store):
-    while not anyio.run(store.read, "r").inbox.letters:
-        time.sleep(0.005)  # a store tells only its owner of a letter
+@pytest.fixture
+def sender(spawn, store):
+    """Starts a command, and returns once it has posted its letter."""
+
+    def stamp():  # the letter itself may be gone already: an owner drops a cancel that it has read
+        return anyio.run(store.read, "r").inbox.stamp
+
+    def start(*arguments):
+        before = stamp()
+        command = spawn("-m", "safepoint", *arguments)
+        while stamp() == before:
+            time.sleep(0.005)  # a store tells only its owner of a letter
+        return command
+
+    return start
 
 
 @rule("O4", "Q2")
@@ -100,13 +112,12 @@ def test_steer_and_cancel_reach_another_process(owner, safepoint, spawn):
 
 
 @rule("O4", "L9")
-def test_a_supervisor_updates_the_loop_of_another_process(owner, safepoint, spawn, store):
+def test_a_supervisor_updates_the_loop_of_another_process(owner, safepoint, sender):
     process = owner("loop")
     assert "0 of 3 completed" in safepoint("loop", "status", "r")
     assert "UUID" in safepoint("loop", "stop", "r", "--operation-id", "1", code=2)
     update = ("loop", "update", "r", "--objective", "Turn.", "--max-iterations", "2")
-    command = spawn("-m", "safepoint", *update)
-    until_posted(store)
+    command = sender(*update)
     assert ending(process) == {"status": "completed", "said": ["Go.", "Turn."]}
     assert command.communicate()[0] == "Accepted as revision 2, to take effect in iteration 2.\n"
     assert safepoint("loop", "status", "r", "--json")["loop"]["objective"] == "Turn."
@@ -115,20 +126,18 @@ def test_a_supervisor_updates_the_loop_of_another_process(owner, safepoint, spaw
 
 @slow
 @rule("L9")
-def test_a_supervisor_stops_the_loop_of_another_process(owner, spawn, store):
+def test_a_supervisor_stops_the_loop_of_another_process(owner, sender):
     process = owner("loop")
-    command = spawn("-m", "safepoint", "loop", "stop", "r", "--json")
-    until_posted(store)
+    command = sender("loop", "stop", "r", "--json")
     assert ending(process) == {"status": "completed", "said": ["Go."]}
     assert json.loads(command.communicate()[0])["accepted_revision"] == 2
 
 
 @slow
 @rule("K3")
-def test_export_pauses_another_process(owner, safepoint, spawn, store):
+def test_export_pauses_another_process(owner, sender):
     process = owner("loop")
-    command = spawn("-m", "safepoint", "checkpoint", "export", "r", "--pause")
-    until_posted(store)
+    command = sender("checkpoint", "export", "r", "--pause")
     assert ending(process)["status"] == "suspended"
     assert sp.Checkpoint.from_json(command.communicate()[0]).loop["iterations_completed"] == 1
 
@@ -136,10 +145,9 @@ def test_export_pauses_another_process(owner, safepoint, spawn, store):
 @slow
 @rule("O4")
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)  # a lease would have to run out
-def test_a_cancel_returns_when_its_owner_is_killed(owner, safepoint, spawn, store):
+def test_a_cancel_returns_when_its_owner_is_killed(owner, safepoint, sender):
     process = owner()
-    command = spawn("-m", "safepoint", "cancel", "r", "--after", "tools")
-    until_posted(store)
+    command = sender("cancel", "r", "--after", "tools")
     process.kill()
     assert (command.communicate()[0], command.returncode) == ("already_ended\n", 0)
     pruned = safepoint("prune", "--older-than", "0", "--status", "failed", "--json")
