@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -n auto --dist loadfile -q
+PYTEST = $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder -q
 
 .PHONY: demo test test-slow lint docs soak bench scorecard mutation constraints
 

@@ -32,6 +32,7 @@ def test_every_check_has_a_runtime_that_breaks_it(round):
     assert {runtime.breaks for runtime in WRONG.values()} == set(SAFETY | CHOICES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_a_wrong_runtime_fails_by_the_check_that_it_breaks(name, round):
     for outcome in outcomes(name):

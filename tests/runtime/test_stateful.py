@@ -57,7 +57,13 @@ class RerunsEveryCall(RunMachine):
 
 
 @pytest.mark.parametrize(
-    "faulty", [RepeatsCallbacks, ForgetsRecursionAtSafePoints, LastDeadlineWins, RerunsEveryCall]
+    "faulty",
+    [
+        RepeatsCallbacks,
+        ForgetsRecursionAtSafePoints,
+        pytest.param(LastDeadlineWins, marks=pytest.mark.slow),
+        RerunsEveryCall,
+    ],
 )
 def test_a_faulty_implementation_is_caught(faulty):
     quick = settings(max_examples=3000, phases=[Phase.generate], report_multiple_bugs=False)

@@ -95,6 +95,7 @@ def test_the_compositions_take_every_branch_of_the_tree(tmp_path):
     assert list(untaken([tree.__file__], models, tmp_path)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_every_variant_is_caught_with_a_transcript():
     result = verify("--mutants", "--json")
