@@ -35,6 +35,7 @@ def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
 
 
 @pytest.mark.rule(*RULES)
+@asyncio_only_in_ci
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
 def test_a_sample_of_the_sweep(scenario, loop):
     tally = search.play(search.sweep(scenario, loop, share=0.006))
@@ -43,6 +44,7 @@ def test_a_sample_of_the_sweep(scenario, loop):
 
 
 @pytest.mark.rule(*RULES)
+@asyncio_only_in_ci
 def test_several_faults_together(loop):
     unstruck = {kind for name in SCENARIOS for kind in search.kinds_for(name, loop)}
     for seed in range(600):

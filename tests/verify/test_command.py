@@ -31,6 +31,14 @@ def only_latch(monkeypatch):
     return subject
 
 
+@pytest.mark.parametrize("name", ["cancel", "call", "rounds", "tools", "steering", "writes"])
+def test_a_central_model_holds(name):
+    result = verify("--only", name)
+    assert result.exit_code == 0, result.output
+    assert result.stdout.split()[:2] == ["ok", name]
+
+
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_every_model_holds():
     result = verify("--json")
