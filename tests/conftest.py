@@ -20,7 +20,7 @@ for number in (signal.SIGHUP, signal.SIGINT):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that no worker is left with one at the end."""
+    """The slowest folders go first, so that no worker ends alone on a long file."""
     items.sort(key=lambda item: item.path.parent.name not in ("verify", "soak", "conformance"))
 
 
