@@ -300,6 +300,59 @@ def test_a_reply_whose_calls_never_came_is_no_empty_answer(read, delta, reason):
         read(chat(delta, reason=reason))
 
 
+@pytest.mark.parametrize(
+    ("part", "whole"),
+    [
+        ({"to": {"a": 1}, "k": 1}, {"to": {"a": 1, "b": 2}, "k": 1}),
+        ({"to": [1]}, {"to": [1, 2]}),
+        ({"to": "an"}, {"to": "anna"}),
+        ({"amount": 5}, {"amount": 50}),
+    ],
+)
+def test_a_call_whose_arguments_grew_runs_on_the_whole_of_them(read, protocol, part, whole):
+    server = SENDERS[protocol]
+    first, second = (Wire(n, "x", "pay", (json.dumps(a),)) for n, a in enumerate([part, whole]))
+    events = [*server.send(first), *server.send(second), *server.end([])]
+    assert runnable(read(events)) == [("pay", whole)]
+
+
+@pytest.mark.parametrize("protocol", ["chat"])
+@pytest.mark.parametrize(("ids", "amounts"), [((None, None), [50]), ("xy", [5, 50])])
+def test_only_its_own_id_tells_a_call_from_the_start_of_the_next(read, ids, amounts):
+    fragments = [fragment(0, ids[0], "pay", '{"k": 5}'), fragment(0, ids[1], "pay", '{"k": 50}')]
+    assert runnable(read(chat(*fragments))) == [("pay", {"k": amount}) for amount in amounts]
+
+
+@pytest.mark.parametrize("protocol", ["messages"])
+@pytest.mark.parametrize(("reason", "expected"), [(None, []), ("tool_use", [("pay", {})])])
+def test_a_block_without_arguments_or_a_stop_needs_a_reason_to_run(read, reason, expected):
+    events = list(Messages().send(replace(PAY, pieces=(), finished=False)))
+    events += [{"type": "message_delta", "delta": {"stop_reason": reason}}]
+    items = read([*events, {"type": "message_stop"}])
+    assert (len(only(ToolCall, items)), runnable(items)) == (1, expected)
+
+
+@pytest.mark.parametrize("protocol", ["responses"])
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize(
+    ("announced", "deltas", "expected"),
+    [
+        (PAY.text, (), [PAY.call]),
+        ("", PAY.pieces, [PAY.call]),
+        ("", PAY.pieces[:1], []),
+        ("", (), []),
+    ],
+)
+def test_responses_calls_that_are_never_done(read, listed, announced, deltas, expected):
+    event = Responses().event
+    item = {"type": "function_call", "call_id": "x", "name": "pay", "status": "in_progress"}
+    events = [event("output_item.added", 0, item=item | {"arguments": announced})]
+    events += [event("function_call_arguments.delta", 0, delta=delta) for delta in deltas]
+    response = {"status": "completed", "output": [item] if listed else []}
+    items = read([*events, {"type": "response.completed", "response": response}])
+    assert (len(only(ToolCall, items)), runnable(items)) == (1, expected)
+
+
 def test_a_second_message_replaces_the_calls_of_the_first(read, protocol):
     server, other = SENDERS[protocol], Wire(0, "y", "pay", ('{"order": "7"}',))
     events = server.message("m", server.send(PAY))

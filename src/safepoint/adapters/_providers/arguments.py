@@ -28,8 +28,20 @@ def as_text(arguments: object) -> str:
 
 
 def includes(whole: Json, part: Json) -> bool:
-    """Whether `whole` has every member of `part`, with the same value."""
-    return part.items() <= whole.items()
+    """Whether `whole` has every member of `part`, also in nested objects, with the same value."""
+    pairs: list[tuple[object, object]] = [(whole, part)]
+    while pairs:
+        more, less = pairs.pop()
+        if isinstance(more, dict) and isinstance(less, dict) and less.keys() <= more.keys():
+            pairs += ((more[key], less[key]) for key in less)
+        elif more != less:
+            return False
+    return True
+
+
+def goes_on_from(whole: str, part: str) -> bool:
+    """Whether `part` may be a beginning of `whole` that the server closed to make it JSON."""
+    return whole.startswith(part.rstrip('"]} \n')) and len(whole) > len(part)
 
 
 def respelled(value: Any) -> Any:

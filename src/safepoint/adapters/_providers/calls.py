@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from safepoint._messages import ToolCall
 from safepoint.adapters._providers import arguments
@@ -54,13 +55,15 @@ def assemble(drafts: Sequence[Draft], *, limited: bool) -> dict[Draft, ToolCall]
     stray = not all(draft.name for draft in drafts)
     broken = None in values.values()
     calls = {}
-    for draft in drafts if all_distinct else _without_repeats(values):
+    kept = drafts if all_distinct else _without_repeats(values)
+    outgrown = set() if all_distinct else _outgrown(kept, texts)
+    for draft in kept:
         text = texts[draft]
         # Empty arguments are whole only if the real ones cannot have been cut off or gone astray.
         in_doubt = stray or (limited and draft is drafts[-1])
         if not text.strip():
             in_doubt = in_doubt or limited or broken
-        if draft.incomplete or (values[draft] == {} and in_doubt):
+        if draft.incomplete or draft in outgrown or (values[draft] == {} and in_doubt):
             text = arguments.cut_short(text)
         calls[draft] = ToolCall(draft.id, draft.name, text)
     return calls
@@ -100,3 +103,14 @@ def _without_repeats(values: dict[Draft, Json | None]) -> list[Draft]:
                 del kept[draft]
                 break
     return list(kept)
+
+
+def _outgrown(drafts: list[Draft], texts: dict[Draft, str]) -> set[Draft]:
+    """Drafts that may be a later one as far as it had come, and that no id tells from it."""
+    return {
+        draft
+        for draft, later in combinations(drafts, 2)
+        if draft.id == later.id
+        and draft.may_repeat(later)
+        and arguments.goes_on_from(texts[later], texts[draft])
+    }

@@ -32,6 +32,7 @@ class MessagesReader(Reader):
         self._blocks: dict[int, tuple[Json, list[str]]] = {}
         """Each unfinished block that is neither text nor a call, with its pieces."""
         self._calls: dict[int, Draft] = {}
+        self._unstopped: set[Draft] = set()
         self._report: Json = {}
         self._stop_reason = "end_turn"
 
@@ -52,6 +53,8 @@ class MessagesReader(Reader):
             if event.get("usage"):
                 self._count(event["usage"], final=True)
         elif kind == "message_stop":
+            for draft in self._unstopped:  # its arguments may never have come
+                draft.incomplete |= not draft.pieces and self._stop_reason != "tool_use"
             paused = self._stop_reason in _PAUSES
             self._reason = "stop" if paused else finish_reason(self._stop_reason)
             self._reason = self._reason or self._stop_reason
@@ -129,6 +132,7 @@ class MessagesReader(Reader):
         else:
             self._held.append(draft)
         self._calls[index] = draft
+        self._unstopped.add(draft)
         if block.get("input"):
             self._add_piece(draft, json.dumps(block["input"]))
         if (block.get("caller") or {}).get("type", "direct") != "direct":
@@ -154,6 +158,7 @@ class MessagesReader(Reader):
     def _close(self, index: int, *, incomplete: bool) -> Sequence[ModelItem]:
         if index in self._calls:
             self._calls[index].incomplete |= incomplete
+            self._unstopped.discard(self._calls[index])
         if index not in self._blocks:
             return ()
         block, pieces = self._blocks.pop(index)

@@ -27,7 +27,7 @@ class ResponsesReader(Reader):
 
     def _next_response(self) -> None:
         self._start_came_again = False
-        self._added: set[Hashable] = set()
+        self._added: dict[Hashable, Json] = {}
         self._messages: list[tuple[Hashable, Json]] = []
         self._streamed: set[Hashable] = set()
         """The unfinished messages whose text has come in deltas."""
@@ -55,9 +55,7 @@ class ResponsesReader(Reader):
         elif kind == "response.function_call_arguments.done" and event.get("arguments"):
             self._pieces[_place(event)] = [arguments.as_text(event["arguments"])]
         elif kind == "response.output_item.added":
-            if self._start_came_again and _place(event) in self._added:
-                self._start_over()
-            self._added.add(_place(event))
+            self._read_added(_place(event), event.get("item") or {})
         elif kind == "response.output_item.done":
             return self._read_item(event)
         elif kind in _FINAL_EVENTS:
@@ -85,6 +83,14 @@ class ResponsesReader(Reader):
     def _start_over(self) -> None:
         super()._start_over()
         self._next_response()
+
+    def _read_added(self, place: Hashable, item: Json) -> None:
+        if self._start_came_again and place in self._added:
+            self._start_over()
+        self._added[place] = item
+        text = arguments.as_text(item.get("arguments"))
+        if item.get("type") == "function_call" and text.strip() not in ("", "{}"):
+            self._pieces.setdefault(place, []).append(text)
 
     def _read_item(self, event: Json) -> Sequence[ModelItem]:
         item = event["item"]
@@ -127,6 +133,7 @@ class ResponsesReader(Reader):
         if draft is None and call_id:
             key = place, call_id, name
             draft = next((d for d in self._calls if (d.index, d.id, d.name) == key), None)
+        is_new = draft is None
         if draft is None:
             draft = Draft(place, call_id, name, extra=self._label(item))
             self._calls.append(draft)
@@ -139,6 +146,8 @@ class ResponsesReader(Reader):
         if text and text not in draft.pieces:
             draft.pieces.append(text)
         draft.incomplete |= item.get("status") == "incomplete"
+        if is_new and item.get("status") == "in_progress":
+            draft.incomplete |= text.strip() in ("", "{}")
         return draft
 
     def _read_listed_calls(self, output: list[Json]) -> None:
@@ -155,6 +164,13 @@ class ResponsesReader(Reader):
             match = max(same_tool, key=lambda draft: text in draft.pieces, default=None)
             if (draft := self._read_call(place, item, match)) in unmatched:
                 unmatched.remove(draft)
+
+    def _read_unfinished_calls(self, *, completed: bool) -> None:
+        """Calls neither done nor listed. Beside a call of their tool, they may be its copy."""
+        called = {draft.name for draft in self._calls}
+        for place, item in self._added.items() if completed else ():
+            if item.get("type") == "function_call" and item.get("name") not in called:
+                self._read_call(place, item | {"arguments": "", "status": "in_progress"})
         if any(map(any, self._pieces.values())):  # arguments that no call has claimed
             for draft in self._calls:
                 draft.incomplete |= not draft.pieces
@@ -174,6 +190,7 @@ class ResponsesReader(Reader):
             for index, item in enumerate(output):
                 items += self._read_message(index, item) if item["type"] == "message" else ()
         self._read_listed_calls(output)
+        self._read_unfinished_calls(completed=kind == "response.completed")
         self._explanation = (response.get("incomplete_details") or {}).get("reason") or ""
         reason = "refusal" if self._refused else finish_reason(self._explanation)
         # llama-server reports a reply as completed even when the limit cut it off.
