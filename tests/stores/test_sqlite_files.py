@@ -215,6 +215,20 @@ async def test_a_file_that_is_moved_away_takes_its_commits_along(path, any_locks
     assert await entries(opened(moved)) == [b"first"]
 
 
+@linux_only
+@pytest.mark.parametrize("noticed_by", ["a write", "close"])
+async def test_an_exact_copy_in_place_of_the_database_keeps_the_log(path, opened, noticed_by):
+    owner = await start(opened(path))
+    await owner.write(b"second")
+    replace(path)
+    if noticed_by == "a write":
+        with pytest.raises(StoreError, match="replaced"):
+            await owner.write()
+    else:
+        owner.store.close()
+    assert await entries(opened(path)) == [b"first", b"second"]
+
+
 async def test_a_restored_backup_is_not_mixed_with_the_old_log(path, any_locks, opened):
     owner = await start(opened(path))
     another_program(path, f"VACUUM INTO '{path}.backup'")

@@ -107,6 +107,10 @@ class Connection:
                 return  # another process copied the log before it deleted it, and has gone on
         self.locks.lock(write=True)
         try:
+            is_replaced = identity(database) not in (None, self.database)
+            has_log = identity(log) == self._identities[1]
+            if is_replaced and has_log and self.locks.has_exact_copy_at_path():
+                return  # the log now belongs to the copy, which lacks its commits
             self.set_flushing(True)
             file_format.empty_log(self.sql)
         finally:

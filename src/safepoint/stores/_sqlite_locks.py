@@ -9,6 +9,7 @@ spec/store-format.md lists them. SQLite's byte offsets are from its "WAL-mode Fi
 """
 
 import fcntl
+import hashlib
 import os
 import random
 import struct
@@ -64,6 +65,10 @@ class Locks:
     def database(self) -> os.stat_result:
         """The file that these locks are for."""
         return os.stat(self._path)
+
+    def has_exact_copy_at_path(self) -> bool:
+        """Whether the file at the path has the bytes of the locked one. False if unknown."""
+        return False
 
     @contextmanager
     def opening_or_closing(self, seconds: float | None = None) -> Iterator[None]:
@@ -123,6 +128,12 @@ class LinuxLocks(Locks):
 
     def database(self) -> os.stat_result:
         return os.fstat(self._database)
+
+    def has_exact_copy_at_path(self) -> bool:
+        with open(self._database, "rb", closefd=False) as ours, open(self._path, "rb") as theirs:
+            ours.seek(0)
+            digests = {hashlib.file_digest(file, "sha256").digest() for file in (ours, theirs)}
+        return len(digests) == 1
 
     @contextmanager
     def opening_or_closing(self, seconds: float | None = None) -> Iterator[None]:
