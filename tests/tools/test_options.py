@@ -67,8 +67,9 @@ async def test_an_option_that_is_assigned_later_gates(tool):
 
 
 @pytest.mark.parametrize("option", ["needs_approval", "idempotent", "read_only", "shield"])
-def test_a_function_is_not_taken_for_true(tool, option):
-    options = {option: lambda call: False}
+@pytest.mark.parametrize("value", [lambda call: False, "false", "No", "0"])
+def test_what_may_mean_false_is_not_taken_for_true(tool, option, value):
+    options = {option: value}
     for give in (
         lambda: sp.tool(lambda: 1, name="t", **options),
         lambda: sp.Tool("t", "", SCHEMA, None, **options),

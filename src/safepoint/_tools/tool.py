@@ -150,6 +150,8 @@ def implementation_of(tool: Tool) -> Implementation:
 def check_flag(option: str, value: object) -> bool:
     if callable(value):
         raise TypeError(f"{option} must be True or False; a function is not called for each call")
+    if isinstance(value, str) and value.strip().lower() in ("false", "no", "never", "off", "0"):
+        raise TypeError(f"{option} must be True or False; the text {value!r} would count as true")
     return bool(value)
 
 
