@@ -85,6 +85,23 @@ async def cuts_a_long_entry(store, append, claim, write):
     return await append(claim, replace(write, entry=write.entry[: 2**20]))
 
 
+@breaks("journal", "append")
+async def cuts_an_entry_at_16_mib(store, append, claim, write):
+    return await append(claim, replace(write, entry=write.entry[: 2**24]))
+
+
+@breaks("journal", "acquire")
+async def acquires_the_first_page_only(store, acquire, run_id, watcher, create=False):
+    claim, snapshot = await acquire(run_id, watcher, create=create)
+    return claim, replace(snapshot, entries=snapshot.entries[:1000])
+
+
+@breaks("journal", "read")
+async def reads_the_first_page_only(store, read, run_id, after=0):
+    snapshot = await read(run_id, after=after)
+    return replace(snapshot, entries=snapshot.entries[:1000])
+
+
 @breaks("journal", "read")
 async def ignores_after(store, read, run_id, after=0):
     return await read(run_id)
@@ -330,6 +347,21 @@ async def forgets_ids(store, release, claim):
 
 
 @breaks("repeat", "post")
+async def remembers_a_thousand_ids(store, post, run_id, letter):
+    if len(gone := row(store, run_id).gone) > 1000:
+        gone.clear()
+    return await post(run_id, letter)
+
+
+@breaks("repeat", "post")
+async def keeps_ids_for_each_queue(store, post, run_id, letter):
+    waiting = row(store, run_id).waiting
+    if letter.id in waiting and (waiting[letter.id].queue, letter.queue) == ("steer", "follow_up"):
+        letter = replace(letter, id=letter.id + " ")
+    return await post(run_id, letter)
+
+
+@breaks("repeat", "post")
 async def replaces_a_waiting_letter(store, post, run_id, letter):
     if letter.id in row(store, run_id).waiting:
         row(store, run_id).waiting[letter.id] = letter
@@ -394,6 +426,13 @@ async def answers_from_a_stale_look(store, withdraw, run_id, letter_id):
 async def takes_what_is_gone(store, append, claim, write):
     waiting = row(store, claim.run_id).waiting
     return await append(claim, replace(write, take=[i for i in write.take if i in waiting]))
+
+
+@breaks("take", "append")
+async def checks_only_the_last_id(store, append, claim, write):
+    waiting = row(store, claim.run_id).waiting
+    take = [*(i for i in write.take[:-1] if i in waiting), *write.take[-1:]]
+    return await append(claim, replace(write, take=take))
 
 
 @breaks("drain", "append")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from safepoint.stores import MemoryStore
+from safepoint.stores import MemoryStore, SqliteStore
 from safepoint.testing import StoreChecker, _store_probe
 from tests.stores.faulty import FAULTS
 
@@ -47,3 +47,13 @@ def test_the_checker_catches(fault, monkeypatch):
         monkeypatch.setattr(_store_probe, "TEST_SECONDS", 0.2)
         checks = ["test_a_run_has_one_owner"]
     assert is_caught(fault.store, checks)
+
+
+def test_the_checker_catches_a_close_that_ends_the_claims_of_others(tmp_path):
+    stores = [SqliteStore(tmp_path / "runs.db") for _ in range(2)]
+    for store in stores:
+        store.close = lambda: [SqliteStore.close(one) for one in stores]
+    checker = StoreChecker()
+    checker.open_store = iter(stores).__next__
+    with pytest.raises(AssertionError, match="close leaves"):
+        checker.test_close_leaves_the_claims_of_others("asyncio")

@@ -26,6 +26,7 @@ from safepoint._journal.transcript import MessageTypes, total_usage
 from safepoint._messages import Message, Usage
 from safepoint.machines import IllegalEvent
 from safepoint.stores import Snapshot
+from safepoint.stores._protocol import whole_journal
 
 
 class Checkpoint:
@@ -139,7 +140,7 @@ class Checkpoint:
 
 def checkpoint_of(stored: Snapshot, types: MessageTypes) -> Checkpoint:
     run_id = stored.info.run_id
-    records = restoring.lives_of(codec.records_in(stored.entries, run_id))[-1]
+    records = restoring.lives_of(codec.records_in(whole_journal(stored), run_id))[-1]
     folded = ledger.read(records, f"run {run_id!r}", types)
     checkpoint = Checkpoint._make(run_id, records, messages_in(stored.inbox.letters), types)
     vars(checkpoint)["_ledger"] = folded  # fills the cache

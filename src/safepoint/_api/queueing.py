@@ -7,11 +7,12 @@ from safepoint._engine import ledger, opening
 from safepoint._engine.inputs import Opening
 from safepoint._journal import codec
 from safepoint.stores import Store, Write
+from safepoint.stores._protocol import whole_journal
 
 
 async def enqueue(store: Store, run_id: str, asked: Opening) -> None:
     async with owning(store, run_id, create=asked.is_start) as (claim, stored):
-        state = ledger.load(stored.entries, run_id).state
+        state = ledger.load(whole_journal(stored), run_id).state
         records, status = opening.queue(state, asked, now(), uuid.uuid4().hex)
         write = Write(stored.info.length, codec.encode(records), stored.inbox.stamp, status)
         await store.append(claim, write)

@@ -22,6 +22,7 @@ from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 from safepoint.machines.loop_manager import Verdict
 from safepoint.stores import Letter, RunInfo, Snapshot, Store, Write
+from safepoint.stores._protocol import whole_journal
 
 _NO_ENTRIES = 2**31 - 1
 # A store tells only an owner of changes, so the sender looks: often at first, then less so.
@@ -38,7 +39,7 @@ async def stop(
 ) -> CancelOutcome | None:
     """Send the request and wait. None if no activation was there to take it."""
     stored, child = await (store.read(run_id) if address else glance(store, run_id)), None
-    if address and (child := load(stored.entries, run_id).state.find(address)) is None:
+    if address and (child := load(whole_journal(stored), run_id).state.find(address)) is None:
         raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
     info = stored.info
     while (route := outside.route(info.status, info.owner, request, child)) is Route.DEQUEUE:
@@ -72,7 +73,7 @@ async def command_loop(store: Store, run_id: str, fields: dict[str, Any]) -> dic
     token = outside.live_token(snapshot.info.status, snapshot.info.owner)
     if token is None:
         raise Refused(f"run {run_id!r} is not active, so nothing can take a command; resume it")
-    loop = load(snapshot.entries, run_id).state.loop
+    loop = load(whole_journal(snapshot), run_id).state.loop
     if loop is None or loop.grant is None or loop.grant_expired:
         raise Refused(
             f"the host of run {run_id!r} has given no supervisor a grant in this activation; "

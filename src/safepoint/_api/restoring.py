@@ -11,6 +11,7 @@ from safepoint._errors import UnknownRun
 from safepoint._journal import codec
 from safepoint._journal.records import Record
 from safepoint.stores import Claim, Letter, Snapshot, Store, Write
+from safepoint.stores._protocol import whole_journal
 
 
 async def fork(store: Store, checkpoint: Checkpoint, run_id: str) -> list[Record]:
@@ -57,7 +58,7 @@ async def _replace(
     store: Store, claim: Claim, stored: Snapshot, draft: Draft, waiting: list[Letter], rewind: bool
 ) -> None:
     run_id, inbox, kept = claim.run_id, stored.inbox, {letter.id for letter in waiting}
-    restoring.replace(draft, run_id, codec.records_in(stored.entries, run_id), kept, rewind)
+    restoring.replace(draft, run_id, codec.records_in(whole_journal(stored), run_id), kept, rewind)
     while True:  # a write is declined only if a message came or went meanwhile
         dropped = [letter.id for letter in inbox.letters if letter.queue != "control"]
         restoring.check_waiting(draft, run_id, dropped, kept, rewind)

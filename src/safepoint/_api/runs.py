@@ -24,6 +24,7 @@ from safepoint.machines import lifecycle, loop_state
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 from safepoint.stores import RunInfo, Store
+from safepoint.stores._protocol import whole_journal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,7 +85,7 @@ class Runs:
 
     async def _ledger(self, run_id: str) -> tuple[Ledger, RunInfo]:
         snapshot = await self._store.read(_id(run_id))
-        return load(snapshot.entries, run_id, self._types), snapshot.info
+        return load(whole_journal(snapshot), run_id, self._types), snapshot.info
 
     # Stopping
 

@@ -35,6 +35,7 @@ from safepoint._journal import codec
 from safepoint._messages import Address, Model
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
+from safepoint.stores._protocol import whole_journal
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
 
@@ -309,7 +310,7 @@ class Driver:
                 setting.run_id, self._watch, create=opening.is_start
             )
             types = setting.definition.message_types
-            state, setting.transcript = ledger.load(stored.entries, setting.run_id, types)
+            state, setting.transcript = ledger.load(whole_journal(stored), setting.run_id, types)
             model = models.of_root(setting.definition.as_root.rules, state, opening.model)
             setting.definition.check_prices(
                 {model, *(s.model for s in setting.transcript.root.spent)}

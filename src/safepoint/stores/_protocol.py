@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from safepoint._errors import StoreError
+
 Queue = Literal["steer", "follow_up", "control"]
 
 
@@ -64,6 +66,17 @@ class Snapshot:
     info: RunInfo
     entries: Sequence[bytes]
     inbox: Inbox
+
+
+def whole_journal(snapshot: Snapshot) -> Sequence[bytes]:
+    """All entries. A part of a journal is a valid one too, and a run would repeat the rest."""
+    given, info = len(snapshot.entries), snapshot.info
+    if given < info.length:
+        raise StoreError(
+            f"the store gave {given} of the {info.length} entries of the run {info.run_id!r}: "
+            "make it return them all, and test it with StoreChecker"
+        )
+    return snapshot.entries
 
 
 @dataclass(slots=True)

@@ -65,6 +65,7 @@ class InboxChecks:
         before = (await store.read("run")).inbox
         for letter_id in "abc":
             await other.post("run", message(letter_id, b"again"))
+            await other.post("run", Letter(letter_id, "follow_up", b"again"))
         after = (await store.read("run")).inbox
         expect((after.stamp, list(after.letters)), (before.stamp, [message("c")]), "a repeated id")
         await start(store, "second")
@@ -90,7 +91,8 @@ class InboxChecks:
             await other.post("run", letter)
         await other.withdraw("run", "b")
         before = await other.read("run")
-        for take, drain in ((["a", "b"], False), (["x"], False), (["a"], True), ([], True)):
+        gone = [(take, False) for take in (["a", "b"], ["b", "a"], ["x"])]
+        for take, drain in (*gone, (["a"], True), ([], True)):
             written = await owner.write(
                 take=take, must_drain=drain, status="completed", put=[message("p")]
             )

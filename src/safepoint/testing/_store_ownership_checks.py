@@ -95,6 +95,16 @@ class OwnershipChecks:
 
     @check
     @staticmethod
+    async def test_close_leaves_the_claims_of_others(store: Store, other: Store) -> None:
+        owner = await start(store)
+        if other is not store:
+            await start(other, "second")
+            other.close()
+        found = await store.read("run")
+        expect(found.info.owner, owner.claim.token, "close leaves another store object's claims")
+
+    @check
+    @staticmethod
     async def test_every_kind_of_write_is_fenced(store: Store, other: Store) -> None:
         old = await start(store)
         await store.post("run", message("a"))

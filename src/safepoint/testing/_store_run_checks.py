@@ -1,6 +1,7 @@
 """The store checker's tests of journals, listings, names and checkpoints."""
 
 import time
+from contextlib import suppress
 
 import anyio
 
@@ -18,6 +19,9 @@ from safepoint.testing._store_probe import (
     waiting,
 )
 
+# Just past the usual limits of a column and of a page of rows.
+_HUGE_ENTRY_BYTES = 2**24 + 1
+_LONG_RUN = 1_025
 _ODD_TEXT = (
     *("", " ", "a", "A", "a\0", "a\0b", "\ud800", "\ud83d\ude00", "\U0001f600", "\xe9", "e\u0301"),
     *("'; DROP TABLE runs; --", '"%s\\', "../..", "1", "01", "".join(map(chr, range(1, 4000)))),
@@ -58,6 +62,28 @@ class RunChecks:
         await resumed.write()
         expect(list(resumed.snapshot.entries), entries, "acquire gives the run as it was")
         expect(resumed.snapshot.info.owner, resumed.claim.token, "acquire shows the new owner")
+
+    @check
+    @staticmethod
+    async def test_a_huge_entry_is_kept_whole_or_refused(store: Store, other: Store) -> None:
+        owner, sizes = await start(store), [len(b"first")]
+        with suppress(StoreError):
+            await owner.write(b"x" * _HUGE_ENTRY_BYTES)
+            sizes.append(_HUGE_ENTRY_BYTES)
+        expect(list(map(len, (await other.read("run")).entries)), sizes, "no entry is cut")
+
+    @check
+    @staticmethod
+    async def test_a_long_run_keeps_every_entry_and_id(store: Store, other: Store) -> None:
+        owner = await start(store)
+        await other.post("run", message("0"))
+        for number in range(_LONG_RUN):
+            await owner.write(take=[str(number)], put=[message(str(number + 1))])
+        await owner.release()
+        await other.post("run", message("0"))
+        expect(await waiting(store), [str(_LONG_RUN)], "the oldest id is still known")
+        for found in (await other.read("run"), (await Owner(other, "run").acquire()).snapshot):
+            expect(len(found.entries), _LONG_RUN + 1, "a snapshot has every entry")
 
     @check
     @staticmethod

@@ -14,6 +14,7 @@ from safepoint._verify.auditor import Check, Finding, examine
 from safepoint._verify.auditor.findings import MAX_FINDINGS
 from safepoint._verify.auditor.reading import check_length
 from safepoint.stores import Store
+from safepoint.stores._protocol import whole_journal
 
 _PAST_THE_END = 2**31 - 1
 
@@ -51,7 +52,7 @@ async def _audit_all(store: Store, strict: bool, as_json: bool) -> list[dict[str
 async def _audit(store: Store, run_id: str, strict: bool, as_json: bool) -> dict[str, Any]:
     # The length comes first, so that a journal which is too long is never loaded.
     check_length((await store.read(run_id, after=_PAST_THE_END)).info.length, run_id)
-    entries = (await store.read(run_id)).entries
+    entries = whole_journal(await store.read(run_id))
     records, findings = examine(entries, run_id)
     warnings = sum(finding.is_warning for finding in findings)
     violations = len(findings) if strict else len(findings) - warnings
