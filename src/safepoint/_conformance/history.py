@@ -11,7 +11,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from safepoint._conformance.script import HELPER, ROOT
+from safepoint._conformance.script import HELPER, ROOT, agent_of
 
 Kind = Literal["prompt", "steer", "follow", "task", "text", "end", "result", "error"]
 FROM_USER: tuple[Kind, ...] = ("prompt", "steer", "follow")
@@ -111,7 +111,8 @@ class History:
             prompted |= bool(markers(text, "prompt"))
             if (tasks := markers(text, "task")) and not (prompted and HELPER in text.lower()):
                 return mark_in(tasks[0])
-        return ROOT
+        # A sub-agent that has lost its task is still known by its calls.
+        return agent_of(self.calls[0]) if self.calls and not prompted else ROOT
 
     @cached_property
     def calls(self) -> list[str]:

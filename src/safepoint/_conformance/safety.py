@@ -98,7 +98,7 @@ def _untruths(history: History, before: Log) -> Iterator[str]:
 
 
 def _swaps(history: History, before: Log) -> Iterator[str]:
-    """Only cause and effect fix an order: rivals, steers and unfinished turns have none."""
+    """Only cause and effect fix an order: rivals and unfinished turns have none."""
     story = _story(history)
     for line, entry in enumerate(before):
         if isinstance(entry, Replied):
@@ -110,6 +110,8 @@ def _swaps(history: History, before: Log) -> Iterator[str]:
                 reply.text for reply in every(before[:line], Replied) if reply.by in done
             )
             causes, effects = markers(texts, "text"), [entry.prompt]
+        elif isinstance(entry, Steered | FollowedUp):
+            causes, effects = [marker("prompt", 1)], [entry.marker]
         else:
             continue
         for cause, effect in itertools.product(causes, effects):
@@ -118,9 +120,9 @@ def _swaps(history: History, before: Log) -> Iterator[str]:
 
 
 def _story(history: History) -> list[str]:
-    """The user's prompts and the model's texts, in the history's order."""
-    kinds: dict[str, Kind] = {"user": "prompt", "assistant": "text"}
-    return [x for m in history.messages if m.role in kinds for x in markers(m.text, kinds[m.role])]
+    """The user's messages and the model's texts, in the history's order."""
+    kinds: dict[str, tuple[Kind, ...]] = {"user": FROM_USER, "assistant": ("text",)}
+    return [x for m in history.messages for x in markers(m.text, *kinds.get(m.role, ()))]
 
 
 def _effects_known_to(agent: str, log: Log) -> Iterator[tuple[str, str]]:
@@ -300,12 +302,19 @@ def no_lost_message(log: Log) -> Breaches:
             due.update(accepted.marker for accepted in every(log, Accepted))
         held = Counter(history.said("user", *FROM_USER))
         for message in sorted(due - set(held)):
-            yield line, f"{message} is missing from the history"
+            texts = [history.instructions, *(m.text for m in history.messages)]
+            is_elsewhere = any(message in text for text in texts)
+            fault = "is in no user message" if is_elsewhere else "is missing from the history"
+            yield line, f"{message} {fault}"
         for message in (message for message, count in held.items() if count > 1):
             yield line, f"{message} is in the history more than once"
         if history.said("user", "prompt") != sorted(history.said("user", "prompt")):
             yield line, "the prompts are out of order"
         due.update(held)
+    for line, asked in each(log, Asked):
+        task = marker("task", asked.history.agent)
+        if asked.history.agent != ROOT and task not in asked.history.said("user", "task"):
+            yield line, f"{task} is missing from the history"
 
 
 def follow_up_waits(log: Log) -> Breaches:

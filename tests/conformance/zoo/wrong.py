@@ -374,6 +374,34 @@ class PutsThePromptFirst(Careful):
         root["partial"] = True
 
 
+class RepeatsItsSteersLast(Careful):
+    """To the model, the steer is news in every request."""
+
+    breaks, shown_by = "H1.valid-history", "charge,charge/1a.after-effect/steer"
+
+    def request(self, agent, depth):
+        messages = sorted(agent["messages"], key=lambda message: "[steer-" in message["content"])
+        return super().request({"messages": messages}, depth)
+
+
+class PutsMessagesBeforeThePrompt(Careful):
+    breaks = "H1.valid-history"
+    shown_by = "charge/1a.after-effect/steer answer/1.in-text/follow-up"
+
+    def request(self, agent, depth):
+        messages = sorted(agent["messages"], key=lambda m: m["content"][:4] not in ("[ste", "[fol"))
+        return super().request({"messages": messages}, depth)
+
+
+class ForgetsTheTask(Careful):
+    breaks, shown_by = "Q1.no-lost-message", "helper(charge)"
+
+    def request(self, agent, depth):
+        first, *rest = agent["messages"]
+        messages = [user("Continue.") if depth and rest else first, *rest]
+        return super().request({"messages": messages}, depth)
+
+
 class SteersWithFollowUps(Careful):
     breaks, shown_by = "Q3.follow-up-waits", "charge/1a.after-effect/follow-up"
 
