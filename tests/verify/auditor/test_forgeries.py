@@ -52,6 +52,7 @@ RESPELLED = reply(("pay", {"a": "1", "b": 2}))
 APPROVED = [ask("repeat"), ANSWER]
 ASKED = [OPEN, [reply("pay"), ask("approval", expires=50)]]
 ANSWERED = [OPEN, reply()]
+STEER = user("steer", id="s")
 STOPPED = end("cancelled", outcome="cancelled")
 ON_TIME = {"mode": ["immediate"], "escalated": False, "timed_out": False, "addresses": []}
 CHILD_PAID = [OPEN, child(), [reply("pay", n=1), start(n=1)], result(n=1)]
@@ -139,7 +140,7 @@ CASES = [
     ),
     case("subject_exists", [OPEN], reply(n=1), reply()),
     case("subject_exists", PAY, result(i=1), result()),
-    case("each_call_has_its_result", [OPEN, reply("pay")], user(), [settle("not_run"), user()]),
+    case("each_call_has_its_result", [OPEN, reply("pay")], STEER, [settle("not_run"), STEER]),
     case(
         "each_call_has_its_result",
         [OPEN, reply("a", "b"), settle("failed")],
@@ -152,7 +153,7 @@ CASES = [
         ROUND,
         [settle("failed"), ROUND],
     ),
-    case("request_ends_on_input", ANSWERED, reply(), [user(), reply()]),
+    case("request_ends_on_input", ANSWERED, reply(), [STEER, reply()]),
     case("request_ends_on_input", [OPEN, reply(cut=True)], reply(), [user("nudge"), reply()]),
     case("cut_reply_has_no_calls", [OPEN], reply("pay", cut=True), reply(cut=True)),
     case("call_ids_are_distinct", [OPEN], reply("a", ["call", "c0", "b", "{}"]), reply("a", "b")),
@@ -164,13 +165,15 @@ CASES = [
         user("steer", id="m"),
         user("steer", id="n"),
     ),
+    case("delivered_once", [OPEN, WORK], user(), [*CRASH, user()]),
+    case("delivered_once", [OPEN, child()], user("task", n=1), reply(n=1)),
     case("delivered_once", [OPEN, VERDICT], VERDICT, VERDICT | {"id": "other"}),
     case("delivered_once", [OPEN], user("steer"), user("steer", id="m")),
     case(
         "delivered_once",
         [OPEN, user("steer", id="m")],
         record("custom", type="T", data=1, via="steer", id="m"),
-        user(),
+        STEER,
     ),
     case("follow_ups_come_last", [OPEN, WORK], user("follow_up", id="m"), user("steer", id="m")),
     case(
@@ -222,6 +225,7 @@ CASES = [
     case("results_tell_the_truth", [*PAY, CRASH], settle("not_run"), settle("unknown")),
     case("results_tell_the_truth", [*PAY, ABORT], settle(), [ask("unknown"), settle(by="person")]),
     case("results_tell_the_truth", [*PAY, WITHDRAW], settle("unknown"), settle("not_run")),
+    case("results_tell_the_truth", [*ASKED, ANSWER], settle(), settle("not_run")),
     case("results_tell_the_truth", PAY, result("denied"), result("failed")),
     case("question_holds_the_call", ASKED, start(), [ANSWER, start()]),
     case("question_holds_the_call", ASKED, ask("repeat", id="q2"), settle("denied")),

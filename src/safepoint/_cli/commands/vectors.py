@@ -79,7 +79,7 @@ def generate(folder: Path, as_json: bool) -> None:
 
 
 def _read(file: str) -> bytes:
-    return read_file(file, limit=_MAX_FILE_BYTES, advice="Name a vector file")
+    return read_file(file, limit=_MAX_FILE_BYTES, advice="Name a vector file, and split a long one")
 
 
 def _describe(difference: "Difference") -> str:

@@ -54,7 +54,7 @@ def verify(
     """Check the shipped machines and engine against their rules, and exit 1 if a check fails."""
     audits = run_id is not None or all_runs
     if contracts and (audits or deep or mutants or names):
-        raise click.UsageError("--contracts is a check of its own: leave out the other checks")
+        raise click.UsageError("--contracts is a check of its own: leave out --only and the others")
     if audits and (deep or mutants or names):
         raise click.UsageError("an audit is of stored runs: leave out --deep, --mutants and --only")
     if run_id is not None and all_runs:

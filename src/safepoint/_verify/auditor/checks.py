@@ -28,7 +28,7 @@ class Check(Enum):
     cut_reply_has_no_calls = "H5", "A reply that was cut off keeps none of its calls."
     call_ids_are_distinct = "H7", "The calls of a reply have ids, and no two are the same."
     model_is_saved = "K6", "A conversation names its model before its first reply."
-    delivered_once = "Q1", "A letter has an id, and is delivered or answered once."
+    delivered_once = "Q1", "A prompt, a task or a letter comes once, and a letter has an id."
     follow_ups_come_last = "Q3", "A follow-up is delivered only after a final answer."
 
     # Calls

@@ -50,6 +50,10 @@ def _check_message(run: Run, conversation: Conversation, message: Record) -> Non
             run.report(Check.delivered_once, message, first)
     elif message["via"] in ("steer", "follow_up"):
         run.report(Check.delivered_once, message)
+    elif message["via"] == "prompt" and run.prompt:
+        run.report(Check.delivered_once, message, run.prompt)
+    elif message["via"] == "task" and conversation.last:
+        run.report(Check.delivered_once, message, conversation.opening)
     last = conversation.last
     if message["via"] == "follow_up" and conversation.tail != "answer":
         is_with_others = last and last.get("via") == "follow_up" and last.entry == message.entry

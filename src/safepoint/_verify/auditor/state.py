@@ -77,6 +77,7 @@ class Run:
         self.salt = ""
         self.begin: Record | None = None  # of the activation under way
         self.end: Record | None = None  # of the last one
+        self.prompt: Record | None = None  # of this activation
         self.rounds = 0  # the root's, in this activation
         self.delivered: dict[str, Record] = {}
         self.asked: dict[str, tuple[Call, Record]] = {}
@@ -107,7 +108,7 @@ class Run:
             case "run":
                 self.salt = record["salt"]
             case "begin":
-                self.begin, self.rounds = record, 0
+                self.begin, self.prompt, self.rounds = record, None, 0
             case "end" | "restored":
                 self.salt = record.get("salt", self.salt)
                 self.root.model_calls += len(record.get("spent", ()))
@@ -118,6 +119,8 @@ class Run:
             case "user" | "custom":
                 if "text" in record.fields:  # the model does not see a message without
                     conversation.tail, conversation.last = "input", record
+                if record["via"] == "prompt":
+                    self.prompt = record
                 if "id" in record.fields:
                     self.delivered.setdefault(record["id"], record)
             case "verdict":
