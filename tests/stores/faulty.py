@@ -348,7 +348,7 @@ async def forgets_ids(store, release, claim):
 
 @breaks("repeat", "post")
 async def remembers_a_thousand_ids(store, post, run_id, letter):
-    if len(gone := row(store, run_id).gone) > 1000:
+    if len(gone := row(store, run_id).gone) > 1000 and letter.id not in gone:
         gone.clear()
     return await post(run_id, letter)
 

@@ -80,8 +80,9 @@ class RunChecks:
         for number in range(_LONG_RUN):
             await owner.write(take=[str(number)], put=[message(str(number + 1))])
         await owner.release()
-        await other.post("run", message("0"))
-        expect(await waiting(store), [str(_LONG_RUN)], "the oldest id is still known")
+        for letter_id in ("new", "0"):
+            await other.post("run", message(letter_id))
+        expect(await waiting(store), [str(_LONG_RUN), "new"], "the oldest id is still known")
         for found in (await other.read("run"), (await Owner(other, "run").acquire()).snapshot):
             expect(len(found.entries), _LONG_RUN + 1, "a snapshot has every entry")
 
