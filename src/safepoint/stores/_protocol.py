@@ -69,7 +69,7 @@ class Snapshot:
 
 
 def whole_journal(snapshot: Snapshot) -> Sequence[bytes]:
-    """All entries. A part of a journal is a valid one too, and a run would repeat the rest."""
+    """The entries, unless some are missing: a run would repeat the work that those record."""
     given, info = len(snapshot.entries), snapshot.info
     if given < info.length:
         raise StoreError(

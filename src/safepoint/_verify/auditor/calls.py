@@ -79,5 +79,5 @@ def _check_settlement(run: Run, call: Call, result: Record) -> None:
             run.report(Check.answer_fits_its_question, result, call.question)
     elif (outcome == "unknown") != (call.doubt is not None):
         run.report(Check.results_tell_the_truth, result, call.attempt, call.doubt)
-    elif outcome == "ok" and call.approval and not call.child:  # only a tool with a body asks
+    elif outcome == "ok" and call.approval and not call.child:  # its body was never run
         run.report(Check.results_tell_the_truth, result, call.approval)

@@ -106,7 +106,7 @@ def _without_repeats(values: dict[Draft, Json | None]) -> list[Draft]:
 
 
 def _outgrown(drafts: list[Draft], texts: dict[Draft, str]) -> set[Draft]:
-    """Drafts that may be a later one as far as it had come, and that no id tells from it."""
+    """Drafts whose arguments may be only the start of a later draft's, as 5 is of 50."""
     return {
         draft
         for draft, later in combinations(drafts, 2)

@@ -89,7 +89,7 @@ class ResponsesReader(Reader):
             self._start_over()
         self._added[place] = item
         text = arguments.as_text(item.get("arguments"))
-        if item.get("type") == "function_call" and text.strip() not in ("", "{}"):
+        if item.get("type") == "function_call" and not _is_empty(text):
             self._pieces.setdefault(place, []).append(text)
 
     def _read_item(self, event: Json) -> Sequence[ModelItem]:
@@ -141,13 +141,13 @@ class ResponsesReader(Reader):
         text = arguments.as_text(item.get("arguments"))
         streamed = (self._pieces.pop(key, None) for key in (draft.index, item.get("id"), None))
         pieces = next(filter(None, streamed), [])
-        if text.strip() in ("", "{}"):  # some servers give the arguments in the deltas alone
+        if _is_empty(text):  # some servers give the arguments in the deltas alone
             text = arguments.join(pieces) or text
         if text and text not in draft.pieces:
             draft.pieces.append(text)
         draft.incomplete |= item.get("status") == "incomplete"
         if is_new and item.get("status") == "in_progress":
-            draft.incomplete |= text.strip() in ("", "{}")
+            draft.incomplete |= _is_empty(text)
         return draft
 
     def _read_listed_calls(self, output: list[Json]) -> None:
@@ -165,15 +165,12 @@ class ResponsesReader(Reader):
             if (draft := self._read_call(place, item, match)) in unmatched:
                 unmatched.remove(draft)
 
-    def _read_unfinished_calls(self, *, completed: bool) -> None:
+    def _read_unfinished_calls(self) -> None:
         """Calls neither done nor listed. Beside a call of their tool, they may be its copy."""
         called = {draft.name for draft in self._calls}
-        for place, item in self._added.items() if completed else ():
+        for place, item in self._added.items():
             if item.get("type") == "function_call" and item.get("name") not in called:
                 self._read_call(place, item | {"arguments": "", "status": "in_progress"})
-        if any(map(any, self._pieces.values())):  # arguments that no call has claimed
-            for draft in self._calls:
-                draft.incomplete |= not draft.pieces
 
     def _read_end(self, kind: str, response: Json) -> Sequence[ModelItem]:
         output = response.get("output") or []
@@ -190,7 +187,11 @@ class ResponsesReader(Reader):
             for index, item in enumerate(output):
                 items += self._read_message(index, item) if item["type"] == "message" else ()
         self._read_listed_calls(output)
-        self._read_unfinished_calls(completed=kind == "response.completed")
+        if kind == "response.completed":
+            self._read_unfinished_calls()
+        if any(map(any, self._pieces.values())):  # arguments that no call has claimed
+            for draft in self._calls:
+                draft.incomplete |= not draft.pieces
         self._explanation = (response.get("incomplete_details") or {}).get("reason") or ""
         reason = "refusal" if self._refused else finish_reason(self._explanation)
         # llama-server reports a reply as completed even when the limit cut it off.
@@ -217,6 +218,10 @@ def _place(event: Json) -> Hashable:
         item = event.get("item") or {}
         place = event.get("item_id") or item.get("id") or item.get("call_id")
     return place
+
+
+def _is_empty(text: str) -> bool:
+    return text.strip() in ("", "{}")
 
 
 def _is_a_search(item: Json) -> bool:
