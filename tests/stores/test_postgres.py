@@ -108,6 +108,8 @@ async def test_an_idle_owner_is_told_of_a_lost_lease_and_can_own_again(postgres_
     await owner.hears(None, "the lease is lost")
     with pytest.raises(OwnershipLost):
         await owner.write()
+    # Only the database's deadline was moved, so the renewer may not have noticed yet.
+    await anyio.to_thread.run_sync(owner.store._handle.committer.database._lease._ended.wait)
     await owner.acquire()
     await opened(postgres_url).post("run", message("a"))
     await owner.hears(["a"], "the new lease has a listener too")
