@@ -1,13 +1,16 @@
 """What a conversation is made of, and the protocol by which a model reads and extends it."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, Protocol, TypedDict
 
 from safepoint.machines.call import Outcome
 
 Address = tuple[str, ...]
 """The ids of the children on the way down from the root, whose own address is `()`."""
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+MEDIA_BYTES = 20 * 2**20
 
 
 @dataclass(slots=True)  # not frozen: one is built for every chunk, and freezing doubles the cost
@@ -18,11 +21,49 @@ class TextDelta:
     address: Address = ()
 
 
+@dataclass(slots=True)
+class ThinkingDelta:
+    """A piece of a model's thinking. Readers receive it, and the history does not keep it."""
+
+    text: str
+    address: Address = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Text:
     """A message's text."""
 
     text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image (PNG, JPEG, GIF or WebP) or a PDF, of at most 20 MiB."""
+
+    data: bytes
+    media_type: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.data, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"Media takes a file's bytes, not {type(self.data).__name__}; "
+                "read it with Path(...).read_bytes()"
+            )
+        object.__setattr__(self, "data", bytes(self.data))
+        if self.media_type not in MEDIA_TYPES:
+            raise ValueError(
+                f"the media type {self.media_type!r:.60} is not one of {', '.join(MEDIA_TYPES)}"
+            )
+        if not self.data:
+            raise ValueError("the media file is empty")
+        if len(self.data) > MEDIA_BYTES:
+            raise ValueError(
+                f"the media file has {len(self.data):,} bytes, and the limit is "
+                f"{MEDIA_BYTES:,} (20 MiB): scale it down, or split it"
+            )
+
+    def __repr__(self) -> str:
+        return f"<Media {self.media_type}, {len(self.data):,} bytes>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +83,8 @@ class ToolResult:
     name: str
     text: str
     outcome: Outcome = Outcome.OK
+    media: tuple[Media, ...] = field(default=(), kw_only=True, repr=False)
+    """The images and PDFs that the tool returned besides its text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +144,7 @@ class BilledUsage(Usage):
     billing: Billing
 
 
-Part = Text | ToolCall | ToolResult | Opaque | Custom
+Part = Text | Media | ToolCall | ToolResult | Opaque | Custom
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -114,7 +157,9 @@ class Message:
     partial: bool = False
     """The reply was cut off by a cancel or an error."""
     synthetic: bool = False
-    """safepoint wrote this user message, to ask the model to go on."""
+    """safepoint wrote this user message, to ask the model to go on or to say what is left out."""
+    truncated: bool = field(default=False, compare=False, repr=False)
+    """The token limit cut the reply."""
 
     @property
     def text(self) -> str:
@@ -144,7 +189,7 @@ class Request:
     """One model call. `messages` is a read-only view of fixed length, with no custom message.
 
     Within an activation, the same position holds the same `Message` object in every request,
-    so an adapter may cache what it derives from one.
+    so an adapter may cache what it derives from one. When the view is shortened, all are new.
     """
 
     instructions: str | None
@@ -152,7 +197,7 @@ class Request:
     messages: Sequence[Message]
 
 
-ModelItem = TextDelta | ToolCall | Usage | Opaque | Finish
+ModelItem = TextDelta | ThinkingDelta | ToolCall | Usage | Opaque | Finish
 
 
 class Model(Protocol):
