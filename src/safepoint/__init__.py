@@ -25,24 +25,35 @@ from safepoint._errors import (
     StreamCancelled,
     UnknownRun,
 )
-from safepoint._events import IterationStarted, RunEnded, ToolFinished, ToolOutput, ToolStarted
+from safepoint._events import (
+    IterationStarted,
+    ReplyDiscarded,
+    RunEnded,
+    ToolFinished,
+    ToolOutput,
+    ToolStarted,
+)
 from safepoint._hooks import Budget, MaxCalls, MaxRepeats, Progress
 from safepoint._messages import (
     Custom,
     Finish,
+    Media,
     Message,
     Model,
     Opaque,
     Request,
     Text,
     TextDelta,
+    ThinkingDelta,
     ToolCall,
     ToolResult,
     Usage,
 )
+from safepoint._options import Retry, Summarize
 from safepoint._prices import Price
 from safepoint._tools.context import ToolContext
 from safepoint._tools.functions import tool
+from safepoint._tools.policies import Ask, Deny, Edit, PendingCall
 from safepoint._tools.tool import Tool
 from safepoint._waiting import CancelHandle
 from safepoint.machines.call import Outcome
@@ -52,6 +63,7 @@ from safepoint.stores import MemoryStore
 
 __all__ = [
     "Agent",
+    "Ask",
     "Budget",
     "CancelHandle",
     "CancelOutcome",
@@ -59,11 +71,14 @@ __all__ = [
     "Controller",
     "Custom",
     "DamagedData",
+    "Deny",
+    "Edit",
     "Finish",
     "IterationStarted",
     "LoopControl",
     "MaxCalls",
     "MaxRepeats",
+    "Media",
     "MemoryStore",
     "Message",
     "MissingExtra",
@@ -74,14 +89,17 @@ __all__ = [
     "Outcome",
     "OutcomeUnknown",
     "OwnershipLost",
+    "PendingCall",
     "PlanMode",
     "PostgresStore",
     "Price",
     "Progress",
     "Question",
     "Refused",
+    "ReplyDiscarded",
     "Request",
     "Result",
+    "Retry",
     "Run",
     "RunBusy",
     "RunEnded",
@@ -93,8 +111,10 @@ __all__ = [
     "Status",
     "StoreError",
     "StreamCancelled",
+    "Summarize",
     "Text",
     "TextDelta",
+    "ThinkingDelta",
     "Tool",
     "ToolCall",
     "ToolContext",

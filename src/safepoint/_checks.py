@@ -1,11 +1,22 @@
 """Checks of the arguments that users give. Each returns the value, or raises with the cause."""
 
-from safepoint._messages import Address
+from typing import Any
+
+from safepoint._journal.limits import NAME_CHARACTERS
+from safepoint._messages import Address, Model
 
 
 def check_seconds(name: str, seconds: float) -> float:
     if not 0 <= seconds <= 1e9:
         raise ValueError(f"{name} must be from zero to a billion seconds, not {seconds}")
+    return seconds
+
+
+def check_span(name: str, seconds: float) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"{name} must be a number of seconds or None, not {seconds!r:.60}")
+    if not 0 < seconds <= 1e9:
+        raise ValueError(f"{name} must be above zero and at most a billion seconds, not {seconds}")
     return seconds
 
 
@@ -21,6 +32,22 @@ def check_text(what: str, text: object) -> str:
     if not text or text.isspace():
         raise ValueError(f"{what} is blank")
     return text
+
+
+def check_name(what: str, name: object) -> str:
+    if len(text := check_text(what, name)) > NAME_CHARACTERS:
+        raise ValueError(f"{what} is longer than the limit of {NAME_CHARACTERS:,} characters")
+    return str.__str__(text)
+
+
+def check_model(model: Any) -> Model:
+    if not isinstance(getattr(model, "name", None), str) or not hasattr(model, "stream"):
+        raise TypeError(
+            "a model is an object with a name and stream(request), such as "
+            f"safepoint.adapters.openai.OpenAIChat(name), not {type(model).__name__}"
+        )
+    checked: Model = model
+    return checked
 
 
 def check_address(address: Address) -> Address:

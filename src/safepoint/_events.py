@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from safepoint._messages import Address, TextDelta, ToolCall, ToolResult
+from safepoint._messages import Address, TextDelta, ThinkingDelta, ToolCall, ToolResult
 from safepoint.machines.lifecycle import Status
 
 
@@ -32,6 +32,16 @@ class ToolFinished:
 
 
 @dataclass(slots=True)
+class ReplyDiscarded:
+    """An attempt at a model call has failed, and its `text` does not join the history."""
+
+    text: str
+    address: Address = ()
+    reason: str = ""
+    """The type of its error."""
+
+
+@dataclass(slots=True)
 class IterationStarted:
     """A managed loop has opened an iteration."""
 
@@ -49,4 +59,13 @@ class RunEnded:
     address: Address = ()
 
 
-Event = TextDelta | ToolStarted | ToolOutput | ToolFinished | IterationStarted | RunEnded
+Event = (
+    TextDelta
+    | ThinkingDelta
+    | ReplyDiscarded
+    | ToolStarted
+    | ToolOutput
+    | ToolFinished
+    | IterationStarted
+    | RunEnded
+)

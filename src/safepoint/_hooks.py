@@ -153,5 +153,5 @@ def caps_money(hooks: Iterable[StopHook]) -> bool:
     return any(isinstance(hook, Budget) and hook.cost is not None for hook in hooks)
 
 
-def may_wait(hook: StopHook) -> bool:
+def may_wait(hook: Callable[..., object]) -> bool:
     return inspect.iscoroutinefunction(hook) or inspect.iscoroutinefunction(type(hook).__call__)

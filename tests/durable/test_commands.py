@@ -218,7 +218,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(store, safepoint):
     text = safepoint("checkpoint", "export", "r")
     Path("cut.json").write_text(text[:-40])
     Path("edited.json").write_text(text.replace("Go.", "Stop."))
-    Path("newer.json").write_text(text.replace('"version": 1', '"version": 2'))
+    Path("newer.json").write_text(text.replace('"version": 1', '"version": 3'))
     before = anyio.run(store.read, "r")
     for arguments, cause in [
         (["cancel", "nobody"], "no run 'nobody'"),

@@ -128,7 +128,7 @@ BAD = {
     "a pickle": (b"cos\nsystem\n(S'true'\ntR.", "not valid JSON"),
     "a list": ("[]", "not a checkpoint"),
     "another document": ('{"version": 1, "run_id": "r"}', "not a checkpoint"),
-    "newer": (TEXT.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+    "newer": (TEXT.replace('"version": 1', '"version": 3'), "version 3.*upgrade"),
     "edited text": (TEXT.replace("Be careful", "Be careless"), "edited"),
     "edited number": (TEXT.replace("[100, 10,", "[1, 10,"), "edited"),
     "edited id": (TEXT.replace('"run_id": "main"', '"run_id": "x"'), "edited"),

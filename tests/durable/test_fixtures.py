@@ -1,6 +1,7 @@
 """What an earlier version stored must open, and go on, in this one."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -104,4 +105,4 @@ async def test_every_kind_of_record_is_stored_and_fits_its_schema(store):
 
 def test_the_spec_describes_every_kind_of_record():
     spec = (ROOT / "spec/journal.md").read_text()
-    assert [kind for kind in fold.APPLY if f"| `{kind}` |" not in spec] == []
+    assert [kind for kind in fold.APPLY if not re.search(rf"\| `{kind}`²? \|", spec)] == []

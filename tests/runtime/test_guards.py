@@ -3,6 +3,7 @@
 import safepoint as sp
 from safepoint._engine import fold, repeats
 from safepoint._engine.activation import Activation
+from safepoint._engine.state import Call
 from safepoint._journal import records
 from tests.support.runs import rule
 
@@ -31,5 +32,6 @@ def test_a_repeat_never_takes_the_key_of_a_mark_that_was_withdrawn():
     run = Activation(fingerprints={(PUT.name, PUT.arguments): ("same",)})
     for record in journal:
         fold.apply(run.state, record)
-    assert repeats.lacking(run, [PUT]) == []
-    assert repeats.first_key(run, run.state.root, PUT) == "s-2-0-0"
+    put = Call(0, PUT, None, "")
+    assert repeats.lacking(run, [put]) == []
+    assert repeats.first_key(run, run.state.root, put) == "s-2-0-0"

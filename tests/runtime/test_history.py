@@ -203,7 +203,7 @@ async def test_a_damaged_journal_is_refused_unchanged(damage):
     from safepoint._journal import codec
     from safepoint.stores import Write
 
-    header = codec.encode([{"k": "run", "format": 2 if damage == "newer" else 1, "salt": "s"}])
+    header = codec.encode([{"k": "run", "format": 3 if damage == "newer" else 1, "salt": "s"}])
     entry = {
         "bit": header[:-3] + b"X" + header[-2:],
         "newer": header,
@@ -213,7 +213,7 @@ async def test_a_damaged_journal_is_refused_unchanged(damage):
     claim, _ = await store.acquire("r", print, create=True)
     await store.append(claim, Write(0, entry, 0, "completed"))
     await store.release(claim)
-    cause = {"bit": "checksum", "newer": "format 2", "impossible": "record 1"}[damage]
+    cause = {"bit": "checksum", "newer": "format 3", "impossible": "record 1"}[damage]
     for _ in range(2):
         with pytest.raises(sp.DamagedData, match=cause):
             await resume(sp.Agent(ScriptedModel([]), store=store))

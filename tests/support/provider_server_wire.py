@@ -80,8 +80,6 @@ class Drop:
 @dataclass
 class ErrorEvent:
     message: str = "Overloaded"
-    kind: str | int | None = None
-    """The error's type and code, if it is not an overloaded server's."""
 
 
 @dataclass
@@ -90,8 +88,6 @@ class Status:
 
     code: int
     message: str = "Something went wrong."
-    kind: str = "error"
-    headers: dict = field(default_factory=lambda: {"Retry-After-Ms": "1"})
 
 
 @dataclass
@@ -303,12 +299,10 @@ def messages(steps, body, issued):
     yield {"type": "message_stop"}
 
 
-def error_event(protocol, step):
+def error_event(protocol, message):
     if protocol == "responses":
-        return {"type": "error", "code": step.kind or "server_error", "message": step.message}
-    error = {"error": {"type": "overloaded_error", "message": step.message}}
-    if step.kind:
-        error["error"] |= {"type": step.kind, "code": step.kind}
+        return {"type": "error", "code": "server_error", "message": message}
+    error = {"error": {"type": "overloaded_error", "message": message}}
     return error if protocol == "chat" else {"type": "error", **error}
 
 

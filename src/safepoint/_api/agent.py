@@ -8,20 +8,21 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel
 
 from safepoint._api.forgetting import MadeUpRuns
+from safepoint._api.prompts import GivenAnswers, Prompt, opening_with, read_answers
 from safepoint._api.results import Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
-from safepoint._checks import check_count, check_seconds, check_text
+from safepoint._checks import check_count, check_model, check_seconds, check_text
 from safepoint._driver.definition import Definition
 from safepoint._driver.driver import Driver
-from safepoint._engine.inputs import Answers, Opening
 from safepoint._engine.rules import LoopRules, PlanRules
-from safepoint._errors import Refused
 from safepoint._hooks import StopHook
 from safepoint._journal.data import copy_object
-from safepoint._messages import Model
+from safepoint._messages import Message, Model
+from safepoint._options import Compactor, Retry, Summarize
 from safepoint._tools.builtins import SubAgent
 from safepoint._tools.functions import tool
+from safepoint._tools.policies import Policy
 from safepoint._tools.tool import Tool
 from safepoint.machines.loop_events import check_ceilings
 from safepoint.stores import MemoryStore, Store
@@ -75,6 +76,11 @@ class Agent:
         max_depth: How deep sub-agents may nest.
         grace: Seconds that background children get to reach a safe point when the run ends.
         wait_lease: Seconds after which a wait for background children wakes with a notice.
+        max_parallel: How many of this agent's tools may run at once in one run.
+        before_call: Policies that see each call of this agent and of all beneath it.
+        retry: Makes a failed model call again. Sub-agents with none use it, without its fallbacks.
+        max_result: The most characters of one result that the model is sent.
+        compact: Shortens what the model is sent: `Summarize`, or a function of your own.
     """
 
     def __init__(
@@ -96,19 +102,29 @@ class Agent:
         max_depth: int = 16,
         grace: float = 1.0,
         wait_lease: float = 6 * 3600,
+        max_parallel: int | None = None,
+        before_call: Iterable[Policy] = (),
+        retry: Retry | None = None,
+        max_result: int | None = None,
+        compact: Summarize | Compactor | None = None,
     ) -> None:
         if store is not None and not hasattr(store, "acquire"):
             raise TypeError(f"store must be a store, such as SqliteStore(path), not {store!r}")
         hooks = tuple(stop_hooks)
-        if not all(callable(hook) and not isinstance(hook, type) for hook in hooks):
+        if not all(map(_is_a_function, hooks)):
             raise TypeError("each stop hook must be a function or an object, such as MaxCalls(40)")
+        policies = (before_call,) if callable(before_call) else tuple(before_call)
+        if not all(map(_is_a_function, policies)):
+            raise TypeError("each policy in before_call must be a function of the pending call")
+        if not (compact is None or isinstance(compact, Summarize) or _is_a_function(compact)):
+            raise TypeError("compact must be Summarize(at_tokens=...), or a function")
         loop, plan = _check_kind("loop", loop, LoopControl), _check_kind("plan", plan, PlanMode)
         is_single = {
             "steer": _is_second("steering", steering, "all", "one"),
             "follow_up": _is_second("follow_ups", follow_ups, "all", "one"),
         }
         self._definition = Definition(
-            models=tuple(map(_check_model, (model, *models))),
+            models=tuple(map(check_model, (model, *models))),
             tools=tuple(map(_as_tool, tools)),
             instructions=_check_kind("instructions", instructions, str) or None,
             store=MemoryStore() if store is None else store,
@@ -123,6 +139,11 @@ class Agent:
             max_depth=check_count("max_depth", max_depth),
             grace=check_seconds("grace", grace),
             wait_lease=wait_lease,
+            max_parallel=_check_limit("max_parallel", max_parallel),
+            policies=policies,
+            retry=_check_kind("retry", retry, Retry),
+            max_result=_check_limit("max_result", max_result),
+            compact=compact,
         )
         self._made_up = MadeUpRuns()
 
@@ -133,64 +154,66 @@ class Agent:
 
     def start(
         self,
-        prompt: str,
+        prompt: Prompt,
         *,
         run_id: str | None = None,
         data: dict[str, Any] | None = None,
         iterations: int | None = None,
+        history: Iterable[Message] | None = None,
+        deps: Any = None,
     ) -> Run:
         """A new run, to enter with `async with`. Its id must be new too.
 
-        With `iterations`, the prompt is the objective of a managed loop.
+        With `iterations`, the prompt is the objective of a managed loop. `history` is the messages
+        that come before it. Tools and policies get `deps`, which is never saved.
         """
-        opening = Opening(
-            is_start=True,
-            prompt=check_text("the prompt", prompt),
-            iterations=None if iterations is None else check_count("iterations", iterations),
-            data=None if data is None else copy_object(data),
+        if prompt is None:
+            check_text("the prompt", prompt)
+        opening = opening_with(prompt, iterations, history)._replace(
+            is_start=True, data=None if data is None else copy_object(data)
         )
         is_made_up = run_id is None and self._definition.store_is_implicit
         run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
-        return Run(Driver(self._definition, run_id, opening), self._made_up, is_made_up)
+        return Run(Driver(self._definition, run_id, opening, deps=deps), self._made_up, is_made_up)
 
     def resume(
         self,
         run_id: str,
-        prompt: str | None = None,
+        prompt: Prompt | None = None,
         *,
-        answers: Answers | None = None,
+        answers: GivenAnswers | None = None,
         model: Model | None = None,
         instructions: str | None = None,
         iterations: int | None = None,
+        deps: Any = None,
     ) -> Run:
         """Go on with a run, in `async with`. Nothing that has finished is done again.
 
         A `prompt` closes the open calls instead of running them. `answers` maps question ids to
         answers. `model` and `instructions` replace the run's own.
         """
-        if iterations is not None and prompt is None:
-            raise Refused("iterations needs a prompt, which is the loop's objective")
-        opening = Opening(
-            is_start=False,
-            prompt=None if prompt is None else check_text("the prompt", prompt),
-            iterations=None if iterations is None else check_count("iterations", iterations),
-            answers=dict(answers or {}),
+        opening = opening_with(prompt, iterations)._replace(
+            answers=read_answers(answers),
             instructions=_check_kind("instructions", instructions, str),
         )
-        model = None if model is None else _check_model(model)
-        driver = Driver(self._definition, check_text("run_id", run_id), opening, model)
+        model = None if model is None else check_model(model)
+        driver = Driver(self._definition, check_text("run_id", run_id), opening, model, deps)
         return Run(driver, self._made_up, is_made_up=False)
 
     async def run(
         self,
-        prompt: str,
+        prompt: Prompt,
         *,
         run_id: str | None = None,
         data: dict[str, Any] | None = None,
         iterations: int | None = None,
+        history: Iterable[Message] | None = None,
+        deps: Any = None,
     ) -> Result:
         """Start a run, and wait for its end."""
-        return await self.start(prompt, run_id=run_id, data=data, iterations=iterations)
+        return await self.start(
+            prompt, run_id=run_id, data=data, iterations=iterations, history=history, deps=deps
+        )
 
     def as_tool(self, name: str, description: str, *, background: bool = False) -> Tool:
         """This agent as another's tool, with the one argument `task`.
@@ -206,13 +229,12 @@ def _as_tool(given: Tool | Callable[..., Any]) -> Tool:
     return given if isinstance(given, Tool) else tool(given)
 
 
-def _check_model(model: Model) -> Model:
-    if not isinstance(getattr(model, "name", None), str) or not hasattr(model, "stream"):
-        raise TypeError(
-            "a model is an object with a name and stream(request), such as "
-            f"safepoint.adapters.openai.OpenAIChat(name), not {type(model).__name__}"
-        )
-    return model
+def _is_a_function(given: object) -> bool:
+    return callable(given) and not isinstance(given, type)
+
+
+def _check_limit(name: str, value: int | None) -> int | None:
+    return None if value is None else check_count(name, value)
 
 
 def _check_kind(name: str, value: T | None, kind: type[T]) -> T | None:

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from safepoint._api.messages import WaitingMessage, as_message
 from safepoint._api.results import Question, loop_snapshot, open_questions, result_of
 from safepoint._api.state import state_of
-from safepoint._engine import ledger, restoring
+from safepoint._engine import ledger, restoring, rewinding
 from safepoint._engine.inputs import Now
 from safepoint._engine.ledger import Ledger
 from safepoint._errors import DamagedData
@@ -138,9 +138,11 @@ class Checkpoint:
         return f"<Checkpoint of run {self._run_id!r}, {len(self.messages)} messages>"
 
 
-def checkpoint_of(stored: Snapshot, types: MessageTypes) -> Checkpoint:
+def checkpoint_of(stored: Snapshot, types: MessageTypes, before: int | None = None) -> Checkpoint:
     run_id = stored.info.run_id
     records = restoring.lives_of(codec.records_in(whole_journal(stored), run_id))[-1]
+    if before is not None:
+        records = rewinding.before(records, before, run_id)
     folded = ledger.read(records, f"run {run_id!r}", types)
     checkpoint = Checkpoint._make(run_id, records, messages_in(stored.inbox.letters), types)
     vars(checkpoint)["_ledger"] = folded  # fills the cache

@@ -6,13 +6,16 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from safepoint._api.prompts import Prompt, read_prompt
 from safepoint._checks import check_text
 from safepoint._journal import letters
+from safepoint._journal.content import Encoder, media_of, text_of
 from safepoint._journal.data import copy_json
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import MessageTypes, custom_part
-from safepoint._messages import Custom
+from safepoint._messages import Custom, Media
 from safepoint.stores import Letter, Store
+from safepoint.stores._protocol import LetterWithMedia
 
 MessageQueue = Literal["steer", "follow_up"]
 
@@ -34,13 +37,15 @@ class WaitingMessage:
     """What the model will read. None for a custom message that it never sees."""
     custom: Custom | None
     interrupt: bool
+    media: tuple[Media, ...] = ()
 
 
-def message_body(message: str | BaseModel) -> Record:
-    """A text, or a custom message: its type's name, its JSON, and what the model reads of it."""
-    if not hasattr(message, "model_dump"):
-        return {"text": check_text("a message", message)}
-    assert not isinstance(message, str)
+def message_body(message: Prompt | BaseModel) -> Record:
+    """Text, with or without media, or a custom message: its type, its JSON, and its text."""
+    if not isinstance(message, BaseModel) and not hasattr(message, "model_dump"):
+        encoder = Encoder()
+        text, content = read_prompt("a message", message, encoder)
+        return {"content": content, "media": list(encoder.media)} if content else {"text": text}
     data = copy_json(message.model_dump(mode="json", by_alias=True), "a custom message")
     body: Record = {"type": type(message).__name__, "data": data}
     if hasattr(message, "for_model"):
@@ -52,13 +57,17 @@ async def post_message(
     store: Store,
     run_id: str,
     queue: MessageQueue,
-    message: str | BaseModel,
+    message: Prompt | BaseModel,
     message_id: str | None,
     interrupt: bool = False,
 ) -> MessageId:
-    body = letters.message(message_body(message), interrupt)
+    fields = message_body(message)
+    body = letters.message(fields, interrupt)
     posted = MessageId(uuid.uuid4().hex if message_id is None else check_text("an id", message_id))
-    posted.run_active = await store.post(run_id, Letter(str(posted), queue, body))
+    letter = Letter(str(posted), queue, body)
+    if "media" in fields:
+        letter = LetterWithMedia(letter.id, queue, body, counted_size=letters.counted_size(fields))
+    posted.run_active = await store.post(run_id, letter)
     return posted
 
 
@@ -67,7 +76,8 @@ def as_message(waiting: Record, types: MessageTypes) -> WaitingMessage:
     return WaitingMessage(
         id=waiting["id"],
         queue=waiting["queue"],
-        text=body.get("text"),
-        custom=custom_part(body, types) if "type" in body else None,
+        text=text_of(body["content"]) if "content" in body else body.get("text"),
+        custom=custom_part(body["type"], body["data"], types) if "type" in body else None,
         interrupt="cut" in body,
+        media=tuple(map(media_of, body.get("media", ()))),
     )

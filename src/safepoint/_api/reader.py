@@ -4,7 +4,7 @@ from typing import Self
 
 from safepoint._driver.feed import Feed, TextStream
 from safepoint._events import Event, RunEnded, ToolOutput
-from safepoint._messages import TextDelta
+from safepoint._messages import TextDelta, ThinkingDelta
 
 
 class Reader:
@@ -66,5 +66,5 @@ class Reader:
         if not text:
             return None
         if stream.call is None:
-            return TextDelta(text, stream.address)
+            return (ThinkingDelta if stream.is_thinking else TextDelta)(text, stream.address)
         return ToolOutput(stream.call, text, stream.address)

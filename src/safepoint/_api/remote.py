@@ -1,4 +1,4 @@
-"""Addresses a run's live activation through the store, and reads its answer there (O4, L9)."""
+"""Addresses a run's live activation through the store, and reads its answer there (O4, L9, D3)."""
 
 import uuid
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from safepoint._api.owning import owning
+from safepoint._api.owning import now, owning
 from safepoint._engine import loop_commands, outside
 from safepoint._engine.ledger import load
 from safepoint._engine.outside import Route
@@ -47,6 +47,8 @@ async def stop(
             return CancelOutcome.CANCELLED
         await anyio.sleep(_PATIENT_PAUSE)  # a worker is taking it, and will get the letter
         info = (await glance(store, run_id)).info
+    if info.status == Status.SUSPENDED and request.cancels and child is None:
+        return await _stop_waiting(store, run_id, request)
     letter = Letter(
         uuid.uuid4().hex, "control", outside.cancel_letter(request, address), info.owner
     )
@@ -65,6 +67,58 @@ async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
                 entry = codec.encode([])
                 await store.append(claim, Write(info.length, entry, stamp, Status.CANCELLED.value))
                 return True
+    return False
+
+
+async def _stop_waiting(store: Store, run_id: str, request: StopRequest) -> CancelOutcome | None:
+    """Cancel a suspended run that a signal or a time would wake. Only its status changes."""
+    stored = await store.read(run_id)
+    if stored.info.status == Status.SUSPENDED:
+        state = load(whole_journal(stored), run_id).state
+        if not outside.would_wake(stored.info.status, state):
+            return None
+        with suppress(RunBusy):
+            async with owning(store, run_id) as (claim, now_stored):
+                if now_stored.info.length == stored.info.length:
+                    length, stamp = stored.info.length, now_stored.inbox.stamp
+                    write = Write(length, codec.encode([]), stamp, Status.CANCELLED.value)
+                    await store.append(claim, write)
+                    return CancelOutcome.CANCELLED if state.parked else None
+        await anyio.sleep(_PATIENT_PAUSE)  # somebody has just resumed or signalled it
+    return await stop(store, run_id, request, ())
+
+
+async def signal(store: Store, run_id: str, signal_id: str, name: str, value: str) -> None:
+    """Return when the signal is in the journal: by its owner's hand, or else by our own."""
+    body = letters.signal(signal_id, name, value)
+    while not await _save_signal(store, run_id, signal_id, name, value):
+        stored = await store.read(run_id)
+        written = codec.records_in(stored.entries, run_id)
+        if any(_is_signal(signal_id, record) for record in written):
+            return
+        letter = Letter(uuid.uuid4().hex, "control", body, stored.info.owner)
+        if not await store.post(run_id, letter):
+            await anyio.sleep(_PATIENT_PAUSE)  # its owner is opening or leaving it
+        elif await _follow(store, stored.info, partial(_is_signal, signal_id)):
+            return
+
+
+def _is_signal(signal_id: str, record: Record) -> bool:
+    if record["k"] == "restored":
+        return any(each["id"] == signal_id for each in record.get("kept", {}).get("signals", ()))
+    return bool(record["k"] == "signal" and record["id"] == signal_id)
+
+
+async def _save_signal(store: Store, run_id: str, signal_id: str, name: str, value: str) -> bool:
+    """False if the run has an owner."""
+    with suppress(RunBusy):
+        async with owning(store, run_id) as (claim, stored):
+            info, state = stored.info, load(whole_journal(stored), run_id).state
+            made, status = outside.add_signal(info.status, state, now(), signal_id, name, value)
+            if made:
+                write = Write(info.length, codec.encode(made), stored.inbox.stamp, status)
+                await store.append(claim, write)
+            return True
     return False
 
 

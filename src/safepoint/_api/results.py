@@ -1,9 +1,10 @@
 """What an activation came to, read off the ledger."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from safepoint._engine import alarms
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
@@ -42,8 +43,18 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
+class Wait:
+    """What a resumable call waits for: a signal, a time, or whichever comes first."""
+
+    address: Address
+    call: ToolCall
+    signal: str | None
+    until: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
 class Suspension:
-    """Why a run is suspended: "pause", "question", "hook", "max_rounds" or "restored"."""
+    """Why a run is suspended: "pause", "question", "wait", "hook", "max_rounds" or "restored"."""
 
     reason: str
     hook: str | None
@@ -78,6 +89,13 @@ class Result:
     plan: ApprovedPlan | None
     loop: dict[str, Any] | None
     """The managed loop's snapshot, if one has started."""
+    waits: list[Wait] = field(default_factory=list)
+    wake_at: datetime | None = None
+    """From when a resume has work to do, if a wait or an approval ends by itself."""
+    truncated: bool = False
+    """The token limit cut the last reply."""
+    error: str | None = None
+    """Why the run has failed: its error's type, or "owner_lost"."""
 
 
 def moment(milliseconds: float) -> datetime:
@@ -99,6 +117,19 @@ def open_questions(state: State) -> list[Question]:
     ]
 
 
+def open_waits(state: State) -> list[Wait]:
+    return [
+        Wait(
+            of.address,
+            call.request,
+            wait.signal,
+            None if wait.until is None else moment(wait.until),
+        )
+        for of, call in alarms.parked_calls(state)
+        for wait in (state.tool_waits[call.key, name] for name in call.awaits)
+    ]
+
+
 def loop_snapshot(state: State) -> dict[str, Any] | None:
     return None if state.loop is None or state.loop.generation is None else snapshot(state.loop)
 
@@ -116,11 +147,14 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         suspension = Suspension(end["reason"], end.get("hook"), end.get("detail"))
     if facts.get("event") == "approve":
         plan = ApprovedPlan(facts["plan"], facts["pre_permission_mode"], facts["plan_file_path"])
+    messages = transcript.root.all_messages()
+    last_reply = next((each for each in reversed(messages) if each.role == "assistant"), None)
+    wake_time = alarms.wake_time(state)
     return Result(
         run_id=run_id,
         status=state.status,
         text=state.root.last_text,
-        messages=transcript.root.all_messages(),
+        messages=messages,
         usage=total_usage(transcript.root.spent),
         data=transcript.data,
         cancel=cancel,
@@ -128,4 +162,8 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         questions=open_questions(state),
         plan=plan,
         loop=loop_snapshot(state),
+        waits=open_waits(state),
+        wake_at=None if wake_time is None else moment(max(wake_time, end["t"])),
+        truncated=last_reply is not None and last_reply.truncated,
+        error=end.get("detail", end.get("reason")) if state.status is Status.FAILED else None,
     )

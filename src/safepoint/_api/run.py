@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.forgetting import MadeUpRuns
 from safepoint._api.messages import MessageId, WaitingMessage
+from safepoint._api.prompts import Prompt
 from safepoint._api.reader import Reader
 from safepoint._api.results import Result, loop_snapshot, result_of
 from safepoint._api.runs import Runs
@@ -133,12 +134,12 @@ class Run:
         return await self._runs().checkpoint(self.run_id)
 
     async def steer(
-        self, message: str | BaseModel, *, interrupt: bool = False, id: str | None = None
+        self, message: Prompt | BaseModel, *, interrupt: bool = False, id: str | None = None
     ) -> MessageId:
         """Queue a message for the next model call. With `interrupt`, cut the current round."""
         return await self._runs().steer(self.run_id, message, interrupt=interrupt, id=id)
 
-    async def follow_up(self, message: str | BaseModel, *, id: str | None = None) -> MessageId:
+    async def follow_up(self, message: Prompt | BaseModel, *, id: str | None = None) -> MessageId:
         """Queue a message for when the run would otherwise complete."""
         return await self._runs().follow_up(self.run_id, message, id=id)
 

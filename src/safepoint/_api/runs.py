@@ -1,6 +1,8 @@
 """`Runs`: what any process with the store can do to a run, whoever owns it (O4)."""
 
 import builtins
+import json
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,11 +14,14 @@ from safepoint._api import remote, restoring
 from safepoint._api.checkpoint import Checkpoint, checkpoint_of
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
+from safepoint._api.prompts import Prompt
 from safepoint._api.results import Result, result_of
 from safepoint._api.state import RunState, state_of
-from safepoint._checks import check_address, check_text
+from safepoint._checks import check_address, check_name, check_text
 from safepoint._engine.ledger import Ledger, load, read
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
+from safepoint._journal import limits
+from safepoint._journal.data import copy_json
 from safepoint._journal.letters import messages_in
 from safepoint._journal.records import Record
 from safepoint._messages import Address
@@ -70,10 +75,11 @@ class Runs:
     async def result(self, run_id: str) -> Result:
         """Where the run stands now. Its status may be idle, running or failed too."""
         ledger, info = await self._ledger(run_id)
-        result = replace(result_of(ledger, run_id), status=summary_of(info).status)
-        return (
-            replace(result, cancel=None, suspension=None) if _is_outdated(ledger, info) else result
-        )
+        summary = summary_of(info)
+        result = replace(result_of(ledger, run_id), status=summary.status)
+        if _is_outdated(ledger, info):
+            result = replace(result, cancel=None, suspension=None, wake_at=None, error=None)
+        return replace(result, error="owner_lost") if summary.owner_lost else result
 
     async def state(self, run_id: str) -> RunState:
         """The control-plane record."""
@@ -101,7 +107,7 @@ class Runs:
         """Cancel the activation that is live now, and wait until the run can be resumed.
 
         With `address`, that sub-agent alone is cancelled and waited for. A run that is queued
-        for a worker leaves the queue.
+        for a worker leaves the queue, and one that a signal or a time would wake stays at rest.
         """
         request = stop_request(mode, timeout, recursive)
         outcome = await remote.stop(self._store, _id(run_id), request, check_address(address))
@@ -121,7 +127,7 @@ class Runs:
     async def steer(
         self,
         run_id: str,
-        message: str | BaseModel,
+        message: Prompt | BaseModel,
         *,
         interrupt: bool = False,
         id: str | None = None,
@@ -130,7 +136,7 @@ class Runs:
         return await post_message(self._store, _id(run_id), "steer", message, id, interrupt)
 
     async def follow_up(
-        self, run_id: str, message: str | BaseModel, *, id: str | None = None
+        self, run_id: str, message: Prompt | BaseModel, *, id: str | None = None
     ) -> MessageId:
         """Queue a message for when the run would otherwise complete."""
         return await post_message(self._store, _id(run_id), "follow_up", message, id)
@@ -143,6 +149,23 @@ class Runs:
     async def withdraw(self, run_id: str, id: str) -> bool:
         """Take a message back. False if it is no longer waiting."""
         return await self._store.withdraw(_id(run_id), str(check_text("an id", id)))
+
+    async def signal(
+        self, run_id: str, name: str, value: Any = None, *, id: str | None = None
+    ) -> None:
+        """Give the JSON `value` to the run's next `ctx.wait_for(name)`. It is durable on return.
+
+        A suspended run that waits for it becomes due. Sending a known `id` again changes nothing.
+        """
+        text = json.dumps(copy_json(value, "a signal's value"), ensure_ascii=False)
+        if (size := len(text.encode(errors="surrogatepass"))) > limits.SIGNAL_BYTES:
+            raise ValueError(
+                f"a signal's value has {size:,} bytes as JSON, and the limit is "
+                f"{limits.SIGNAL_BYTES:,} (256 KiB): send a reference to it"
+            )
+        signal_id = uuid.uuid4().hex if id is None else check_name("an id", id)
+        name = check_name("a signal's name", name)
+        await remote.signal(self._store, _id(run_id), signal_id, name, text)
 
     # The managed loop
 
@@ -181,9 +204,15 @@ class Runs:
 
     # Checkpoints
 
-    async def checkpoint(self, run_id: str) -> Checkpoint:
-        """All that is saved of the run at this moment. An active run goes on."""
-        return checkpoint_of(await self._store.read(_id(run_id)), self._types)
+    async def checkpoint(self, run_id: str, *, before: int | None = None) -> Checkpoint:
+        """All that is saved of the run at this moment. An active run goes on.
+
+        With `before`, it ends before that index of `Result.messages`, and each call that has
+        begun since is under its repeat guard.
+        """
+        if isinstance(before, bool) or not isinstance(before, int | None):
+            raise TypeError(f"before must be the index of a message, not {before!r:.60}")
+        return checkpoint_of(await self._store.read(_id(run_id)), self._types, before)
 
     async def save_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
         """Keep it in the store, in place of any with that name."""

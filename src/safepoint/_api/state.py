@@ -140,7 +140,7 @@ def state_of(
             schemas_resolved=bool(transcript.begin),
             active_tool_calls=len(under_way) if status in lifecycle.ACTIVE else 0,
         ),
-        memory=transcript.host_state.get("memory", {}),
+        memory=_memory(transcript),
         llm=LlmState(model_name=root.model.name or None, provider_name=root.model.provider or None),
         children=_children(state),
         waiting_for_children=_wait(root),
@@ -154,6 +154,19 @@ def state_of(
             for poll in list(polls) or (transcript.end or {}).get("polls", ())
         ],
         plan_mode=_plan_mode(ledger),
+    )
+
+
+def _memory(transcript: Transcript) -> MemoryState:
+    """The runtime's own counts, on top of what the host has set (M2)."""
+    hosts, own = MemoryState(**transcript.host_state.get("memory", {})), transcript.shortenings
+    times = [hosts.last_compression_at, None if own.last_at is None else moment(own.last_at)]
+    return MemoryState(
+        external_memory_injected=hosts.external_memory_injected,
+        compression_events_count=hosts.compression_events_count + own.count,
+        last_compression_at=max(filter(None, times), default=None),
+        overflow_recovery_total=hosts.overflow_recovery_total + own.overflows,
+        overflow_recovery_consecutive=hosts.overflow_recovery_consecutive + own.overflows_in_a_row,
     )
 
 

@@ -1,6 +1,9 @@
-"""Runs a tool's validator and its body, and reports the facts of what happened (H8, A2, K8)."""
+"""Runs a call's validator, policies and body, and reports what happened (H8, A2, E3, K8)."""
 
 import logging
+import threading
+import weakref
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,12 +12,19 @@ import anyio
 from safepoint._driver.entry import Work
 from safepoint._driver.feed import TextStream
 from safepoint._driver.setting import Setting
-from safepoint._engine.commands import CheckArguments, RunTool
-from safepoint._engine.inputs import ArgumentsChecked, ToolEnded
+from safepoint._engine.commands import CheckArguments, Consult, CountThreads, RunTool
+from safepoint._engine.inputs import ArgumentsChecked, Consulted, ThreadsCounted, ToolEnded
 from safepoint._errors import OutcomeUnknown
 from safepoint._journal import data
+from safepoint._journal.content import media_record
+from safepoint._messages import Media
+from safepoint._tools import policies
 from safepoint._tools.context import Asked, ToolContext
-from safepoint._tools.results import as_text, describe, leaves
+from safepoint._tools.results import describe, leaves, sole, with_media
+from safepoint._tools.steps import Channel, Steps
+
+# A thread outlives the activation that abandoned it. Each is noted with its store, run and agent.
+_abandoned: weakref.WeakKeyDictionary[threading.Thread, object] = weakref.WeakKeyDictionary()
 
 
 def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
@@ -32,32 +42,76 @@ def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked
     return ArgumentsChecked(asked.agent, problems, prints)
 
 
+def count_threads(setting: Setting, asked: CountThreads) -> ThreadsCounted:
+    owner = _owner(setting, asked.agent)
+    threads = [thread for thread, of in _abandoned.copy().items() if of == owner]
+    return ThreadsCounted(asked.agent, sum(thread.is_alive() for thread in threads))
+
+
+def _owner(setting: Setting, agent: int) -> object:
+    return id(setting.definition.store), setting.run_id, agent
+
+
+async def consult(setting: Setting, offer: Consult, work: Work) -> Consulted:
+    member, name = setting.member(offer.agent), offer.call.name
+    owned = (each for n in offer.owners for each in setting.member(n).definition.policies)
+    call = policies.PendingCall(name, {}, member.history.address, setting.deps, setting.run_id)
+    try:
+        with work.scope:
+            return await policies.consult(owned, member.role.tools[name], offer, call)
+    except BaseException as error:
+        return Consulted(offer.agent, offer.slot, False, error=sole(error))
+    return Consulted(offer.agent, offer.slot, False)
+
+
 class Attempt:
     """One run of a body. Its `ToolContext` is the user's view of it."""
 
     __slots__ = (
         "_asked",
+        "_channel",
         "_data",
         "_is_over",
         "_offer",
         "_output",
         "_question",
         "_setting",
+        "_steps",
         "_work",
         "address",
         "key",
         "run_id",
     )
 
-    def __init__(self, setting: Setting, offer: RunTool, work: Work) -> None:
+    def __init__(self, setting: Setting, offer: RunTool, work: Work, channel: Channel) -> None:
         self.key, self.run_id = offer.key, setting.run_id
         self.address = setting.member(offer.agent).history.address
         self._setting, self._offer, self._work = setting, offer, work
+        self._channel = channel
+        self._steps: Steps | None = None
         self._asked = 0
         self._question: tuple[int, str] | None = None  # the first that had no answer
         self._data: tuple[dict[str, Any], dict[str, Any]] | None = None  # as it was, and as it is
         self._output: TextStream | None = None
         self._is_over = False
+
+    @property
+    def deps(self) -> Any:
+        return self._setting.deps
+
+    def steps(self) -> Steps:
+        name = self._offer.call.name
+        if not self._setting.member(self._offer.agent).role.rules.tools[name].resumable:
+            raise TypeError(f"steps and waits need @tool(resumable=True), which {name} lacks")
+        if not self.is_on_loop():
+            raise TypeError("steps and waits are awaited on the run's own event loop")
+        self._steps = self._steps or Steps(self._channel, self._offer, self)
+        if self._is_over:
+            self._steps.close()
+        return self._steps
+
+    def abandon(self, thread: threading.Thread) -> None:
+        _abandoned[thread] = _owner(self._setting, self._offer.agent)
 
     def is_on_loop(self) -> bool:
         return self._setting.entry.is_on_loop()
@@ -95,17 +149,27 @@ class Attempt:
         call = member.definition.implementations[offer.call.name].call
         setting.log(logging.DEBUG, "tool %s started", offer.call.name)
         text: str | None = None
+        files: Sequence[Media] = ()
         error: BaseException | None = None
         try:
             with self._work.scope:
                 try:
-                    text = as_text(await call(member.checked.pop(offer.slot), ToolContext(self)))
+                    value = await call(member.checked.pop(offer.slot), ToolContext(self))
+                    text, files = with_media(value)
                 except BaseException as caught:  # the scope swallows its own cancellation
                     error = caught
                     raise
+                finally:
+                    if self._steps is not None:
+                        await self._steps.finish()
         except BaseException as caught:
             error = caught
         ended = ToolEnded(offer.agent, offer.slot, text, self._work.aborted)
+        if files:
+            ended = ended._replace(media=[media_record(each) for each in files])
+        if self._steps is not None:
+            self._steps.close()
+            ended = ended._replace(awaits=tuple(self._steps.awaits), stopped=self._steps.stopped)
         if setting.entry.callbacks:  # the last reports of a thread
             setting.entry.drain()
         self._is_over = True
@@ -127,13 +191,14 @@ class Attempt:
         if is_cancellation and self._setting.entry.loop.task_is_cancelled():
             fatal = error
         unknown = next((e for e in causes if isinstance(e, OutcomeUnknown)), None)
-        if not (ended.aborted or self._question or fatal):
+        suspends = self._question is not None or bool(ended.awaits)
+        if not (ended.aborted or suspends or ended.stopped or fatal):
             self._setting.log(logging.WARNING, "tool %s raised", self._offer.call.name, error=error)
         return ended._replace(
             failure=describe(error),
             unknown=None if unknown is None else describe(unknown).partition(": ")[2],
             question=self._question,
-            unwinds_question=self._question is not None and _unwinds_a_question(error),
+            unwinds_question=suspends and _unwinds_a_question(error),
             fatal=fatal,
         )
 

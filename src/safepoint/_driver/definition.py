@@ -6,12 +6,24 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from safepoint._checks import check_seconds
-from safepoint._engine.rules import AgentRules, LoopRules, PlanRules, ToolKind, ToolRules
+from safepoint._engine.inputs import Edited, Opening
+from safepoint._engine.rules import (
+    AgentRules,
+    CompactRules,
+    LoopRules,
+    PlanRules,
+    RetryRules,
+    ToolKind,
+    ToolRules,
+)
+from safepoint._engine.state import State
 from safepoint._hooks import StopHook, caps_money, given_prices, may_wait
 from safepoint._journal.transcript import MessageTypes, ModelRef
 from safepoint._messages import Model
+from safepoint._options import Compactor, Retry, Summarize
 from safepoint._prices import check_priced
 from safepoint._tools import builtins
+from safepoint._tools.policies import Policy, problem_with
 from safepoint._tools.rules import RulesOf
 from safepoint._tools.tool import Implementation, Tool, implementation_of
 from safepoint.stores import Store
@@ -23,6 +35,7 @@ class Role(NamedTuple):
     rules: AgentRules
     offered: tuple[Tool, ...]
     size: int  # of those in characters, for estimates
+    tools: dict[str, Tool]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,6 +57,11 @@ class Definition:
     max_depth: int
     grace: float
     wait_lease: float
+    max_parallel: int | None = None
+    policies: tuple[Policy, ...] = ()
+    retry: Retry | None = None
+    max_result: int | None = None
+    compact: Summarize | Compactor | None = None
 
     sub_agents: dict[str, "Definition"] = field(init=False)
     implementations: dict[str, Implementation] = field(init=False)
@@ -82,6 +100,12 @@ class Definition:
             depth=max(
                 (sub.as_child.rules.depth + 1 for sub in self.sub_agents.values()), default=0
             ),
+            max_parallel=self.max_parallel,
+            has_policies=bool(self.policies),
+            policies_may_wait=any(map(may_wait, self.policies)),
+            retry=self._retry_rules(),
+            max_result=self.max_result,
+            compact=self._compact_rules(),
             singly=self.singly,
             max_depth=self.max_depth,
             grace=self.grace,
@@ -89,7 +113,38 @@ class Definition:
             plan=self.plan,
         )
         size = sum(len(t.name + t.description + json.dumps(dict(t.parameters))) for t in tools)
-        return Role(rules, tuple(tools), size)
+        return Role(rules, tuple(tools), size, {tool.name: tool for tool in tools})
+
+    @property
+    def fallbacks(self) -> tuple[Model, ...]:
+        return () if self.retry is None else tuple(self.retry.fallback)
+
+    def _retry_rules(self) -> RetryRules | None:
+        if (retry := self.retry) is None:
+            return None
+        fallbacks = tuple(map(reference, self.fallbacks))
+        return RetryRules(retry.attempts, retry.stall, retry.backoff, retry.max_wait, fallbacks)
+
+    def _compact_rules(self) -> CompactRules | None:
+        if not isinstance(how := self.compact, Summarize):
+            return None if how is None else CompactRules()
+        return CompactRules(
+            how.at_tokens, how.keep, None if how.model is None else reference(how.model)
+        )
+
+    def with_edits_checked(self, opening: Opening, state: State) -> Opening:
+        """Each edit among the answers gains what its tool's validator has to say."""
+        answers = dict(opening.answers or {})
+        for question_id, answer in answers.items():
+            if isinstance(answer, Edited) and question_id in state.questions:
+                conversation, call, _ = state.open_question(question_id)
+                tools = self.as_root.tools
+                for ancestor in reversed(state.lineage(conversation)[:-1]):
+                    agent = getattr(tools.get(ancestor.name), "definition", None)
+                    tools = {} if agent is None else agent.as_child.tools
+                if (tool := tools.get(call.request.name)) is not None:  # or the resume is refused
+                    answers[question_id] = answer._replace(problem=problem_with(tool, answer[0]))
+        return opening._replace(answers=answers) if answers else opening
 
     def family(self) -> list["Definition"]:
         """This agent and all beneath it, each once."""
@@ -103,8 +158,16 @@ class Definition:
         for member in self.family():
             if caps_money(member.hooks):
                 first, *beneath = (reference(each.models[0]) for each in member.family())
+                beneath += (model for each in member.family() for model in _stand_ins(each))
                 for model in sorted({*beneath, *(used if member is self else [first])}):
                     check_priced(model, given_prices(member.hooks))
+
+
+def _stand_ins(definition: Definition) -> list[ModelRef]:
+    """The fallbacks, and the model that writes summaries."""
+    rules = definition.as_child.rules
+    summarizer = rules.compact and rules.compact.model
+    return [*(rules.retry.fallbacks if rules.retry else ()), *filter(None, [summarizer])]
 
 
 def reference(model: Model) -> ModelRef:

@@ -1,8 +1,8 @@
 """One activation: gives the engine its inputs, and performs its commands.
 
-Streams, tool bodies, polls and the store's methods are jobs, and each ends with one input. A task
-that ends a job carries on with the next, so a round of one call needs no new task. No job runs in
-the host's task, and no write in a scope that can be aborted.
+Streams, tool bodies, polls, policies and the store's methods are jobs, and each ends with one
+input. A task that ends a job carries on with the next, so a round of one call needs no new task. No
+job runs in the host's task, and no write in a scope that can be aborted.
 """
 
 import contextvars
@@ -18,7 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint import _events as events
-from safepoint._driver import bodies, polls, streams
+from safepoint._driver import bodies, compaction, polls, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
@@ -33,6 +33,7 @@ from safepoint._errors import OwnershipLost, Refused, SafepointError
 from safepoint._eventloop import in_own_context
 from safepoint._journal import codec
 from safepoint._messages import Address, Model
+from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
 from safepoint.stores._protocol import whole_journal
@@ -44,9 +45,15 @@ Job = Callable[[], Awaitable[Input | None]]
 
 class Driver:
     def __init__(
-        self, definition: Definition, run_id: str, opening: Opening, model: Model | None = None
+        self,
+        definition: Definition,
+        run_id: str,
+        opening: Opening,
+        model: Model | None = None,
+        deps: Any = None,
     ) -> None:
         self.setting = Setting(definition, run_id, model)
+        self.setting.deps = deps
         self.opening = opening._replace(model=None if model is None else reference(model))
         self.engine = Engine.new(definition.as_root.rules)
         self.opened: Promise[bool] = Promise()
@@ -62,6 +69,7 @@ class Driver:
         self._is_broken = False
         self._works: dict[tuple[int, int | None], Work] = {}
         self._timers: dict[c.Timer, Callable[[], object]] = {}
+        self._answers: dict[tuple[int, int, str], Promise[c.AnswerBody | c.RunStep]] = {}
         self._drops: set[Promise[bool]] = set()
         self._requests: RequestLog[inputs.StopRequested] = RequestLog()
         self._outcomes: dict[int, Promise[CancelOutcome]] = {ROOT: Promise()}
@@ -128,6 +136,16 @@ class Driver:
         if answer.error is not None:
             raise answer.error
         return not answer.too_late
+
+    # For a resumable body
+
+    def ask_for_body(self, event: BodyInput) -> Callable[[], Awaitable[c.AnswerBody | c.RunStep]]:
+        answer = self._answers[event.agent, event.slot, event.name] = Promise()
+        self.tell(event)
+        return answer.wait
+
+    def begin_step(self, offer: c.RunStep) -> bool:
+        return self._begin(offer)
 
     # Inputs
 
@@ -216,6 +234,15 @@ class Driver:
         match command:
             case c.ShowIteration():
                 self.setting.feed.add(events.IterationStarted(*command))
+            case c.ShowDiscard():
+                self.setting.feed.add(events.ReplyDiscarded(*command))
+                self.setting.log(logging.WARNING, "had a model call fail (%s)", command.reason)
+            case c.CountThreads():
+                self._handle(bodies.count_threads(self.setting, command))
+            case c.Measure():
+                self._handle(compaction.measure(self.setting, command))
+            case c.AnswerBody(agent, slot, name) | c.RunStep(agent, slot, name):
+                self._answers.pop((agent, slot, name)).set(command)
             case c.Abort(agent, slot):
                 if work := self._works.get((agent, slot)):  # its job may be just ending
                     work.abort()
@@ -315,6 +342,7 @@ class Driver:
             setting.definition.check_prices(
                 {model, *(s.model for s in setting.transcript.root.spent)}
             )
+            opening = setting.definition.with_edits_checked(opening, state)
         except BaseException as error:
             return inputs.Failed(error)
         self.position, token = stored.info.length, self._claim.token
@@ -343,7 +371,7 @@ class Driver:
         try:
             if not self._begin(offer):
                 return None
-            ended = await in_own_context(bodies.Attempt(self.setting, offer, work).run())
+            ended = await in_own_context(bodies.Attempt(self.setting, offer, work, self).run())
         finally:
             del self._works[place]
         if ended.changes:  # the host's own come first
@@ -362,6 +390,18 @@ class Driver:
         except BaseException as error:
             self.tell(inputs.Failed(error))
             return inputs.Voted(offer.agent)
+        finally:
+            del self._works[place]
+
+    async def _consult_or_compact(self, offer: c.Consult | c.Compact) -> Input | None:
+        place = (offer.agent, None)
+        self._works[place] = work = Work(self._entry)
+        try:
+            if not self._begin(offer):
+                return None
+            if isinstance(offer, c.Compact):
+                return await compaction.compact(self.setting, offer, work)
+            return await in_own_context(bodies.consult(self.setting, offer, work))
         finally:
             del self._works[place]
 
@@ -420,6 +460,8 @@ class Driver:
         c.CallModel: _call_model,
         c.RunTool: _run_tool,
         c.PollHooks: _poll_hooks,
+        c.Consult: _consult_or_compact,
+        c.Compact: _consult_or_compact,
         c.ReadBack: _read_back,
         c.DropLetter: _drop_letter,
         c.Release: _release,

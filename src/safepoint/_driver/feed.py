@@ -8,7 +8,7 @@ from safepoint._waiting import Condition
 class TextStream:
     """Text that streams. It stands in the feed twice: where it began and where it closed."""
 
-    __slots__ = ("address", "call", "chunks", "closed_at", "text")
+    __slots__ = ("address", "call", "chunks", "closed_at", "is_thinking", "text")
 
     def __init__(self, address: Address, call: ToolCall | None) -> None:
         self.address = address
@@ -16,6 +16,7 @@ class TextStream:
         self.chunks: list[str] = []
         self.text = ""  # takes the place of the chunks once closed
         self.closed_at = -1
+        self.is_thinking = False
 
 
 class Feed:

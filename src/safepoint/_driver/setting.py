@@ -23,9 +23,13 @@ class Member:
     history: History
     definition: Definition
     role: Role
-    has_called_model: bool = False
     tally: Tally | None = None
     checked: dict[int, dict[str, Any]] = field(default_factory=dict)  # calls' values, by slot
+
+    @property
+    def fixed_size(self) -> int:
+        """What each request holds besides the messages, in characters."""
+        return len(self.history.instructions or "") + self.role.size
 
 
 class Setting:
@@ -33,6 +37,7 @@ class Setting:
         self.definition = definition
         self.run_id = run_id
         self.chosen_model = chosen_model
+        self.deps: Any = None
         self.transcript = Transcript(definition.message_types)
         self.entry = EntryQueue()
         self.feed = Feed()
@@ -53,7 +58,9 @@ class Setting:
             return self.definition
         return self._definition_of(history.parent).sub_agents[history.name]
 
-    def model(self, member: Member, choice: int) -> Model:
+    def model(self, member: Member, choice: int, fallback: int | None = None) -> Model:
+        if fallback is not None:
+            return member.definition.fallbacks[fallback]
         if choice == CHOSEN_MODEL and self.chosen_model is not None:
             return self.chosen_model
         return member.definition.models[choice]

@@ -1,26 +1,46 @@
 """Reads one reply from a model. No chunk enters the engine: it hears of the reply at its end."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 import anyio.lowlevel
 
+from safepoint._driver.definition import reference
 from safepoint._driver.entry import CHUNKS_BETWEEN_YIELDS, Work, close_source
+from safepoint._driver.feed import Feed
 from safepoint._driver.setting import Setting
-from safepoint._engine.commands import CallModel
+from safepoint._engine.commands import CallModel, Compact
 from safepoint._engine.inputs import Replied
 from safepoint._errors import ModelError, recurring_error
+from safepoint._eventloop import EventLoop
+from safepoint._failures import Failure, classify, on_content
 from safepoint._journal import codec, limits
 from safepoint._journal.data import copy_json
 from safepoint._journal.transcript import MessageView, counts_of
-from safepoint._messages import Finish, Opaque, Request, TextDelta, ToolCall, Usage
+from safepoint._messages import (
+    Address,
+    Finish,
+    Model,
+    Opaque,
+    Request,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    Usage,
+)
 from safepoint._tools.results import sole
 
+_NO_FAILURE = Failure()
 
-class _Parts:
+
+class Reply:
     """The items of a stream so far."""
 
-    __slots__ = ("calls", "chunks", "finish", "overlong", "parts", "taken", "usage")
+    __slots__ = ("calls", "feed", "finish", "overlong", "parts", "shown", "taken", "usage")
 
-    def __init__(self, chunks: list[str]) -> None:
-        self.chunks = chunks  # of text, shared with the run's readers
+    def __init__(self, feed: Feed, address: Address) -> None:
+        self.feed = feed
+        self.shown = feed.open(address)  # its chunks are shared with the run's readers
         self.taken = 0  # how many of them are in `parts`
         self.parts: list[str | ToolCall | Opaque] = []
         self.calls = 0
@@ -29,9 +49,22 @@ class _Parts:
         self.overlong = False
 
     def take_text(self) -> None:
-        if len(self.chunks) > self.taken and (text := "".join(self.chunks[self.taken :])):
-            self.parts.append(text)
-        self.taken = len(self.chunks)
+        chunks = self.shown.chunks
+        if len(chunks) > self.taken and not self.shown.is_thinking:
+            text = "".join(chunks[self.taken :])
+            if self.parts and isinstance(self.parts[-1], str):  # thinking came between
+                self.parts[-1] += text
+            elif text:
+                self.parts.append(text)
+        self.taken = len(chunks)
+
+    def switch(self) -> None:
+        """From text to thinking, or back."""
+        last = self.shown
+        self.take_text()
+        self.feed.close(last)
+        self.shown, self.taken = self.feed.open(last.address), 0
+        self.shown.is_thinking = not last.is_thinking
 
     def take(self, item: object) -> int:
         """Returns the item's length in characters."""
@@ -50,6 +83,11 @@ class _Parts:
                 part := Opaque(str(item.provider), copy_json(item.data, "Opaque.data"))
             )
             return len(part.provider) + len(codec.encode(part.data))
+        if isinstance(item, ThinkingDelta) and isinstance(item.text, str):
+            if not self.shown.is_thinking:
+                self.switch()
+            self.feed.write(self.shown, item.text)
+            return len(item.text)
         if isinstance(item, Usage):
             counts_of(item)  # a count that is no number is the model's error
             self.usage = item
@@ -59,7 +97,7 @@ class _Parts:
         else:
             raise ModelError(
                 f"a model's stream yielded {type(item).__name__}; it may yield only TextDelta "
-                "(with a string), ToolCall, Usage, Opaque and Finish"
+                "or ThinkingDelta (with a string), ToolCall, Usage, Opaque and Finish"
             )
         return 0
 
@@ -71,29 +109,69 @@ class _Parts:
         )
 
 
-async def read_reply(setting: Setting, offer: CallModel, work: Work) -> Replied:
-    member, feed, entry = setting.member(offer.agent), setting.feed, setting.entry
-    history = member.history
-    if not member.has_called_model:
-        member.has_called_model = True
-        history.hide_foreign_parts()
-    text_stream = feed.open(history.address)
-    reply, whole, error = _Parts(text_stream.chunks), False, None
+class _Watchdog:
+    """Aborts a stream that has sent no content for too long (E4)."""
+
+    def __init__(self, loop: EventLoop, seconds: float | None, work: Work) -> None:
+        self._loop, self._seconds, self._work = loop, seconds, work
+        self.error: ModelError | None = None
+        self.stop: Callable[[], object] = lambda: None
+        self.feed()
+        self._look()
+
+    def feed(self) -> None:
+        self._fed_at = self._loop.now()
+
+    def see(self, item: object) -> None:
+        if isinstance(item, ToolCall | Opaque) or getattr(item, "text", None):
+            self.feed()
+
+    def _look(self, fed_at: float | None = None) -> None:
+        if fed_at == self._fed_at:
+            self.error = ModelError(f"the model sent no content for {self._seconds:g} s")
+            self._work.abort()
+        elif self._seconds is not None:
+            due = self._fed_at + self._seconds
+            self.stop = self._loop.call_at(due, partial(self._look, self._fed_at))
+
+
+def read_reply(setting: Setting, offer: CallModel, work: Work) -> Awaitable[Replied]:
+    member = setting.member(offer.agent)
+    history, model = member.history, setting.model(member, offer.model, offer.fallback)
+    view = history.view.for_model(history.model if offer.fallback is None else reference(model))
+    request = Request(history.instructions, member.role.offered, MessageView(view))
+    sent = history.view.characters + member.fixed_size
+    return read(setting, offer, work, model, request, Reply(setting.feed, history.address), sent)
+
+
+async def read(
+    setting: Setting,
+    offer: CallModel | Compact,
+    work: Work,
+    model: Model,
+    request: Request,
+    reply: Reply,
+    sent: int,
+) -> Replied:
+    feed, entry, whole, error = reply.feed, setting.entry, False, None
+    watchdog = None if offer.retry is None else _Watchdog(entry.loop, offer.retry.stall, work)
+    token = None if watchdog is None else on_content.set(watchdog.feed)
     items = characters = 0
     try:
         with work.scope:
-            request = Request(
-                history.instructions, member.role.offered, MessageView(history.visible)
-            )
-            stream = setting.model(member, offer.model).stream(request)
+            stream = model.stream(request)
             try:
                 async for item in stream:
                     if entry.callbacks:
                         entry.drain()
                     if work.aborted:
                         break
+                    if watchdog is not None:
+                        watchdog.see(item)
                     if isinstance(item, TextDelta) and isinstance(item.text, str):
-                        feed.write(text_stream, item.text)
+                        if reply.shown.is_thinking:
+                            reply.switch()
+                        feed.write(reply.shown, item.text)
                         characters += len(item.text)
                     else:
                         characters += reply.take(item)
@@ -111,9 +189,12 @@ async def read_reply(setting: Setting, offer: CallModel, work: Work) -> Replied:
                     await close_source(stream)
     except BaseException as caught:
         error = sole(caught)
+    if watchdog is not None and token is not None:
+        watchdog.stop()
+        on_content.reset(token)
+        error = watchdog.error or error
     reply.take_text()
-    feed.close(text_stream)
-    sent = history.characters + len(history.instructions or "") + member.role.size
-    return Replied(
-        offer.agent, reply.parts, whole, reply.usage, reply.finish, error, reply.overlong, sent
-    )
+    feed.close(reply.shown)
+    facts = (reply.usage, reply.finish, error, reply.overlong, sent)
+    failure = classify(error) if isinstance(error, Exception) else _NO_FAILURE
+    return Replied(offer.agent, reply.parts, whole, *facts, failure)

@@ -21,13 +21,15 @@ input changes some rows and wakes them. Each woken agent that waits for nothing 
 next act (`acts`) until it does wait, and so one input may run through the whole tree (`engine`).
 
 **Offers go stale.** A cancel may come between a command and its execution. So a model call, a tool,
-a poll of the hooks and a write are only offered, and the driver asks `begin` at the last instant.
+a step, a poll of the hooks or the policies, a compaction and a write are only offered, and the
+driver asks `begin` at the last instant.
 
 **Stopping flows down** (`stopping`), and only ends flow up (`children`, `waits`). The root ends
 last (`ending`), when nothing is under way and all is saved.
 
 Whatever has phases is a chart in `machines`. The modules here gather the facts for those charts and
-carry out their effects: `opening` and `answers` for the first write, `replies` for the model,
-`calls`, `repeats` and `bodies` for tools, and `inbox`, `hooks`, `loops`, `planning` and `host`.
-`restoring` and `outside` decide for a process that runs no activation.
+carry out their effects: `opening` and `answers` for the first write, `replies`, `retries` and
+`compaction` for the model, `scheduling`, `policies`, `calls`, `repeats`, `bodies` and `steps` for
+tools, and `inbox`, `hooks`, `loops`, `planning` and `host`. `restoring`, `rewinding` and `outside`
+decide for a process that runs no activation.
 """

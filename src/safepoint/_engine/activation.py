@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from safepoint._engine.commands import Command, Signature
 from safepoint._engine.inputs import Input, Now
-from safepoint._engine.rules import AgentRules
+from safepoint._engine.rules import AgentRules, RetryRules
 from safepoint._engine.state import ROOT, Conversation, Guard, State
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import ModelRef
@@ -37,6 +37,7 @@ class Cause(StrEnum):
     CANCEL = "cancel"
     PAUSE = "pause"
     QUESTION = "question"
+    WAIT = "wait"
     HOOK = "hook"
     MAX_ROUNDS = "max_rounds"
     ANCESTOR = "ancestor"  # a child, torn down or held by an ancestor's hook
@@ -49,6 +50,8 @@ class Activity(StrEnum):
     STREAMING = "streaming"
     OFFERING_POLL = "offering_poll"
     POLLING = "polling"
+    OFFERING_POLICY = "offering_policy"
+    CONSULTING = "consulting"
     CHECKING = "checking"
     PROPOSING = "proposing"
     STOPPING_CHILDREN = "stopping_children"
@@ -61,6 +64,7 @@ class Body(StrEnum):
     RUNNING = "running"
     SHIELDED = "shielded"
     ABORTED = "aborted"
+    TIMED_OUT = "timed_out"
     BUILT_IN = "built_in"  # a sub-agent or a wait, which is no job
 
 
@@ -82,6 +86,9 @@ class Agent:
     asks_on_unknown: bool
     hook_owners: tuple[int, ...]  # the agents whose hooks see it, itself first
     hooks_may_wait: bool
+    policy_owners: tuple[int, ...] = ()  # the same for policies
+    policies_may_wait: bool = False
+    retry: RetryRules | None = None
     life: child.State = child.initial
     model: int = 0
     slot: int | None = None  # the parent's call that waits for it
@@ -98,16 +105,29 @@ class Agent:
     polled: bool = False  # the last act was a poll, so its verdict is fresh
     # Its turn
     activity: Activity | None = None
-    aborted: bool = False  # its stream or its poll has been told to stop
+    aborted: bool = False  # its stream, its poll or its policies have been told to stop
     rounds: int = 0
     steered: bool = False  # steering was delivered for the coming model call
     charged: bool = False  # the loop has admitted the coming model call
     cut: bool = False  # steering has cut this round
-    stalled: bool = False  # a call was cut off, and stays open
+    stalled: frozenset[int] = frozenset()  # the calls that were cut off, and stay open
+    held: frozenset[int] = frozenset()  # those that have had to wait for their turn
     saves_each_result: bool = False
     problems: dict[int, str | None] = field(default_factory=dict)  # of the checked calls, by slot
     bodies: dict[int, Body] = field(default_factory=dict)
     waits: dict[int, Waiting] = field(default_factory=dict)
+    timed: frozenset[int] = frozenset()  # the bodies whose timeouts are set
+    threads: int | None = None  # the abandoned ones that live, if they have just been counted
+    steps: dict[tuple[int, str], Body] = field(default_factory=dict)  # by slot and name
+    owed: dict[tuple[int, str], bool] = field(default_factory=dict)  # answers; true for a wait
+    # Its coming model call
+    failures: int = 0  # the attempts that are spent
+    backs_off: bool = False
+    is_measured: bool = False
+    compacts: bool = False  # the view is to be shortened first
+    halvings: int = 0
+    overflows: int = 0  # in a row
+    refusal: BaseException | None = None  # of its size, until the view has become shorter
     # Its children, as ordered sets
     live: dict[int, None] = field(default_factory=dict)
     live_in_background: int = 0
@@ -198,6 +218,7 @@ class Activation(Recorder):
     cause: Cause | None = None
     hands_over: bool = False
     freed_a_call: bool = False  # by cancelling a child that had stopped
+    woken: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # parked calls, by key and waits
 
     @property
     def root(self) -> Agent:

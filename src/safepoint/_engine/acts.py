@@ -1,4 +1,4 @@
-"""Chooses what an agent does next (C9-C13, H1-H5, Q2, Q3, T3, S1). spec/next-act.md has the tables.
+"""Chooses what an agent does next (C9-C13, H1-H5, Q2, Q3, T3, S1, E1). See spec/next-act.md.
 
 These functions only look. They are asked when the agent waits for nothing, and again when a model
 call or a poll is about to begin.
@@ -6,6 +6,7 @@ call or a poll is about to begin.
 
 from enum import StrEnum
 
+from safepoint._engine import alarms, compaction, scheduling
 from safepoint._engine.activation import Activation, Agent, Cause
 from safepoint._engine.state import ROOT
 from safepoint._engine.stopping import is_cancelling
@@ -18,8 +19,12 @@ _ANSWERED, _PARTIAL = turn.Phase.ANSWERED, turn.Phase.PARTIAL
 
 class Act(StrEnum):
     SAVE = "save"
+    WAIT = "wait"  # for the bodies under way, or for the next attempt; and save meanwhile
     CALL_MODEL = "call_model"
-    JUDGE = "judge"  # each waiting call
+    MEASURE = "measure"  # the next request
+    COMPACT = "compact"
+    UNPARK = "unpark"  # each call whose wait is over
+    JUDGE = "judge"  # each waiting call whose turn has come
     RUN = "run"  # each marked call
     WITHDRAW = "withdraw"  # each marked call
     CLOSE = "close"  # each open call
@@ -46,23 +51,30 @@ def next_act(run: Activation, agent: Agent) -> Act:
 def with_open_calls(run: Activation, agent: Agent) -> Act:
     has_marks = has_waiting_calls = False
     for each in agent.conversation.calls:
-        has_marks |= each.state.phase is _MARKED
+        has_marks |= each.state.phase is _MARKED and each.index not in agent.bodies
         has_waiting_calls |= each.state.phase is _WAITING
     if halts(agent):
         return Act.WITHDRAW if has_marks else stop(run, agent)
     if (agent.cut or (run.cutting and agent.number == ROOT)) and not is_cancelling(agent):
-        return Act.WITHDRAW if has_marks else Act.CLOSE
-    if agent.stalled or agent.cut:
+        return Act.WITHDRAW if has_marks else Act.WAIT if agent.bodies else Act.CLOSE
+    if agent.cut:
         return Act.WITHDRAW if has_marks else stop(run, agent)
     if agent.poll_owed:
         return poll(run, agent)
-    if has_waiting_calls:
-        return Act.JUDGE
+    if agent.conversation.parked and has_ready_call(run, agent):
+        return Act.UNPARK
+    if has_waiting_calls and (due := scheduling.due(agent)):
+        is_at_risk = agent.policies_may_wait and not all(each.is_vetted for each in due)
+        return Act.SAVE if is_at_risk and not is_saved(run, agent) else Act.JUDGE
     if not has_marks:
         return stop(run, agent)
     if not is_saved(run, agent):
         return Act.SAVE
     return Act.START_CHILDREN if agent.dormant else Act.RUN
+
+
+def has_ready_call(run: Activation, agent: Agent) -> bool:
+    return any(alarms.is_ready(run.state, each, run.now.wall) for each in agent.conversation.calls)
 
 
 def between_rounds(run: Activation, agent: Agent) -> Act:
@@ -83,6 +95,8 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
         return stop(run, agent)
     if agent.dormant:
         return Act.START_CHILDREN
+    if agent.backs_off:
+        return Act.WAIT
     needs_poll = bool(agent.hook_owners) and not agent.polled
     owes_a_charge = is_root and run.manages_loop and not agent.charged
     if owes_a_charge and (not has_answered or loop_goes_on(run)):
@@ -95,6 +109,10 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
         return Act.NUDGE
     if not is_saved(run, agent):
         return Act.SAVE
+    if agent.rules.compact is not None and not agent.is_measured:
+        return Act.MEASURE
+    if agent.compacts:
+        return Act.POLL_HOOKS if needs_poll and compaction.calls_a_model(agent) else Act.COMPACT
     return Act.POLL_HOOKS if needs_poll else Act.CALL_MODEL
 
 
@@ -110,10 +128,12 @@ def with_nothing_to_do(run: Activation, agent: Agent) -> Act:
         return stop(run, agent)
     if agent.live_in_background:
         return Act.HURRY_CHILDREN if is_saved(run, agent) else Act.SAVE
-    return Act.STOP if conversation.open_questions else Act.COMPLETE
+    return Act.STOP if conversation.open_questions or conversation.parked else Act.COMPLETE
 
 
 def stop(run: Activation, agent: Agent) -> Act:
+    if agent.bodies:
+        return Act.WAIT
     if not agent.live_in_background:
         return Act.STOP
     if not (agent.failed or is_saved(run, agent)):
@@ -168,6 +188,8 @@ def cause(agent: Agent) -> Cause:
         return Cause.PAUSE if conversation.number == ROOT else Cause.ANCESTOR
     if conversation.open_questions:
         return Cause.QUESTION
+    if conversation.parked:
+        return Cause.WAIT
     if latch.is_latched(agent.latch):
         return Cause.HOOK
     at_limit = agent.rounds >= agent.rules.max_rounds and not conversation.calls

@@ -1,8 +1,8 @@
-"""Records a person's answers to a run's open questions (A2, A3, H3, R3)."""
+"""Records a person's answers to a run's open questions (A2, A3, E3, H3, R3)."""
 
 from safepoint._engine import recording, wording
 from safepoint._engine.activation import Recorder
-from safepoint._engine.inputs import Answers
+from safepoint._engine.inputs import Answer, Answers, Denial, Edited
 from safepoint._engine.state import Call, Conversation, Question
 from safepoint._errors import Refused
 from safepoint._journal import records
@@ -22,7 +22,7 @@ def take_all(run: Recorder, answers: Answers) -> None:
     for question_id in open_ids:
         conversation, call, question = run.state.open_question(question_id)
         if has_expired(run, question):
-            if answers.get(question_id) is True:
+            if (late := answers.get(question_id)) is True or isinstance(late, Edited):
                 raise Refused(
                     f"approval {question_id!r} has expired; resume without it, and the model "
                     "is told that the call was denied"
@@ -37,33 +37,52 @@ def has_expired(run: Recorder, question: Question) -> bool:
 
 
 def fits(kind: QuestionKind, answer: object) -> bool:
-    if isinstance(answer, bool):
+    if isinstance(answer, Edited):
+        return kind in (QuestionKind.APPROVAL, QuestionKind.REPEAT)
+    if isinstance(answer, bool | Denial):
         return kind is not QuestionKind.ASK
     return isinstance(answer, str) and kind in (QuestionKind.ASK, QuestionKind.UNKNOWN)
 
 
 def take(
-    run: Recorder, conversation: Conversation, call: Call, question: Question, answer: str | bool
+    run: Recorder, conversation: Conversation, call: Call, question: Question, answer: Answer
 ) -> None:
     kind = question.kind
     if not fits(kind, answer):
         wanted = "text" if kind is QuestionKind.ASK else "True or False (approve or deny)"
-        raise Refused(f"the answer to {question.id!r} must be {wanted}, not {answer!r}")
+        given = "an Edit" if isinstance(answer, Edited) else repr(answer)
+        given = "a Deny" if isinstance(answer, Denial) else given
+        raise Refused(f"the answer to {question.id!r} must be {wanted}, not {given}")
     by_person = machine.Settle(Outcome.OK, by_person=True)
+    reason = answer.reason if isinstance(answer, Denial) else ""
     if kind is QuestionKind.PLAN:
-        recording.add(run, records.plan("approve" if answer else "reject"))
-        if answer:
+        recording.add(run, records.plan("approve" if answer is True else "reject"))
+        if answer is True:
             recording.settle(run, conversation, call, by_person, wording.PLAN_APPROVED)
         else:
-            deny(run, conversation, call, wording.PLAN_REFUSED)
-    elif answer is False:
-        deny(run, conversation, call, wording.DENIED)
+            deny(run, conversation, call, wording.with_reason(wording.PLAN_REFUSED, reason))
+    elif answer is False or isinstance(answer, Denial):
+        deny(run, conversation, call, wording.with_reason(wording.DENIED, reason))
+    elif isinstance(answer, Edited):
+        edit(run, conversation, call, question, answer)
     elif answer is True:
         recording.add(run, records.answer(conversation.number, call.index))
     elif kind is QuestionKind.ASK:
         recording.add(run, records.answer(conversation.number, call.index, answer))
     else:
         recording.settle(run, conversation, call, by_person, answer)
+
+
+def edit(
+    run: Recorder, conversation: Conversation, call: Call, question: Question, answer: Edited
+) -> None:
+    problem = "it has begun with the old ones" if call.attempts else answer.problem
+    if problem is not None:
+        raise Refused(
+            f"the call of {question.id!r} cannot have these arguments ({problem}); "
+            "an Edit gives all of them, and the question is still open"
+        )
+    recording.add(run, records.answer(conversation.number, call.index, arguments=answer.arguments))
 
 
 def deny(run: Recorder, conversation: Conversation, call: Call, text: str) -> None:

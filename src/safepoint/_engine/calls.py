@@ -1,41 +1,78 @@
-"""Judges the calls of a reply, and sets those going that may run (H2, H3, A1, A3, R4).
+"""Judges the calls of a reply, and sets those going that may run (H2, H3, A1, A3, E1, E3, R4).
 
 `machines.call` has the verdict. This module gathers the facts for it, and records it.
 """
 
 import json
 from functools import partial
-from typing import Any
 
-from safepoint._engine import bodies, children, loops, planning, recording, repeats, waits, wording
+from safepoint._engine import (
+    arguments,
+    bodies,
+    children,
+    loops,
+    planning,
+    policies,
+    recording,
+    repeats,
+    scheduling,
+    waits,
+    wording,
+)
 from safepoint._engine.activation import Activation, Activity, Agent, Body
-from safepoint._engine.commands import CheckArguments, RunTool
-from safepoint._engine.inputs import ArgumentsChecked
+from safepoint._engine.commands import CheckArguments, CountThreads, RunTool
+from safepoint._engine.inputs import ArgumentsChecked, ThreadsCounted
 from safepoint._engine.rules import ToolKind, ToolRules
 from safepoint._engine.state import Call
-from safepoint._journal import codec, records
+from safepoint._journal import records
 from safepoint.machines import call as machine
-from safepoint.machines import loop_events, plan, wait
+from safepoint.machines import loop_events, plan
 from safepoint.machines.call import Outcome, QuestionKind
 
-_WAITING, _MARKED, _FUNCTION = machine.Phase.WAITING, machine.Phase.MARKED, ToolKind.FUNCTION
+_MARKED, _FUNCTION = machine.Phase.MARKED, ToolKind.FUNCTION
 _WITH_A_BODY = (ToolKind.FUNCTION, ToolKind.SUB_AGENT, ToolKind.WAIT)
 
 
 def judge_waiting(run: Activation, agent: Agent) -> None:
-    """Give each waiting call its next event, once the driver has supplied the facts about all."""
-    waiting = _in_phase(agent, _WAITING)
-    for call in waiting:
+    """Give each call whose turn has come its next event, once the facts about all are in."""
+    due = scheduling.due(agent)
+    for call in due:
         if call.index not in agent.problems and _runs_user_code(agent, call):
-            check(run, agent, waiting)
+            check(run, agent, due)
             return
-    for call in in_order_of_judging(agent, waiting):
+    if agent.policy_owners and (unvetted := first_unvetted(agent, due)) is not None:
+        policies.offer(run, agent, unvetted.index)
+        return
+    if agent.threads is None and _is_sequential(agent, due[0]):
+        agent.activity = Activity.CHECKING
+        run.commands.append(CountThreads(agent.number))
+        return
+    if len(agent.conversation.calls) > len(due):
+        hold_back(agent, due)
+    for call in in_order_of_judging(agent, due):
         # A call may come under the guard while its siblings are judged.
         may_repeat = run.state.guard_log and _runs_user_code(agent, call)
-        if may_repeat and repeats.lacking(run, [call.request]):
-            check(run, agent, [each for each in waiting if each.index in agent.problems])
+        if may_repeat and repeats.lacking(run, [call]):
+            check(run, agent, [each for each in due if each.index in agent.problems])
             return
         judge(run, agent, call)
+    agent.threads = None
+
+
+def hold_back(agent: Agent, due: list[Call]) -> None:
+    waiting = {call.index for call in scheduling.waiting(agent)}
+    agent.held |= waiting - {call.index for call in due}
+
+
+def first_unvetted(agent: Agent, due: list[Call]) -> Call | None:
+    """The policies see only valid calls."""
+    return next((c for c in due if not c.is_vetted and _problem(agent, c) is None), None)
+
+
+def on_threads(run: Activation, counted: ThreadsCounted) -> None:
+    agent = run.agents[counted.agent]
+    agent.activity, agent.threads = None, counted.living
+    run.wake(agent)
 
 
 def in_order_of_judging(agent: Agent, calls: list[Call]) -> list[Call]:
@@ -54,7 +91,7 @@ def check(run: Activation, agent: Agent, calls: list[Call]) -> None:
     requests, unchecked = [], []
     for call in calls:
         if _runs_user_code(agent, call):
-            requests.append(call.request)
+            requests.append(call)
             if call.index not in agent.problems:
                 unchecked.append((call.index, call.request))
     compare = tuple(repeats.lacking(run, requests)) if run.state.guard_log else ()
@@ -72,6 +109,7 @@ def on_checked(run: Activation, checked: ArgumentsChecked) -> None:
 
 def judge(run: Activation, agent: Agent, call: Call) -> None:
     conversation, problem = agent.conversation, _problem(agent, call)
+    agent.problems.pop(call.index, None)  # a check is good for one judging, as its values are
     if problem is not None:
         refusal = machine.judge(call.state, machine.Policy(valid=False))
         assert isinstance(refusal, machine.Settle)
@@ -79,7 +117,7 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         return
     tool = agent.rules.tools[call.request.name]
     kind = _kind(agent, call)
-    first_key = repeats.first_key(run, conversation, call.request) if kind is _FUNCTION else None
+    first_key = repeats.first_key(run, conversation, call) if kind is _FUNCTION else None
     policy = policy_for(run, agent, call, tool, repeats_a_call=first_key is not None)
     verdict = machine.judge(call.state, policy)
     if isinstance(verdict, machine.Settle):
@@ -87,10 +125,14 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         recording.settle(run, conversation, call, verdict, text)
     elif isinstance(verdict, machine.Ask):
         ask(run, agent, call, tool, verdict.kind)
+    elif call.may_repeat_unasked and is_an_unasked_repeat(call, policy):
+        ask(run, agent, call, tool, QuestionKind.REPEAT)
+    elif agent.threads and tool.sequential:
+        recording.settle(run, conversation, call, machine.close(call.state), wording.THREAD_LIVES)
     elif kind in _WITH_A_BODY:
         key = None if call.attempts else first_key  # a call that has begun keeps the key it had
-        mark = records.start(conversation.number, call.index, tool.repeatable, tool.read_only, key)
-        recording.add(run, mark)
+        flags = (policy.repeatable, tool.read_only)
+        recording.add(run, records.start(agent.number, call.index, *flags, key, tool.resumable))
     else:
         apply_at_once(run, agent, call, kind)
 
@@ -98,9 +140,11 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
 def policy_for(
     run: Activation, agent: Agent, call: Call, tool: ToolRules, repeats_a_call: bool
 ) -> machine.Policy:
+    # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
+    resumes = call.is_resumable and call.attempts > 0 and tool.resumable
     return machine.Policy(
-        repeatable=tool.repeatable,
-        needs_approval=tool.needs_approval,
+        repeatable=tool.repeatable or resumes,
+        needs_approval=tool.needs_approval or call.policy_asks is not None,
         expired=call.expires is not None and run.now.wall >= call.expires,
         gated=plan.gates(run.state.plan, harmless=tool.read_only),
         repeats_unknown=repeats_a_call,
@@ -108,17 +152,24 @@ def policy_for(
     )
 
 
+def is_an_unasked_repeat(call: Call, policy: machine.Policy) -> bool:
+    """Whoever edited the call has approved it, but could not know that this made it a repeat."""
+    return policy.repeats_unknown and not (policy.repeatable or call.attempts)
+
+
 def ask(run: Activation, agent: Agent, call: Call, tool: ToolRules, kind: QuestionKind) -> None:
     expires = None
     if tool.approval_timeout is not None and kind is not QuestionKind.UNKNOWN:
         expires = run.now.wall + int(tool.approval_timeout * 1000)
     text = wording.question_about(call.request, kind)
+    if call.policy_asks:
+        text = f"{call.policy_asks} {text}"
     recording.ask(run, agent.conversation, call, kind, text, expires=expires)
 
 
 def apply_at_once(run: Activation, agent: Agent, call: Call, kind: ToolKind) -> None:
     """A tool that acts only on the run needs no mark: its act and its result share one write."""
-    asked = _arguments(kind, call)
+    asked = arguments.read(kind, call.request.arguments)
     if kind is ToolKind.BACKGROUND_AGENT:
         child = children.create(run, agent, call, asked["task"], background=True).conversation
         text, ok = json.dumps({"child": child.address[-1], "status": "running"}), True
@@ -133,11 +184,11 @@ def apply_at_once(run: Activation, agent: Agent, call: Call, kind: ToolKind) -> 
 
 
 def run_marked(run: Activation, agent: Agent) -> None:
-    marked = _in_phase(agent, _MARKED)
-    # A lone result is saved with whatever follows it, before the next model call at the latest.
-    agent.saves_each_result = len(marked) > 1
+    marked = _marked(agent)
     for call in marked:
         agent.bodies[call.index] = Body.OFFERED
+    # A lone result is saved with whatever follows it, before the next model call at the latest.
+    agent.saves_each_result = len(agent.bodies) > 1
     for call in marked:
         kind = _kind(agent, call)
         if kind is _FUNCTION:
@@ -145,11 +196,12 @@ def run_marked(run: Activation, agent: Agent) -> None:
                 RunTool(agent.number, call.index, call.request, call.key, call.answers)
             )
             continue
-        bodies.begin(run, agent, call, Body.BUILT_IN)
+        if not bodies.begin(run, agent, call, Body.BUILT_IN):
+            continue
         if kind is ToolKind.WAIT:
-            waits.begin(run, agent, call, _arguments(kind, call))
+            waits.begin(run, agent, call, arguments.read(kind, call.request.arguments))
         else:
-            children.run_for(run, agent, call, _arguments(kind, call)["task"])
+            children.run_for(run, agent, call, arguments.read(kind, call.request.arguments)["task"])
 
 
 def begin_tool(run: Activation, offer: RunTool) -> bool:
@@ -159,7 +211,7 @@ def begin_tool(run: Activation, offer: RunTool) -> bool:
 
 
 def withdraw_marked(run: Activation, agent: Agent) -> None:
-    for call in _in_phase(agent, _MARKED):
+    for call in _marked(agent):
         recording.add(run, records.withdraw(agent.number, call.index))
 
 
@@ -167,11 +219,20 @@ def close_open(run: Activation, agent: Agent) -> None:
     """Steering has cut the round."""
     recording.close_calls(run, agent.conversation)
     children.forget_ended(run, agent)
-    agent.cut = agent.stalled = agent.poll_owed = False
+    agent.cut, agent.poll_owed, agent.threads = False, False, None
+    agent.stalled = agent.held = frozenset()
 
 
-def _in_phase(agent: Agent, phase: machine.Phase) -> list[Call]:
-    return [call for call in agent.conversation.calls if call.state.phase is phase]
+def _marked(agent: Agent) -> list[Call]:
+    """Those that are not offered yet."""
+    calls = agent.conversation.calls
+    return [
+        each for each in calls if each.state.phase is _MARKED and each.index not in agent.bodies
+    ]
+
+
+def _is_sequential(agent: Agent, call: Call) -> bool:
+    return call.problem is None and agent.rules.tools[call.request.name].sequential
 
 
 def _kind(agent: Agent, call: Call) -> ToolKind:
@@ -186,46 +247,12 @@ def _runs_user_code(agent: Agent, call: Call) -> bool:
 
 
 def _problem(agent: Agent, call: Call) -> str | None:
-    """Why the call cannot run. A check is good for one judging, as its values are for one run."""
+    """Why the call cannot run."""
     if call.problem is not None:
         return call.problem
     if call.index in agent.problems:
-        fault = agent.problems.pop(call.index)
+        fault = agent.problems[call.index]
     else:
         kind = _kind(agent, call)
-        fault = _fault(kind, _arguments(kind, call))
+        fault = arguments.fault(kind, arguments.read(kind, call.request.arguments))
     return None if fault is None else f"its arguments are invalid: {fault}"
-
-
-def _arguments(kind: ToolKind, call: Call) -> dict[str, Any]:
-    """Of a call to one of the run's own tools."""
-    given = codec.parse_object(call.request.arguments) or {}
-    if kind is not ToolKind.WAIT:
-        return given
-    ids = given.get("children") or []
-    if isinstance(ids, list) and all(isinstance(name, str) for name in ids):
-        ids = list(dict.fromkeys(ids))
-    else:
-        ids = None
-    return {"children": ids, "until": given.get("until") or wait.Until.ALL.value}
-
-
-def _fault(kind: ToolKind, given: dict[str, Any]) -> str | None:
-    needs: list[tuple[object, str]] = []
-    if kind in (ToolKind.SUB_AGENT, ToolKind.BACKGROUND_AGENT):
-        task = given.get("task")
-        needs = [
-            (isinstance(task, str), "task must be a string"),
-            (str(task).strip(), "task is blank"),
-        ]
-    elif kind is ToolKind.WAIT:
-        needs = [
-            (given["children"] is not None, "children must be a list of ids"),
-            (given["until"] in tuple(wait.Until), f"until must be one of {', '.join(wait.Until)}"),
-        ]
-    elif kind is ToolKind.SET_PLAN_PHASE:
-        phases = ", ".join(plan.WORKING)
-        needs = [(given.get("phase") in plan.WORKING, f"phase must be one of {phases}")]
-    elif kind is ToolKind.SUBMIT_PLAN:
-        needs = [(isinstance(given.get("plan"), str), "plan must be a string")]
-    return next((fault for holds, fault in needs if not holds), None)

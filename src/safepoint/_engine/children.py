@@ -16,7 +16,7 @@ from safepoint._engine import (
     wording,
     writes,
 )
-from safepoint._engine.activation import Activation, Activity, Agent, Cause
+from safepoint._engine.activation import Activation, Activity, Agent, Body, Cause
 from safepoint._engine.commands import Resolve
 from safepoint._engine.inputs import StopRequested
 from safepoint._engine.requests import SAFE_POINTS, StopRequest
@@ -33,11 +33,17 @@ def enrol(run: Activation, conversation: Conversation, rules: AgentRules) -> Age
     """Make the row of an agent, beneath its parent's."""
     owners = (conversation.number,) if rules.has_hooks else ()
     agent = Agent(conversation, rules, rules.asks_on_unknown, owners, rules.hooks_may_wait)
+    agent.policy_owners = (conversation.number,) if rules.has_policies else ()
+    agent.policies_may_wait, agent.retry = rules.policies_may_wait, rules.retry
     if conversation.parent is not None:
         parent = run.agents[conversation.parent]
         agent.asks_on_unknown |= parent.asks_on_unknown
         agent.hook_owners += parent.hook_owners
         agent.hooks_may_wait |= parent.hooks_may_wait
+        agent.policy_owners += parent.policy_owners  # an ancestor's have the last word
+        agent.policies_may_wait |= parent.policies_may_wait
+        if agent.retry is None and parent.retry is not None:
+            agent.retry = parent.retry._replace(fallbacks=())  # those suit the parent's work
         if conversation.background:
             parent.dormant[conversation.number] = None
     run.agents[conversation.number] = agent
@@ -77,11 +83,14 @@ def activate(run: Activation, agent: Agent) -> None:
         if agent.rules.has_hooks:
             agent.latch = latch.State(calls=agent.conversation.subtree_replies)
     models.bind(run, agent)
+    if agent.rules.max_result != agent.conversation.max_result:
+        recording.add(run, records.clip(agent.number, agent.rules.max_result))
 
 
 def start(run: Activation, parent: Agent, child: Agent) -> None:
     activate(run, child)
-    child.control, child.stalled, child.failed = tree.initial, False, parent.failed
+    child.control, child.stalled, child.failed = tree.initial, frozenset(), parent.failed
+    child.held = frozenset()
     rouse(run, child)
     parent.live[child.number] = None
     parent.live_in_background += child.conversation.background
@@ -144,7 +153,10 @@ def stop(run: Activation, child: Agent) -> None:
         status, text = "failed", f"The sub-agent failed: {type(child.error).__name__}"
     elif stopped_by is Cause.CANCEL:
         status = "timed_out" if child.control.asked.timed_out else "cancelled"
-        text = wording.child_stopped("a cancel", last_text)
+        is_late = (
+            child.slot is not None and _parent(run, child).bodies[child.slot] is Body.TIMED_OUT
+        )
+        text = wording.child_stopped("its timeout" if is_late else "a cancel", last_text)
     elif stopped_by is Cause.HOOK:
         assert child.vote is not None
         status, text = "stopped", wording.child_stopped(": ".join(child.vote), last_text)
@@ -242,6 +254,13 @@ def cancel(run: Activation, asked: StopRequested) -> None:
         stopping.request(run, child, asked.request, asked.at)
     elif life.Effect.RECORD_END in effects:
         cancel_idle(run, child)
+
+
+def time_out(run: Activation, parent: Agent, call: Call) -> None:
+    """The sub-agent is cut alone, and what it had begun comes under the guard (E2, H11)."""
+    assert call.child is not None
+    parent.bodies[call.index] = Body.TIMED_OUT
+    cancel(run, StopRequested(call.child, StopRequest(SAFE_POINTS, 0, recursive=True)))
 
 
 def cancel_idle(run: Activation, child: Agent) -> None:

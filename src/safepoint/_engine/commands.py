@@ -5,14 +5,17 @@ tuples, so two of different types can be equal: tell them apart by `type`.
 """
 
 from collections.abc import Hashable
+from enum import StrEnum
 from typing import NamedTuple
 
+from safepoint._engine.rules import RetryRules
 from safepoint._journal.records import Record
 from safepoint._messages import Address, ToolCall, ToolResult
 from safepoint.machines.cancel import CancelOutcome as CancelOutcome
 from safepoint.machines.lifecycle import Status as Status
 
 CHOSEN_MODEL = -1  # the one that the resume names, as opposed to an index into the agent's
+BACKOFF = -1  # the slot of the timer between two attempts at a model call
 
 Signature = tuple[str, str]
 """A tool's name, and a call's arguments."""
@@ -30,6 +33,40 @@ class CallModel(NamedTuple):
 
     agent: int
     model: int
+    fallback: int | None = None  # the position of the one that stands in for it
+    retry: RetryRules | None = None  # if the engine may make the call again
+
+
+class Compact(NamedTuple):
+    """Summarize the view but for its last messages, or run the user's function on it.
+
+    Answer with `Compacted`.
+    """
+
+    agent: int
+    model: int
+    fallback: int | None
+    retry: RetryRules | None
+    keep: int
+    was_refused: bool  # a provider has found the view too long
+    halvings: int  # of the text that the summary is made from
+
+
+class Consult(NamedTuple):
+    """Put a call before each owner's policies, in order. Answer with `Consulted`."""
+
+    agent: int
+    slot: int
+    call: ToolCall
+    owners: tuple[int, ...]
+
+
+class RunStep(NamedTuple):
+    """The body that has asked runs the step. Answer with `StepEnded`."""
+
+    agent: int
+    slot: int
+    name: str
 
 
 class RunTool(NamedTuple):
@@ -61,6 +98,38 @@ class CheckArguments(NamedTuple):
     compare: tuple[Signature, ...]  # to give fingerprints of
 
 
+class CountThreads(NamedTuple):
+    """Of the agent's tools that were abandoned. Answer with `ThreadsCounted`."""
+
+    agent: int
+
+
+class Measure(NamedTuple):
+    """The size of the agent's next request. Answer with `Measured`."""
+
+    agent: int
+    keep: int
+    was_refused: bool
+
+
+class Verdict(StrEnum):
+    SAVED = "saved"  # go on with this value or error; with neither, a wait's time is up
+    UNKNOWN = "unknown"  # the step was cut off
+    PARK = "park"  # unwind, until the wait is over
+    STOP = "stop"  # unwind, for nothing more may begin
+
+
+class AnswerBody(NamedTuple):
+    """To a body that has asked for a step or a wait, or has ended a step."""
+
+    agent: int
+    slot: int
+    name: str
+    verdict: Verdict
+    value: str | None = None
+    error: str | None = None
+
+
 class ReadBack(NamedTuple):
     """Look whether the write that failed is in the journal. Answer with `Found`."""
 
@@ -76,14 +145,14 @@ class Release(NamedTuple):
 
 
 class Abort(NamedTuple):
-    """Cancel a tool's body, or with no slot the agent's model stream or hooks."""
+    """Cancel a tool's body, or with no slot the agent's model stream, hooks or policies."""
 
     agent: int
     slot: int | None = None
 
 
 class Timer(NamedTuple):
-    """The lease of a wait, or with no slot the agent's deadline."""
+    """The lease of a wait or the timeout of a body, or with no slot the agent's deadline."""
 
     agent: int
     slot: int | None = None
@@ -123,6 +192,14 @@ class ShowResult(NamedTuple):
     address: Address
 
 
+class ShowDiscard(NamedTuple):
+    """The text of a failed attempt does not join the history."""
+
+    text: str
+    address: Address
+    reason: str  # the type of its error
+
+
 class ShowIteration(NamedTuple):
     iteration: int
     max_iterations: int
@@ -158,10 +235,13 @@ class End(NamedTuple):
     error: BaseException | None
 
 
-Offer = Write | CallModel | RunTool | PollHooks
+Offer = Write | CallModel | RunTool | PollHooks | Compact | Consult | RunStep
 Command = (
     Offer
     | CheckArguments
+    | CountThreads
+    | Measure
+    | AnswerBody
     | ReadBack
     | DropLetter
     | Release
@@ -172,6 +252,7 @@ Command = (
     | Opened
     | ShowStart
     | ShowResult
+    | ShowDiscard
     | ShowIteration
     | FireCallbacks
     | Resolve

@@ -1,6 +1,6 @@
 """The end of an activation: saving it, and letting the run go (C8, C12, C13, H9, Q4)."""
 
-from safepoint._engine import acts, children, fold, loops, stopping, writes
+from safepoint._engine import acts, alarms, children, fold, loops, stopping, writes
 from safepoint._engine.activation import Activation, Agent, Cause, Proposal, Purpose, Stage
 from safepoint._engine.commands import End, Release, Resolve
 from safepoint._engine.state import ROOT
@@ -34,7 +34,8 @@ def rearm_deadline(run: Activation) -> None:
 def stop(run: Activation, root: Agent) -> None:
     cause = acts.cause(root)
     if tries_again(run, cause):
-        run.freed_a_call = root.stalled = False
+        run.freed_a_call, root.stalled = False, frozenset()
+        run.woken |= _ready(run)
         children.rouse(run, root)
     else:
         run.stage, run.cause = Stage.ENDING, cause
@@ -42,8 +43,17 @@ def stop(run: Activation, root: Agent) -> None:
 
 
 def tries_again(run: Activation, cause: Cause) -> bool:
-    """Whether only a child held the root up, and that child has been cancelled since."""
+    """Whether only a child held the root up, and that child has been cancelled since; or
+    whether a wait has come to its end since the child that is parked on it stopped.
+    """
+    if cause in (Cause.QUESTION, Cause.WAIT):
+        return not _ready(run) <= run.woken
     return cause is Cause.ANCESTOR and run.freed_a_call
+
+
+def _ready(run: Activation) -> set[tuple[str, tuple[str, ...]]]:
+    calls = (call for _, call in alarms.parked_calls(run.state))
+    return {(c.key, c.awaits) for c in calls if alarms.is_ready(run.state, c, run.now.wall)}
 
 
 def save_end(run: Activation) -> None:

@@ -8,6 +8,7 @@ from safepoint._engine import (
     bodies,
     calls,
     children,
+    compaction,
     ending,
     hooks,
     host,
@@ -15,9 +16,12 @@ from safepoint._engine import (
     inputs,
     loops,
     opening,
+    policies,
     recording,
     replies,
+    retries,
     saving,
+    steps,
     stopping,
     waits,
     wording,
@@ -25,7 +29,19 @@ from safepoint._engine import (
 )
 from safepoint._engine.activation import Activation, Activity, Agent, Stage
 from safepoint._engine.acts import Act
-from safepoint._engine.commands import CallModel, Command, Offer, PollHooks, Resolve, RunTool, Write
+from safepoint._engine.commands import (
+    BACKOFF,
+    CallModel,
+    Command,
+    Compact,
+    Consult,
+    Offer,
+    PollHooks,
+    Resolve,
+    RunStep,
+    RunTool,
+    Write,
+)
 from safepoint._engine.inputs import Input, Now
 from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import ROOT
@@ -83,7 +99,7 @@ def has_to_wait(run: Activation, event: Input) -> bool:
     """What cannot be judged until it is known whether the run opens, or goes on after all."""
     if isinstance(event, inputs.InboxChanged | inputs.OwnerChanged):
         return run.stage in (Stage.NEW, Stage.OPENING)
-    changes_the_run = isinstance(event, inputs.HostAsked) or (
+    changes_the_run = isinstance(event, inputs.HostAsked | inputs.Signalled) or (
         isinstance(event, inputs.StopRequested) and event.agent != ROOT
     )
     return changes_the_run and run.stage in (Stage.ENDING, Stage.RELEASING)
@@ -164,11 +180,17 @@ def _on_released(run: Activation, event: inputs.Released) -> None:
 
 
 def _on_timer(run: Activation, fired: inputs.TimerFired) -> None:
-    agent = run.agents[fired.timer.agent]
-    if fired.timer.slot is None:
+    agent, slot = run.agents[fired.timer.agent], fired.timer.slot
+    if slot is None:
         stopping.pass_deadline(run, agent)
+    elif slot == BACKOFF:
+        retries.on_timer(run, agent)
+    elif slot in agent.waits:
+        waits.on_lease_over(run, agent, slot)
+    elif (call := agent.conversation.calls[slot]).child is None:
+        bodies.time_out(run, agent, slot)
     else:
-        waits.on_lease_over(run, agent, fired.timer.slot)
+        children.time_out(run, agent, call)
 
 
 HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
@@ -180,6 +202,7 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
     inputs.HostAsked: host.on_request,
     inputs.Failed: _on_error,
     inputs.InboxChanged: _on_inbox,
+    inputs.Signalled: inbox.on_signal,
     inputs.OwnerChanged: _on_owner_change,
     inputs.Written: _on_written,
     inputs.WriteFailed: saving.on_failure,
@@ -187,6 +210,13 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
     inputs.Released: _on_released,
     inputs.Replied: replies.on_reply,
     inputs.ArgumentsChecked: calls.on_checked,
+    inputs.Measured: compaction.on_measured,
+    inputs.Compacted: compaction.on_compacted,
+    inputs.Consulted: policies.on_verdict,
+    inputs.ThreadsCounted: calls.on_threads,
+    inputs.StepAsked: steps.on_step,
+    inputs.StepEnded: steps.on_step_end,
+    inputs.WaitAsked: steps.on_wait,
     inputs.ToolEnded: bodies.on_end,
     inputs.Voted: hooks.on_votes,
     inputs.TimerFired: _on_timer,
@@ -212,6 +242,22 @@ def _begin_poll(run: Activation, offer: PollHooks) -> bool:
     return True
 
 
+def _begin_compaction(run: Activation, offer: Compact) -> bool:
+    agent = run.agents[offer.agent]
+    if not still_stands(run, agent, Act.COMPACT):
+        return _drop_offer(run, agent)
+    compaction.begin(run, agent)
+    return True
+
+
+def _begin_consulting(run: Activation, offer: Consult) -> bool:
+    agent = run.agents[offer.agent]
+    if not still_stands(run, agent, Act.JUDGE):
+        return _drop_offer(run, agent)
+    agent.activity = Activity.CONSULTING
+    return True
+
+
 def still_stands(run: Activation, agent: Agent, offered: Act) -> bool:
     """A cancel or a message may have come since the offer."""
     return acts.next_act(run, agent) is offered
@@ -231,6 +277,9 @@ def _begin_write(run: Activation, offer: Write) -> bool:
 BEGINNINGS: dict[type, Callable[[Activation, Any], bool]] = {
     CallModel: _begin_model_call,
     PollHooks: _begin_poll,
+    Compact: _begin_compaction,
+    Consult: _begin_consulting,
+    RunStep: steps.begin,
     RunTool: calls.begin_tool,
     Write: _begin_write,
 }
@@ -256,9 +305,11 @@ def advance(run: Activation, agent: Agent) -> None:
         return
     if agent.waits:
         waits.attend(run, agent)
+    if agent.owed:
+        steps.attend(run, agent)
     while is_free(run, agent):
         act = acts.next_act(run, agent)
-        if agent.hook_owners and act is not Act.POLL_HOOKS and act is not Act.CALL_MODEL:
+        if agent.hook_owners and act not in _USES_A_POLL:
             hooks.release(run, agent)
         PERFORMERS[act](run, agent)
         if act in _ENDS_IN_WAITING:
@@ -268,21 +319,15 @@ def advance(run: Activation, agent: Agent) -> None:
 def is_free(run: Activation, agent: Agent) -> bool:
     return (
         agent.activity is None
-        and not agent.bodies
         and run.stage is _RUNNING
         and agent.life.phase in _AT_WORK
-        and not (agent.saves_each_result and _awaits_results(run, agent))
+        and (bool(agent.held) if agent.bodies else not _awaits_results(run, agent))
     )
 
 
 def _awaits_results(run: Activation, agent: Agent) -> bool:
-    agent.saves_each_result = writes.has_to_wait(run, agent)
+    agent.saves_each_result = agent.saves_each_result and writes.has_to_wait(run, agent)
     return agent.saves_each_result
-
-
-def _offer_model_call(run: Activation, agent: Agent) -> None:
-    agent.activity = Activity.OFFERING_MODEL
-    run.commands.append(CallModel(agent.conversation.number, agent.model))
 
 
 def _nudge(run: Activation, agent: Agent) -> None:
@@ -297,6 +342,7 @@ def _complete(run: Activation, agent: Agent) -> None:
 
 
 def _stop(run: Activation, agent: Agent) -> None:
+    retries.give_up(run, agent)
     if agent.number == ROOT:
         ending.stop(run, agent)
     else:
@@ -305,7 +351,11 @@ def _stop(run: Activation, agent: Agent) -> None:
 
 PERFORMERS: dict[Act, Callable[[Activation, Agent], object]] = {
     Act.SAVE: writes.has_to_wait,
-    Act.CALL_MODEL: _offer_model_call,
+    Act.WAIT: writes.has_to_wait,
+    Act.CALL_MODEL: replies.offer,
+    Act.MEASURE: compaction.measure,
+    Act.COMPACT: compaction.offer,
+    Act.UNPARK: steps.wake_ready,
     Act.JUDGE: calls.judge_waiting,
     Act.RUN: calls.run_marked,
     Act.WITHDRAW: calls.withdraw_marked,
@@ -323,4 +373,7 @@ PERFORMERS: dict[Act, Callable[[Activation, Agent], object]] = {
     Act.COMPLETE: _complete,
     Act.STOP: _stop,
 }
-_ENDS_IN_WAITING = frozenset({Act.SAVE, Act.CALL_MODEL, Act.POLL_HOOKS, Act.JOIN_CHILDREN})
+_ENDS_IN_WAITING = frozenset(
+    {Act.SAVE, Act.WAIT, Act.CALL_MODEL, Act.POLL_HOOKS, Act.JOIN_CHILDREN}
+)
+_USES_A_POLL = frozenset({Act.POLL_HOOKS, Act.CALL_MODEL, Act.MEASURE, Act.COMPACT})

@@ -5,10 +5,10 @@ one stood. A record that moves a machine goes through it, and is refused if it c
 """
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
-from safepoint._engine import guards
+from safepoint._engine import guards, resumables
 from safepoint._engine.state import (
     ROOT,
     Call,
@@ -92,6 +92,7 @@ def recover(state: State) -> None:
         for each in conversation.calls:
             if each.state.phase in (call.Phase.MARKED, call.Phase.RUNNING):
                 each.state = call.cached_step(each.state, call.Abort())[0]
+                resumables.recover(state, each.key)
         step_turn(conversation, turn.Activate())
 
 
@@ -99,23 +100,30 @@ def recover(state: State) -> None:
 
 
 def _run(state: State, record: Record) -> None:
-    if record["format"] != FORMAT:
+    _format(state, record)
+    state.salt = record["salt"]
+
+
+def _format(state: State, record: Record) -> None:
+    if record["format"] not in range(1, FORMAT + 1):
         raise DamagedData(
             f"this run was stored in format {record['format']}, and this safepoint reads "
-            f"format {FORMAT}; upgrade safepoint"
+            f"formats up to {FORMAT}; upgrade safepoint"
         )
-    state.salt = record["salt"]
+    state.format = record["format"]
 
 
 def _begin(state: State, record: Record) -> None:
     move(state, lifecycle.Open())
     move(state, lifecycle.Run())
+    state.is_waiting = False
 
 
 def _end(state: State, record: Record) -> None:
     if record["status"] == Status.COMPLETED and state.status is Status.RUNNING:
         move(state, lifecycle.Finalize())
     move(state, _known(_ENDINGS, record["status"], "an end"))
+    state.is_waiting = record.get("reason") in ("question", "wait")
     recover(state)
 
 
@@ -135,7 +143,14 @@ def _restored(state: State, record: Record) -> None:
     state.root.replies += len(record.get("spent", ()))
     state.root.subtree_replies += len(record.get("spent", ()))
     for name, arguments, key in record.get("unknown", ()):
-        guards.guard_run(state, name, arguments, key)
+        is_another_set = (key, None) in state.guards and state.format > 1
+        guards.guard_run(state, name, arguments, key, (arguments,) * is_another_set)
+    if "kept" in record:
+        resumables.merge(state, record["kept"])
+
+
+def _media(state: State, record: Record) -> None:
+    state.media.add(record["digest"])
 
 
 def plan_event(record: Record) -> Any:
@@ -176,6 +191,28 @@ def _model(state: State, record: Record) -> None:
 
 def _instructions(state: State, record: Record) -> None:
     _conversation(state, record).instructions = record["text"]
+
+
+def _clip(state: State, record: Record) -> None:
+    _conversation(state, record).max_result = record.get("limit")
+
+
+def _summary(state: State, record: Record) -> None:
+    for member in state.lineage(_conversation(state, record)):
+        member.subtree_replies += 1
+
+
+def _history(state: State, record: Record) -> None:
+    """An imported call whose outcome is unknown is guarded like one of the run's own."""
+    calls: dict[str, Any] = {}
+    for position, message in enumerate(record["messages"]):
+        for part in message["parts"]:
+            if part[:1] == ["call"]:
+                calls[part[1]] = part
+            elif part[:1] == ["result"] and part[4] == Outcome.UNKNOWN:
+                name, arguments = calls[part[1]][2:]
+                guards.guard_run(state, name, arguments, f"{state.salt}-imported-{position}")
+    state.root.call_ids.update(calls)
 
 
 def _message(state: State, record: Record) -> None:
@@ -262,10 +299,29 @@ def _step(state: State, record: Record, event: Any) -> tuple[Conversation, Call]
     return conversation, stepped
 
 
+def _policy(state: State, record: Record) -> None:
+    vetted = _call(state, record)[1]
+    if vetted.state.phase is not call.Phase.WAITING:
+        raise IllegalEvent("call: only a waiting call comes before the policies")
+    vetted.is_vetted, vetted.policy_asks = True, record.get("ask")
+    if "arguments" in record:
+        vetted.before_policies = vetted.request.arguments
+        _edit(vetted, record["arguments"])
+
+
+def _edit(edited: Call, arguments: str) -> None:
+    edited.earlier += (edited.request.arguments,)
+    edited.request = replace(edited.request, arguments=arguments)
+
+
 def _start(state: State, record: Record) -> None:
     conversation, marked = _step(state, record, call.Mark("repeatable" in record))
     marked.key = record.get("key", marked.key)
+    marked.is_resumable = "resumable" in record and (marked.is_resumable or not marked.attempts)
     marked.attempts += 1
+    if marked.redoes_steps:
+        marked.redoes_steps = False
+        resumables.allow_again(state, marked.key)
     if "read_only" not in record:
         guards.on_mark(state, conversation, marked)
 
@@ -308,6 +364,12 @@ def _answer(state: State, record: Record) -> None:
     conversation, answered = _step(state, record, call.Answer(question.kind))
     if "text" in record:
         answered.answers += ((question.position, question.text, record["text"]),)
+    elif question.kind is not QuestionKind.APPROVAL:
+        answered.redoes_steps, answered.may_repeat_unasked = bool(state.steps), False
+    if "arguments" in record:
+        _edit(answered, record["arguments"])
+        answered.is_vetted, answered.before_policies = False, None
+        answered.may_repeat_unasked = question.kind is QuestionKind.APPROVAL
     _drop_question(state, conversation, answered, question)
 
 
@@ -330,6 +392,8 @@ def _result(state: State, record: Record) -> None:
     conversation, done = _step(state, record, event)
     if done.question is not None:
         _drop_question(state, conversation, done, done.question)
+    if done.awaits:
+        _set_parked(state, conversation, done, ())
     guards.on_result(state, conversation, done, outcome)
     for number in record.get("reports", ()):
         child = state.conversations[number]
@@ -338,6 +402,54 @@ def _result(state: State, record: Record) -> None:
     step_turn(conversation, _CALL_IS_SETTLED)
     if not conversation.turn.open:
         conversation.calls = []
+
+
+# Within a resumable call
+
+
+def _in_body(state: State, record: Record) -> Call:
+    conversation, owner = _call(state, record)
+    if owner.state.phase is call.Phase.MARKED:
+        begin_call(conversation, owner)
+    if owner.state.phase is not call.Phase.RUNNING:
+        raise IllegalEvent(f"call: a {record['k']} needs a body that runs")
+    return owner
+
+
+def _tool_step(state: State, record: Record) -> None:
+    resumables.on_step(state, _in_body(state, record), record)
+
+
+def _await(state: State, record: Record) -> None:
+    resumables.on_await(state, _in_body(state, record), record)
+
+
+def _wake(state: State, record: Record) -> None:
+    resumables.on_wake(state, _in_body(state, record), record)
+
+
+def _park(state: State, record: Record) -> None:
+    """To its machine, a wait is a question that no person answers."""
+    conversation, parked = _step(state, record, call.Ask(QuestionKind.ASK))
+    names = tuple(record["names"])
+    if not names or any((parked.key, name) not in state.tool_waits for name in names):
+        raise IllegalEvent("call: it can be parked only on its own waits")
+    parked.expires = None
+    _set_parked(state, conversation, parked, names)
+
+
+def _unpark(state: State, record: Record) -> None:
+    _set_parked(state, *_step(state, record, call.Answer(QuestionKind.ASK)), ())
+
+
+def _set_parked(state: State, conversation: Conversation, of: Call, names: tuple[str, ...]) -> None:
+    of.awaits = names
+    if names:
+        state.parked[conversation.number, of.index] = None
+    else:
+        del state.parked[conversation.number, of.index]
+    for member in state.lineage(conversation):
+        member.parked += 1 if names else -1
 
 
 APPLY: dict[str, Callable[[State, Record], None]] = {
@@ -365,4 +477,18 @@ APPLY: dict[str, Callable[[State, Record], None]] = {
     "ask": _ask,
     "answer": _answer,
     "result": _result,
+    "format": _format,
+    "media": _media,
+    "signal": resumables.on_signal,
+    "history": _history,
+    "clip": _clip,
+    "overflow": _text_only,
+    "summary": _summary,
+    "view": _text_only,
+    "policy": _policy,
+    "step": _tool_step,
+    "await": _await,
+    "wake": _wake,
+    "park": _park,
+    "unpark": _unpark,
 }

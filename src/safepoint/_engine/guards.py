@@ -14,14 +14,22 @@ from safepoint._engine.state import ROOT, Call, CallId, Conversation, Effect, Gu
 from safepoint.machines.call import Outcome
 
 
-def guard_run(state: State, name: str, arguments: str, key: str) -> None:
-    _add(state, Guard((key, None), name, arguments, key, None))
+def guard_run(
+    state: State, name: str, arguments: str, key: str, earlier: tuple[str, ...] = ()
+) -> None:
+    """An edited call is guarded under each set of arguments that it has had (E3)."""
+    first = state.guards.get((key, None))
+    if first is not None and earlier:
+        others = dict.fromkeys((*first.earlier, arguments, *earlier))
+        del state.guards[first.id]
+        arguments, earlier = first.arguments, tuple(x for x in others if x != first.arguments)
+    _add(state, Guard((key, None), name, arguments, key, None, earlier))
 
 
 def on_mark(state: State, conversation: Conversation, call: Call) -> None:
     """A call that is not read-only is about to begin."""
     if conversation.number != ROOT:
-        effect = Effect(call.request.name, call.request.arguments, call.key)
+        effect = Effect(call.request.name, call.request.arguments, call.key, False, call.earlier)
         conversation.effects[_id_of(conversation, call)] = effect
         _guard_within(state, conversation, _id_of(conversation, call), effect)
 
@@ -36,7 +44,7 @@ def on_withdrawal(state: State, conversation: Conversation, call: Call) -> None:
 
 def on_result(state: State, conversation: Conversation, call: Call, outcome: Outcome) -> None:
     if outcome is Outcome.UNKNOWN:
-        guard_run(state, call.request.name, call.request.arguments, call.key)
+        guard_run(state, call.request.name, call.request.arguments, call.key, call.earlier)
     elif outcome is Outcome.OK:
         state.guards.pop((call.key, None), None)
         if effect := conversation.effects.get(call_id := _id_of(conversation, call)):
@@ -49,7 +57,7 @@ def on_child_end(state: State, child: Conversation, parent: Conversation, comple
     if not completed:
         for call_id, effect in child.effects.items():
             state.guards.pop((call_id, child.number), None)
-            guard_run(state, effect.name, effect.arguments, effect.key)
+            guard_run(state, effect.name, effect.arguments, effect.key, effect.earlier)
 
 
 def on_report(state: State, child: Conversation, parent: Conversation) -> None:
@@ -62,7 +70,8 @@ def on_report(state: State, child: Conversation, parent: Conversation) -> None:
 def _guard_within(state: State, knower: Conversation, call_id: CallId, effect: Effect) -> None:
     if knower.scopes:
         scope = knower.scopes[-1]
-        _add(state, Guard((call_id, scope), effect.name, effect.arguments, effect.key, scope))
+        name, arguments, key, _, earlier = effect
+        _add(state, Guard((call_id, scope), name, arguments, key, scope, earlier))
 
 
 def _add(state: State, guard: Guard) -> None:

@@ -1,11 +1,11 @@
-"""The owner's view of its inbox, and the delivery of messages into the history (Q1-Q3, O4)."""
+"""The owner's view of its inbox, and the delivery of messages into the history (Q1-Q3, O4, D3)."""
 
 from collections.abc import Sequence
 
-from safepoint._engine import stopping, writes
-from safepoint._engine.activation import Activation, Activity, Agent, Mail, Proposal, Purpose
+from safepoint._engine import recording, stopping, writes
+from safepoint._engine.activation import Activation, Activity, Agent, Mail, Proposal, Purpose, Stage
 from safepoint._engine.commands import DropLetter
-from safepoint._engine.inputs import Inbox, StopRequested
+from safepoint._engine.inputs import Inbox, Signalled, StopRequested
 from safepoint._engine.requests import Mode, stop_request
 from safepoint._errors import DamagedData
 from safepoint._journal import records
@@ -13,7 +13,7 @@ from safepoint._journal.letters import read_body
 from safepoint._journal.records import Record
 
 
-def update(run: Activation, inbox: Inbox) -> list[StopRequested]:
+def update(run: Activation, inbox: Inbox) -> list[StopRequested | Signalled]:
     """Take in the inbox as it now is, and return the requests in its new letters."""
     if inbox.stamp <= run.stamp:
         return []  # the watcher's news was overtaken by a write's
@@ -23,7 +23,7 @@ def update(run: Activation, inbox: Inbox) -> list[StopRequested]:
         stopping.fail(run, error)
         return []
     known, run.stamp, run.letters, run.queues = run.letters, inbox.stamp, {}, {}
-    requests: list[StopRequested] = []
+    requests: list[StopRequested | Signalled] = []
     for letter in inbox.letters:
         body = bodies.get(letter.id)
         if body is None:
@@ -34,12 +34,24 @@ def update(run: Activation, inbox: Inbox) -> list[StopRequested]:
             run.queues.setdefault(letter.queue, []).append(letter.id)
         elif body is not None and body["op"] == "loop":
             run.loop_commands.append(letter.id)
-        elif body is not None:
+        elif body is not None and body["op"] == "signal":
+            requests.append(Signalled(letter.id, body["id"], body["name"], body["value"]))
+        elif body is not None and body["op"] == "cancel":
             requests += read_cancel(run, letter.id, body)
     run.loop_commands = [each for each in run.loop_commands if each in run.letters]
     run.cutting = any(run.letters[each].cuts for each in run.queues.get("steer", ()))
     run.wake(run.root)
     return requests
+
+
+def on_signal(run: Activation, sent: Signalled) -> None:
+    """Its sender waits until it is in the journal, and saves it there itself if the run ends."""
+    if run.stage is Stage.OVER:
+        return
+    if sent.id not in run.state.signals:
+        recording.add(run, records.signal(run.now.wall, sent.id, sent.name, sent.value))
+        writes.has_to_wait(run, run.root)
+    run.commands.append(DropLetter(sent.letter))
 
 
 def read_cancel(run: Activation, letter_id: str, body: Record) -> list[StopRequested]:
@@ -57,7 +69,10 @@ def deliver(run: Activation, root: Agent, queue: str) -> None:
     taken = waiting[: due([letter.cuts for letter in waiting], queue in root.rules.singly)]
     # A run that was moved to this store may have had a message which the store has never seen.
     new = [letter for letter in taken if letter.id not in run.state.delivered]
-    messages = tuple(records.delivery(read_body(letter), queue, letter.id) for letter in new)
+    bodies = {letter.id: read_body(letter) for letter in new}
+    for body in bodies.values():
+        recording.add_media(run, body.get("media", ()))
+    messages = tuple(records.delivery(body, queue, letter_id) for letter_id, body in bodies.items())
     root.activity = Activity.PROPOSING
     writes.propose(run, Proposal(Purpose.DELIVER, messages, take=tuple(x.id for x in taken)))
 

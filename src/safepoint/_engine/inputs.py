@@ -10,12 +10,28 @@ from typing import Any, NamedTuple, Protocol
 from safepoint._engine.commands import Signature, Timer
 from safepoint._engine.requests import StopRequest
 from safepoint._engine.state import State
+from safepoint._failures import Failure
 from safepoint._journal.letters import Letter
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import ModelRef
 from safepoint._messages import Opaque, ToolCall, Usage
 
-Answers = Mapping[str, str | bool]
+
+class Denial(NamedTuple):
+    """A person's no, with a reason for the model."""
+
+    reason: str
+
+
+class Edited(NamedTuple):
+    """A person's yes, to other arguments."""
+
+    arguments: str
+    problem: str | None = None  # what the tool's validator has found
+
+
+Answer = str | bool | Denial | Edited
+Answers = Mapping[str, Answer]
 
 
 class Now(NamedTuple):
@@ -44,6 +60,9 @@ class Opening(NamedTuple):
     instructions: str | None = None
     only_if_due: bool = False  # by a scheduler, which may ask more than once
     note: Record | None = None  # the command line's options, to show in a later resume
+    content: Sequence[Any] = ()  # the prompt's parts, if it has media
+    history: Sequence[Record] = ()  # the messages that a new run starts from
+    media: Sequence[Record] = ()  # what those two refer to
 
 
 # From the host
@@ -122,6 +141,15 @@ class InboxChanged(NamedTuple):
     inbox: Inbox
 
 
+class Signalled(NamedTuple):
+    """What the engine makes of a signal's letter. No driver gives it."""
+
+    letter: str
+    id: str
+    name: str
+    value: str
+
+
 class OwnerChanged(NamedTuple):
     """The run was taken over, or its lease ran out."""
 
@@ -158,6 +186,69 @@ class Replied(NamedTuple):
     error: BaseException | None = None
     overlong: bool = False  # the error is that the stream passed a limit
     sent: int = 0  # the characters of the request, for an estimate
+    failure: Failure = Failure()  # what the error means for another attempt
+
+
+class Measured(NamedTuple):
+    """All but `tokens` are estimates, in characters."""
+
+    agent: int
+    tokens: int  # of the whole request: the larger of the reported and the estimated count
+    view: int
+    droppable: int  # what a summary would stand for
+    fixed: int = 0  # the instructions and the tools
+    clipped: int = 0  # the view with its results clipped; like the next, only after a refusal
+    has_media: bool = False  # in a result
+
+
+class Compacted(NamedTuple):
+    agent: int
+    is_whole: bool  # otherwise it was aborted, or has failed
+    messages: Sequence[Any] | None = None  # of the new view, if there is one
+    media: Sequence[Record] = ()
+    call: Replied | None = None  # the summary's
+    error: BaseException | None = None
+
+
+class Consulted(NamedTuple):
+    agent: int
+    slot: int
+    is_whole: bool = True  # otherwise a policy was aborted, or has raised
+    denial: str | None = None
+    ask: str | None = None
+    arguments: str | None = None
+    error: BaseException | None = None
+
+
+class ThreadsCounted(NamedTuple):
+    agent: int
+    living: int
+
+
+class StepAsked(NamedTuple):
+    agent: int
+    slot: int
+    name: str
+    repeatable: bool = False
+
+
+class StepEnded(NamedTuple):
+    """With neither a value nor an error, the step was cut off or cannot tell what it did."""
+
+    agent: int
+    slot: int
+    name: str
+    value: str | None = None
+    error: str | None = None
+    failed: bool = False  # its function raised; otherwise the error is about its value
+
+
+class WaitAsked(NamedTuple):
+    agent: int
+    slot: int
+    name: str  # tells it from the call's other waits
+    signal: str | None = None
+    seconds: float | None = None
 
 
 class ArgumentsChecked(NamedTuple):
@@ -174,10 +265,13 @@ class ToolEnded(NamedTuple):
     failure: str | None = None  # if it raised: what the model is told of that
     unknown: str | None = None  # the words of an `OutcomeUnknown` among what it raised
     question: tuple[int, str] | None = None  # the first that had no answer, with its position
-    unwinds_question: bool = False  # what it raised came of that question
+    unwinds_question: bool = False  # what it raised came of that question, or of a wait
     fatal: BaseException | None = None  # the process or the run's own task is going down
     changes: Sequence[Any] = ()  # to `data`
     data_error: BaseException | None = None  # why other changes to it cannot be kept
+    media: Sequence[Record] = ()  # what it returned besides the text
+    awaits: tuple[str, ...] = ()  # the waits for which it was told to park
+    stopped: bool = False  # it was told to stop
 
 
 class Vote(NamedTuple):
@@ -205,12 +299,20 @@ Input = (
     | HostAsked
     | Failed
     | InboxChanged
+    | Signalled
     | OwnerChanged
     | Written
     | WriteFailed
     | Found
     | Released
     | Replied
+    | Measured
+    | Compacted
+    | Consulted
+    | ThreadsCounted
+    | StepAsked
+    | StepEnded
+    | WaitAsked
     | ArgumentsChecked
     | ToolEnded
     | Voted

@@ -3,7 +3,7 @@
 `Refused` is raised before anything is saved, so the run stays as it was.
 """
 
-from safepoint._engine import answers, children, loops, models, planning, recording, writes
+from safepoint._engine import alarms, answers, children, loops, models, planning, recording, writes
 from safepoint._engine.activation import Activation, Proposal, Purpose, Recorder, Stage
 from safepoint._engine.inputs import Now, Open, Opening
 from safepoint._engine.rules import AgentRules
@@ -19,10 +19,16 @@ class NotDue(Refused):
     """The run has come to rest, with the status that is this error's message."""
 
 
+def is_due(status: str, state: State, now: int) -> bool:
+    """Whether a scheduler may take the run up. `status` is the store's."""
+    wake_time = alarms.wake_time(state) if status == Status.SUSPENDED else None
+    return lifecycle.is_due(Status(status)) or (wake_time is not None and wake_time <= now)
+
+
 def record_opening(run: Activation, opened: Open) -> None:
     asked, root = opened.opening, run.root
     rules = root.rules
-    if asked.only_if_due and not lifecycle.is_due(Status(opened.status)):
+    if asked.only_if_due and not is_due(opened.status, opened.state, run.now.wall):
         raise NotDue(opened.status)
     run.state, root.conversation = opened.state, opened.state.root
     run.nonce, run.chosen_model = opened.nonce, asked.model
@@ -72,8 +78,11 @@ def record_input(run: Recorder, asked: Opening) -> None:
             raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
         for conversation in run.state.conversations.values():  # background children's calls too
             recording.close_calls(run, conversation)
+        recording.add_media(run, asked.media)
+        if asked.history:
+            recording.add(run, records.history(asked.history))
         if asked.iterations is None:
-            recording.add(run, records.user(ROOT, asked.prompt, "prompt"))
+            recording.add(run, records.user(ROOT, asked.prompt, "prompt", asked.content))
     answers.take_all(run, asked.answers or {})
 
 
@@ -85,6 +94,12 @@ def check_fit(run: Activation, rules: AgentRules, conversation: Conversation) ->
             raise Refused(
                 f"{models.who(conversation)} has an open call to tool {call.request.name!r}, "
                 "which this agent lacks. Add the tool, or resume with a prompt to close the call"
+            )
+        if call.key in run.state.steps and not rules.tools[call.request.name].resumable:
+            raise Refused(
+                f"{models.who(conversation)} has an open call to tool {call.request.name!r} that "
+                "has taken steps, and the tool is not resumable now. Make it so, or resume with "
+                "a prompt to close the call"
             )
     for child in run.state.open_children(conversation):
         child_rules = rules.sub_agent(child.name)

@@ -1,12 +1,15 @@
-"""What a process that does not own a run decides about it, from what the store shows (O4, K9)."""
+"""What a process with no activation decides about a run, from what the store shows (O4, D3, K9)."""
 
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 
+from safepoint._engine import alarms, recording
+from safepoint._engine.activation import Recorder
 from safepoint._engine.children import outcome_of
+from safepoint._engine.inputs import Now
 from safepoint._engine.requests import StopRequest
-from safepoint._engine.state import ChildEnd, Conversation
-from safepoint._journal import letters
+from safepoint._engine.state import ChildEnd, Conversation, State
+from safepoint._journal import letters, records
 from safepoint._journal.records import Record
 from safepoint._messages import Address
 from safepoint.machines import lifecycle
@@ -33,6 +36,23 @@ def route(status: str, owner: int | None, asked: StopRequest, child: Conversatio
     if live_token(status, owner) is None or (child is not None and child.end is not None):
         return Route.NOBODY
     return Route.POST
+
+
+def would_wake(status: str, state: State) -> bool:
+    """Whether a signal or a time would make this run due, so that a cancel has to end that."""
+    is_waiting = status == Status.SUSPENDED and state.is_waiting
+    return is_waiting and (bool(state.parked) or alarms.wake_time(state) is not None)
+
+
+def add_signal(
+    status: str, state: State, now: Now, signal_id: str, name: str, value: str
+) -> tuple[list[Record], str | None]:
+    """The records and the status that give a signal to a run with no owner."""
+    run = Recorder(state, now)
+    if signal_id not in state.signals:
+        recording.add(run, records.signal(now.wall, signal_id, name, value))
+    wakes = status == Status.SUSPENDED and alarms.wake_time(state) == alarms.AT_ONCE
+    return run.queued.records, Status.IDLE.value if wakes else None
 
 
 def cancel_letter(asked: StopRequest, address: Address) -> bytes:

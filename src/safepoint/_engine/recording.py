@@ -4,7 +4,7 @@ A record counts in memory at once. Nothing acts on it, and no reader hears of it
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from safepoint._engine import fold, wording
@@ -12,16 +12,26 @@ from safepoint._engine.activation import Recorder
 from safepoint._engine.commands import ShowResult, Transcribe
 from safepoint._engine.state import ROOT, Call, Conversation
 from safepoint._journal import records
+from safepoint._journal.content import media_of
 from safepoint._journal.records import Record
-from safepoint._messages import ToolResult
+from safepoint._messages import Media, ToolResult
 from safepoint.machines import call as call_machine
 from safepoint.machines.call import Outcome, QuestionKind, Settle
 
 
 def add(run: Recorder, record: Record) -> None:
+    if run.state.format < records.FORMAT and records.needs_format_2(record):
+        add(run, records.upgrade())
     apply(run, record)
     run.queued.records.append(record)
     run.queued.agents[record.get("n", ROOT)] = None
+
+
+def add_media(run: Recorder, media: Iterable[Record]) -> None:
+    """Store each file once, before the record that names it (M4)."""
+    for record in media:
+        if record["digest"] not in run.state.media:
+            add(run, record)
 
 
 def apply(run: Recorder, record: Record) -> None:
@@ -56,8 +66,16 @@ def finish(
     settled: str | None = None,
     changes: Sequence[Any] = (),
     reports: list[int] | None = None,
+    media: Sequence[Record] = (),
 ) -> None:
     """Give a call its result."""
+    if call.earlier:
+        text = wording.after_an_edit(text, call.request.arguments, outcome)
+    digests: Sequence[str] = ()
+    files: tuple[Media, ...] = ()
+    if media:
+        add_media(run, media)
+        digests, files = [each["digest"] for each in media], tuple(map(media_of, media))
     record = records.result(
         conversation.number,
         call.index,
@@ -66,9 +84,10 @@ def finish(
         settled=settled,
         changes=changes,
         reports=reports,
+        media=digests,
     )
     add(run, record)
-    result = ToolResult(call.request.id, call.request.name, text, outcome)
+    result = ToolResult(call.request.id, call.request.name, text, outcome, media=files)
     run.queued.events.append(ShowResult(result, conversation.address))
 
 
@@ -80,7 +99,7 @@ def settle(
         beneath = () if call.child is None else run.state.conversations[call.child].effects.values()
         text = wording.with_effects(wording.UNKNOWN, beneath)
     elif call.attempts and verdict.outcome is not Outcome.OK:
-        text = wording.begun(verdict.outcome)
+        text = wording.begun(verdict.outcome, call.is_resumable)
     settled = "person" if verdict.by_person else "runner"
     finish(run, conversation, call, text, verdict.outcome, settled=settled)
 

@@ -9,42 +9,61 @@ from collections.abc import Iterable
 
 from safepoint._engine.activation import Activation
 from safepoint._engine.commands import Signature
-from safepoint._engine.state import Conversation, Guard
-from safepoint._messages import ToolCall
+from safepoint._engine.state import Call, Conversation, Guard
 
 _IN_DOUBT = ""  # stands for the fingerprint of arguments that have none
 
 
-def lacking(run: Activation, calls: Iterable[ToolCall]) -> list[Signature]:
+def lacking(run: Activation, calls: Iterable[Call]) -> list[Signature]:
     """The fingerprints that are needed before these calls can be judged."""
-    guarded = [call for call in calls if call.name in run.state.guard_log]
-    needed = [(call.name, call.arguments) for call in guarded]
-    for name in dict.fromkeys(call.name for call in guarded):
-        needed += ((name, guard.arguments) for guard in _index(run, name))
+    guarded = [call for call in calls if call.request.name in run.state.guard_log]
+    needed = [(call.request.name, each) for call in guarded for each in spellings(call)]
+    for name in dict.fromkeys(call.request.name for call in guarded):
+        needed += (each for guard in _index(run, name) for each in _signatures(guard))
     return [signature for signature in dict.fromkeys(needed) if signature not in run.fingerprints]
+
+
+def spellings(call: Call) -> tuple[str, ...]:
+    """A policy's edit does not make a repeat into a new call. A person's may (E3)."""
+    if call.before_policies is None:
+        return (call.request.arguments,)
+    return call.request.arguments, call.before_policies
+
+
+def _signatures(guard: Guard) -> list[Signature]:
+    return [(guard.name, each) for each in (guard.arguments, *guard.earlier)]
 
 
 def _index(run: Activation, name: str) -> list[Guard]:
     """Index the tool's new guards as far as their fingerprints are known, and return the rest."""
     log, position = run.state.guard_log[name], run.indexed.get(name, 0)
-    while position < len(log) and (name, log[position].arguments) in run.fingerprints:
-        for fingerprint in run.fingerprints[name, log[position].arguments] or (_IN_DOUBT,):
-            run.matches.setdefault((name, fingerprint), []).append(log[position])
+    while position < len(log):
+        signatures = _signatures(log[position])
+        if not all(each in run.fingerprints for each in signatures):
+            break
+        for signature in signatures:
+            for fingerprint in run.fingerprints[signature] or (_IN_DOUBT,):
+                run.matches.setdefault((name, fingerprint), []).append(log[position])
         position += 1
     run.indexed[name] = position
     return log[position:]
 
 
-def first_key(run: Activation, asker: Conversation, call: ToolCall) -> str | None:
+def first_key(run: Activation, asker: Conversation, call: Call) -> str | None:
     """The key of the guarded call that this one repeats. Nothing may be `lacking`."""
-    log = run.state.guard_log.get(call.name)
-    if log is None:
+    name = call.request.name
+    if name not in run.state.guard_log:
         return None
-    candidates: Iterable[Guard] = log
-    if fingerprints := run.fingerprints[call.name, call.arguments]:
-        lists = (run.matches.get((call.name, each), ()) for each in (*fingerprints, _IN_DOUBT))
-        candidates = (guard for guards in lists for guard in guards)
+    candidates = (guard for each in spellings(call) for guard in _candidates(run, name, each))
     return next((guard.key for guard in candidates if binds(run, guard, asker)), None)
+
+
+def _candidates(run: Activation, name: str, arguments: str) -> Iterable[Guard]:
+    fingerprints = run.fingerprints[name, arguments]
+    if not fingerprints:
+        return run.state.guard_log[name]
+    lists = (run.matches.get((name, each), ()) for each in (*fingerprints, _IN_DOUBT))
+    return (guard for guards in lists for guard in guards)
 
 
 def binds(run: Activation, guard: Guard, asker: Conversation) -> bool:

@@ -1,22 +1,27 @@
-"""A model call, and the record of its reply: whole, or as far as it came (H5-H7, K9)."""
+"""A model call, and the record of its reply: whole, or as far as it came (H5-H7, E4, K9)."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from safepoint._engine import fold, hooks, loops, recording, stopping
+from safepoint._engine import compaction, fold, hooks, loops, recording, retries, stopping, usage
 from safepoint._engine.activation import Activation, Activity, Agent
+from safepoint._engine.commands import CallModel, ShowDiscard
 from safepoint._engine.inputs import Replied
 from safepoint._engine.state import ROOT, Conversation
 from safepoint._journal import codec, limits, records
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import counts_of
 from safepoint._messages import Opaque, ToolCall
 from safepoint.machines import latch, loop_events, turn
 
-CHARACTERS_PER_TOKEN = 4
 KEPT_OF_AN_OVERLONG_REPLY = 10_000  # no provider would take the whole of it back
 
 _STREAM = turn.Stream()
+
+
+def offer(run: Activation, agent: Agent) -> None:
+    agent.activity = Activity.OFFERING_MODEL
+    fallback = retries.fallback(agent) if agent.failures else None
+    run.commands.append(CallModel(agent.conversation.number, agent.model, fallback, agent.retry))
 
 
 def begin(run: Activation, agent: Agent) -> None:
@@ -33,17 +38,43 @@ def on_reply(run: Activation, reply: Replied) -> None:
     agent = run.agents[reply.agent]
     error = None if agent.aborted else reply.error  # what an aborted stream raises means nothing
     agent.activity = None
-    agent.aborted = agent.cut = agent.stalled = agent.saves_each_result = False
+    agent.aborted = agent.cut = agent.saves_each_result = agent.is_measured = False
+    agent.stalled = agent.held = frozenset()
     agent.problems.clear()
-    recording.add(run, record_of(run, agent, reply._replace(error=error) if reply.error else reply))
     if agent.hook_owners:
         hooks.tell_latches(run, agent, latch.Count())
         agent.poll_owed = reply.whole
     if error is not None:
-        stopping.fail_model(run, agent, error)
-    elif run.manages_loop and agent.number == ROOT and _has_answered(agent):
-        loops.take(run, loop_events.Answer())
+        on_error(run, agent, reply, error)
+    else:
+        whole_or_cut = reply._replace(error=None) if reply.error else reply
+        recording.add(run, record_of(run, agent, whole_or_cut))
+        agent.failures = agent.overflows = 0
+        if run.manages_loop and agent.number == ROOT and _has_answered(agent):
+            loops.take(run, loop_events.Answer())
     run.wake(agent)
+
+
+def on_error(run: Activation, agent: Agent, reply: Replied, error: BaseException) -> None:
+    """Only the last attempt's text is kept. Each attempt's usage is."""
+    record, spent = record_of(run, agent, reply), retries.next_attempt(agent, reply.failure)
+    if compaction.may_recover(agent, reply):
+        discard(run, agent, record, reply, announces=bool(reply.parts))
+        compaction.on_overflow(run, agent, error)
+    elif spent is not None:
+        discard(run, agent, record, reply, announces=True)
+        retries.back_off(run, agent, spent, reply.failure)
+    else:
+        recording.add(run, record)
+        stopping.fail_model(run, agent, error)
+
+
+def discard(run: Activation, agent: Agent, record: Record, reply: Replied, announces: bool) -> None:
+    recording.add(run, record | {"parts": []})
+    if announces:
+        text = "".join(part for part in reply.parts if isinstance(part, str))
+        reason = type(reply.error).__name__
+        run.commands.append(ShowDiscard(text, agent.conversation.address, reason))
 
 
 def _has_answered(agent: Agent) -> bool:
@@ -71,33 +102,18 @@ def record_of(run: Activation, agent: Agent, reply: Replied) -> Record:
         text = "".join(part for part in parts if isinstance(part, str))
         parts = [text[:KEPT_OF_AN_OVERLONG_REPLY]]
         has_content = bool(parts[0].strip())
-    usage, estimated = usage_of(reply, written)
+    counts, estimated = usage.of(reply, written)
     return records.reply(
         agent.conversation.number,
         run.now.wall,
         parts if has_content else [],
-        usage,
+        counts,
         estimated=estimated,
         cut=not reply.whole,
         finish=reply.finish,
         billing=getattr(reply.usage, "billing", None),
+        by=retries.fallback_model(agent) if agent.failures else None,
     )
-
-
-def usage_of(reply: Replied, written: int) -> tuple[list[int], bool]:
-    """The counts, and whether they are an estimate."""
-    if reply.usage is not None:
-        counts = counts_of(reply.usage)
-        if not reply.whole and reply.error is None:  # it may be an early count
-            counts[1] = max(counts[1], _tokens(written))
-        return counts, reply.usage.estimated or not reply.whole
-    if reply.error is not None and not reply.parts:
-        return [0] * 5, False  # the provider refused the request
-    return [_tokens(reply.sent), _tokens(written), 0, 0, 0], True
-
-
-def _tokens(characters: int) -> int:
-    return -(-characters // CHARACTERS_PER_TOKEN)
 
 
 def _is_last_written(parts: Sequence[object], position: int) -> bool:

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from safepoint._engine import fold, ledger, recording
+from safepoint._engine import fold, ledger, recording, resumables
 from safepoint._engine.activation import Recorder
 from safepoint._engine.inputs import Now
 from safepoint._engine.ledger import Ledger
-from safepoint._engine.state import ROOT, State
+from safepoint._engine.state import ROOT, Call, State
 from safepoint._errors import Refused
 from safepoint._journal import records
 from safepoint._journal.records import Record
@@ -28,6 +28,8 @@ class Attempt(NamedTuple):
     conversation: int
     request: ToolCall
     key: str
+    earlier: tuple[str, ...] = ()  # its arguments before each edit
+    is_resumable: bool = False
 
 
 class Draft:
@@ -44,13 +46,18 @@ class Draft:
 
 
 def check_not_empty(draft: Draft) -> None:
-    if not draft.checkpoint.transcript.root.messages:
+    """One from before a run's first message is the exception, and ends as a restore does."""
+    if not draft.checkpoint.transcript.root.messages and draft.saved[-1]["k"] != "restored":
         raise Refused("this checkpoint has no messages, so there is nothing to restore")
 
 
-def seal(draft: Draft, spent: Iterable[Any] = (), unknown: Iterable[Any] = ()) -> None:
-    record = records.restored(draft.run.now.wall, draft.salt, list(spent), list(unknown))
-    recording.add(draft.run, record)
+def seal(
+    draft: Draft, spent: Iterable[Any] = (), unknown: Iterable[Any] = (), kept: Record | None = None
+) -> None:
+    run, guarded = draft.run, list(unknown)
+    if run.state.format < records.FORMAT and len({key for *_, key in guarded}) < len(guarded):
+        recording.add(run, records.upgrade())  # format 1 has one set of arguments for a key
+    recording.add(run, records.restored(run.now.wall, draft.salt, list(spent), guarded, kept))
 
 
 def reopen(draft: Draft) -> None:
@@ -62,7 +69,7 @@ def reopen(draft: Draft) -> None:
 def fork(draft: Draft) -> None:
     """Leave nothing that was allowed, or under way, in the run that it came from."""
     state = draft.run.state
-    if state.questions:
+    if state.questions or state.parked:
         reopen(draft)
     seal(draft)
     for conversation in state.conversations.values():
@@ -86,7 +93,7 @@ def replace(
         raise _would_forget(run_id, f"started a call to {attempts[0].request.name!r}")
     spent, unknown = spent_since(draft, present), guards_since(draft, present.state, attempts)
     cast_doubt(draft, attempts)
-    seal(draft, spent, unknown)
+    seal(draft, spent, unknown, resumables.kept(present.state))
 
 
 def check_waiting(
@@ -133,17 +140,21 @@ def since(saved: list[Record], lives: list[list[Record]]) -> Iterator[tuple[list
 def attempts_in(life: list[Record]) -> list[Attempt]:
     state = State()
     found: dict[int, Attempt] = {}
-    marked_at: dict[tuple[int, int], int] = {}
+    marked_at: dict[tuple[int, int, str | None], int] = {}
     for position, record in enumerate(life):
         fold.apply(state, record)
         number, index = record.get("n", ROOT), record.get("i", 0)
-        if record["k"] == "start":
-            marked_at[number, index] = position
+        is_a_step = record["k"] == "step"  # it counts as a started call (D1)
+        event, name = (record["event"], record["name"]) if is_a_step else (record["k"], None)
+        if event == "start":
+            marked_at[number, index, name] = position
             if "read_only" not in record:
-                marked = state.conversations[number].calls[index]
-                found[position] = Attempt(position, number, marked.request, marked.key)
-        elif record["k"] == "withdraw":
-            found.pop(marked_at[number, index], None)
+                of = state.conversations[number].calls[index]
+                found[position] = Attempt(
+                    position, number, of.request, of.key, of.earlier, of.is_resumable
+                )
+        elif event == "withdraw":
+            found.pop(marked_at[number, index, name], None)
     return list(found.values())
 
 
@@ -163,10 +174,13 @@ def guards_since(draft: Draft, present: State, attempts: list[Attempt]) -> list[
     """What may have acted, and is not in the checkpoint. Its own guards follow from its records."""
     own_keys = {each.key for each in attempts_in(draft.saved)}
     carried = [guard for guard in present.guards.values() if guard.key not in own_keys]
-    by_key = {guard.key: [guard.name, guard.arguments, guard.key] for guard in carried}
-    for each in attempts:
-        by_key.setdefault(each.key, [each.request.name, each.request.arguments, each.key])
-    return list(by_key.values())
+    sets = [(g.name, each, g.key) for g in carried for each in (g.arguments, *g.earlier)]
+    known = {guard.key for guard in carried}
+    for _, _, request, key, earlier, _ in attempts:
+        if earlier or key not in known:
+            sets += ((request.name, each, key) for each in (request.arguments, *earlier))
+        known.add(key)
+    return [list(each) for each in dict.fromkeys(sets)]
 
 
 def spent_since(draft: Draft, present: Ledger) -> list[Any]:
@@ -184,17 +198,29 @@ def _spending(of: Ledger) -> Counter[str]:
 
 def cast_doubt(draft: Draft, attempts: list[Attempt]) -> None:
     """An open call that has started since gets that attempt, so its approval is spent (A3)."""
-    keys = {(each.conversation, each.request): each.key for each in attempts}
+    latest = {_as_asked(each.conversation, each): each for each in attempts}
     for conversation in draft.run.state.conversations.values():
         for open_call in conversation.open_calls():
             number, index = conversation.number, open_call.index
-            key = keys.get((number, open_call.request))
-            if key is None or open_call.state.phase is call.Phase.MARKED:
+            made = latest.get(_as_asked(number, open_call))
+            if made is None or open_call.state.phase in (call.Phase.MARKED, call.Phase.RUNNING):
                 continue
             if open_call.question is not None:
                 reopen(draft)
                 recording.add(draft.run, records.answer(number, index))
+            elif open_call.awaits:
+                reopen(draft)
+                recording.add(draft.run, records.unpark(number, index))
+            if made.request != open_call.request:  # what was approved is the edited call
+                edit = records.policy(number, index, made.request.arguments, None)
+                recording.add(draft.run, edit)
             # The attempt was allowed when it was made, so its mark has to pass whatever
             # came before.
-            recording.add(draft.run, records.start(number, index, True, False, key))
+            mark = records.start(number, index, True, False, made.key, made.is_resumable)
+            recording.add(draft.run, mark)
             recording.add(draft.run, records.abort(number, index))
+
+
+def _as_asked(number: int, of: Call | Attempt) -> tuple[int, str, str, str]:
+    """The call as the model made it, whatever edits have come since."""
+    return number, of.request.id, of.request.name, (*of.earlier, of.request.arguments)[0]

@@ -28,6 +28,23 @@ class ToolRules:
     approval_timeout: float | None = None
     shield: bool = False
     agent: "AgentRules | None" = None
+    sequential: bool = False
+    timeout: float | None = None
+    resumable: bool = False
+
+
+class RetryRules(NamedTuple):
+    attempts: int  # of each model
+    stall: float | None = None
+    backoff: float = 1.0
+    max_wait: float = 300.0
+    fallbacks: tuple[ModelRef, ...] = ()
+
+
+class CompactRules(NamedTuple):
+    at_tokens: int | None = None  # None for the user's own function, which calls no model of ours
+    keep: int = 0
+    model: ModelRef | None = None  # if not the conversation's
 
 
 class LoopRules(NamedTuple):
@@ -53,6 +70,12 @@ class AgentRules:
     asks_on_unknown: bool = False
     wait_lease: float = 6 * 3600
     depth: int = 0  # of the sub-agents beneath it
+    max_parallel: int | None = None
+    has_policies: bool = False
+    policies_may_wait: bool = False
+    retry: RetryRules | None = None
+    max_result: int | None = None
+    compact: CompactRules | None = None
     # Only the root's count.
     singly: frozenset[str] = frozenset({"follow_up"})  # the queues that give one message at a time
     max_depth: int = 16

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from safepoint._journal.records import FIRST_FORMAT
 from safepoint._journal.transcript import NO_MODEL, ModelRef
 from safepoint._messages import Address, ToolCall
 from safepoint.machines import call, lifecycle, loop_state, plan, turn
@@ -16,6 +17,7 @@ Turn = turn.State
 Lifecycle = lifecycle.State
 Plan = plan.State
 Status = lifecycle.Status
+CallState = call.State
 
 ROOT = 0
 
@@ -50,6 +52,7 @@ class Effect(NamedTuple):
     arguments: str
     key: str
     acted: bool = False  # otherwise it may have
+    earlier: tuple[str, ...] = ()  # its arguments before each edit
 
 
 class Guard(NamedTuple):
@@ -60,6 +63,31 @@ class Guard(NamedTuple):
     arguments: str
     key: str
     scope: int | None  # the background child whose own agents do know of it
+    earlier: tuple[str, ...] = ()  # other arguments under which it is guarded too
+
+
+class Step(NamedTuple):
+    """A step of a resumable call. Its value and its error are JSON text."""
+
+    state: CallState = call.initial
+    value: str | None = None
+    error: str | None = None
+    steps: int = 0  # how many of the call's had begun when it ended
+
+
+class ToolWait(NamedTuple):
+    """A resumable call's wait for a signal, a time, or whichever comes first."""
+
+    signal: str | None
+    until: int | None
+    is_over: bool = False
+    value: str | None = None  # of the signal that ended it
+
+
+class Signal(NamedTuple):
+    name: str
+    t: int
+    value: str
 
 
 @dataclass(slots=True)
@@ -67,7 +95,7 @@ class Call:
     """A call of the last reply, until the whole batch has its results."""
 
     index: int
-    request: ToolCall
+    request: ToolCall  # with the arguments of the last edit
     problem: str | None  # why it can never run
     key: str
     state: call.State = call.initial
@@ -78,6 +106,16 @@ class Call:
     expires: int | None = None  # when its approval does
     child: int | None = None
     wait: Wait | None = None
+    # Policies and edits
+    is_vetted: bool = False  # the policies' verdict on its present arguments is recorded
+    policy_asks: str | None = None  # their question, or "" for the usual one
+    earlier: tuple[str, ...] = ()  # its arguments before each edit
+    before_policies: str | None = None  # those that the policies have replaced
+    may_repeat_unasked: bool = False  # a person has edited it, and was not warned of a repeat
+    # Steps and waits
+    is_resumable: bool = False  # at each attempt, so all that it has done is in steps
+    redoes_steps: bool = False  # a person has approved it as a repeat, for its next mark
+    awaits: tuple[str, ...] = ()  # the waits on which it is parked
 
 
 @dataclass(slots=True)
@@ -92,6 +130,7 @@ class Conversation:
     reported: bool = False  # a wait has given its parent that end
     model: ModelRef = NO_MODEL
     instructions: str | None = None
+    max_result: int | None = None
     turn: Turn = turn.initial
     replies: int = 0
     subtree_replies: int = 0
@@ -99,6 +138,7 @@ class Conversation:
     prompted: bool = False  # a person's message has come since the last whole reply
     unanswered: bool = False  # a loop has charged a round that has left no whole reply
     open_questions: int = 0  # in its whole subtree
+    parked: int = 0  # calls, likewise
     calls: list[Call] = field(default_factory=list)
     call_ids: set[str] = field(default_factory=set)
     children: list[int] = field(default_factory=list)
@@ -119,6 +159,14 @@ class State:
     delivered: set[str] = field(default_factory=set)  # the ids of the letters in the history
     guards: dict[tuple[object, int | None], Guard] = field(default_factory=dict)
     guard_log: dict[str, list[Guard]] = field(default_factory=dict)  # by tool; lifted ones too
+    format: int = FIRST_FORMAT
+    media: set[str] = field(default_factory=set)  # the digests of the stored files
+    steps: dict[str, dict[str, Step]] = field(default_factory=dict)  # by key, and by name
+    tool_waits: dict[tuple[str, str], ToolWait] = field(default_factory=dict)  # likewise
+    signals: dict[str, Signal] = field(default_factory=dict)  # by id
+    unclaimed: dict[str, list[str]] = field(default_factory=dict)  # their ids, by name
+    parked: dict[tuple[int, int], None] = field(default_factory=dict)  # conversation and index
+    is_waiting: bool = False  # it has suspended for a question or a wait, and by nobody's choice
 
     @property
     def root(self) -> Conversation:
@@ -130,8 +178,8 @@ class State:
 
     @property
     def has_open_work(self) -> bool:
-        """A question, or a child and with it any wait."""
-        return bool(self.questions) or any(self.open_children(self.root))
+        """A question, a parked call, or a child and with it any wait."""
+        return bool(self.questions or self.parked) or any(self.open_children(self.root))
 
     def children(self, parent: Conversation) -> list[Conversation]:
         return [self.conversations[number] for number in parent.children]

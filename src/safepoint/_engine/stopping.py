@@ -15,6 +15,8 @@ from safepoint._engine.state import ROOT
 from safepoint._errors import OwnershipLost
 from safepoint.machines import cancel, child, interrupt, tree
 
+_ABORTABLE = (Activity.STREAMING, Activity.POLLING, Activity.CONSULTING)
+
 
 def is_cancelling(agent: Agent) -> bool:
     return agent.control.asked.phase is not cancel.Phase.RUNNING
@@ -89,14 +91,14 @@ def abort_work(run: Activation, agent: Agent) -> None:
 
 
 def abort_model_or_hooks(run: Activation, agent: Agent) -> None:
-    if agent.activity in (Activity.STREAMING, Activity.POLLING) and not agent.aborted:
+    if agent.activity in _ABORTABLE and not agent.aborted:
         agent.aborted = True
         run.commands.append(Abort(agent.number))
 
 
 def cut(run: Activation, root: Agent) -> None:
     """Steering cuts the model call or the tools under way. Background children go on (Q2)."""
-    is_working = root.activity is Activity.STREAMING or bool(root.bodies)
+    is_working = root.activity in (Activity.STREAMING, Activity.CONSULTING) or bool(root.bodies)
     if is_working and not (root.cut or is_cancelling(root)):
         root.cut = True
         abort_work(run, root)

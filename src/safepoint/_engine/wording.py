@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from safepoint._engine.state import Effect
+from safepoint._journal.view import clip
 from safepoint._messages import ToolCall
 from safepoint.machines.call import Outcome, QuestionKind
 
@@ -15,6 +16,10 @@ NOT_RUN = "Not run: the run was stopped before this call started, so it had no e
 DENIED = "Denied: a person refused this call, so it had no effect."
 EXPIRED = "Denied: the approval for this call expired, so it had no effect."
 GATED = "Denied: in plan mode only read-only tools run. Submit a plan for approval first."
+THREAD_LIVES = (
+    "Not run: this call must run alone, and an earlier one that was abandoned is still running. "
+    "It had no effect. Try it again later."
+)
 
 PLAN_ENTERED = "Plan mode is on. Explore, then call submit_plan."
 PLAN_APPROVED = "The plan is approved, and plan mode is off. Carry it out."
@@ -36,6 +41,7 @@ _WHY_NOT_AGAIN = {
 }
 _EFFECTS_LISTED = 100
 _ARGUMENTS_SHOWN = 300
+_EDIT_SHOWN = 4_000
 
 
 def question_about(call: ToolCall, kind: QuestionKind) -> str:
@@ -46,12 +52,35 @@ def invalid(problem: str) -> str:
     return f"The call failed without running: {problem}"
 
 
-def begun(outcome: Outcome) -> str:
-    """For a call that is closed after its body has run up to a question (H12)."""
+def begun(outcome: Outcome, may_have_waited: bool = False) -> str:
+    """For a call that is closed after its body has run up to a question or a wait (H12)."""
+    if may_have_waited:
+        return (
+            "Not finished: this call had begun, and stopped to wait before it took any step; "
+            f"{_WHY_NOT_AGAIN[outcome]}."
+        )
     return (
         "Not finished: this call had begun, and stopped to ask a question; "
         f"{_WHY_NOT_AGAIN[outcome]}. Whatever it did before it asked still stands."
     )
+
+
+def denied_by_policy(reason: str) -> str:
+    return with_reason("Denied: a policy refused this call, so it had no effect.", reason)
+
+
+def with_reason(text: str, reason: str) -> str:
+    return f"{text} The reason: {reason}" if reason.strip() else text
+
+
+def timed_out(seconds: float | None) -> str:
+    return "It passed its timeout." if seconds is None else f"It timed out after {seconds:g} s."
+
+
+def after_an_edit(text: str, arguments: str, outcome: Outcome) -> str:
+    """The saved reply still shows what the model asked for (E3). A bad outcome is said first."""
+    note = f"[The arguments of this call were changed to {clip(arguments, _EDIT_SHOWN)}]"
+    return f"{note}\n{text}" if outcome is Outcome.OK else f"{text}\n{note}"
 
 
 def child_stopped(why: str, last_text: str = "") -> str:

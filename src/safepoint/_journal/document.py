@@ -1,15 +1,19 @@
 """A checkpoint as one JSON document (K2, K7). spec/checkpoint.md gives the format."""
 
 from safepoint._errors import DamagedData, Refused
-from safepoint._journal import codec, portable, shapes
-from safepoint._journal.records import FORMAT, Record
+from safepoint._journal import letters, portable, shapes
+from safepoint._journal.records import FIRST_FORMAT, FORMAT, Record
 from safepoint.machines import inbox
 
 TYPE = "safepoint.checkpoint"
 
 
 def write_document(run_id: str, records: list[Record], waiting: list[Record]) -> str:
-    head = portable.escape({"type": TYPE, "version": FORMAT, "run_id": run_id})
+    is_newer = any(record["k"] == "format" for record in records) or any(
+        "media" in each["body"] for each in waiting
+    )
+    version = FORMAT if is_newer else FIRST_FORMAT
+    head = portable.escape({"type": TYPE, "version": version, "run_id": run_id})
     body = portable.escape({"records": records, "waiting": waiting})
     text = portable.dumps(head | {"digest": portable.digest(head | body)} | body)
     if len(text) > portable.MAX_BYTES:
@@ -28,7 +32,7 @@ def read_document(document: str | bytes) -> Record:
     version = escaped.get("version")
     if type(version) is int and version > FORMAT:
         raise DamagedData(
-            f"the checkpoint has version {version!s:.20}, and this safepoint reads version "
+            f"the checkpoint has version {version!s:.20}, and this safepoint reads up to "
             f"{FORMAT}; upgrade safepoint"
         )
     content: Record = portable.unescape(escaped)
@@ -51,6 +55,6 @@ def _check_whole(content: Record) -> None:
     if len({each["id"] for each in waiting}) != len(waiting):
         raise ValueError("two waiting messages have one id")
     if len(waiting) > inbox.MAX_WAITING or any(
-        len(codec.encode(each["body"])) > inbox.MAX_BYTES for each in waiting
+        letters.counted_size(each["body"]) > inbox.MAX_BYTES for each in waiting
     ):
         raise ValueError("its waiting messages are past an inbox's limits")

@@ -22,6 +22,11 @@ def message(fields: Mapping[str, Any], cuts: bool) -> bytes:
     return codec.encode({**fields, "cut": True} if cuts else fields)
 
 
+def counted_size(body: Mapping[str, Any]) -> int:
+    """The bytes of a message that count towards an inbox's limit. Its media have their own."""
+    return len(codec.encode({name: value for name, value in body.items() if name != "media"}))
+
+
 def cancel(
     mode: int, timeout: float | None, recursive: bool, cancels: bool, address: Sequence[str]
 ) -> bytes:
@@ -31,6 +36,10 @@ def cancel(
 
 def loop_command(command: Mapping[str, Any], grant_id: str) -> bytes:
     return codec.encode({"op": "loop", "command": command, "grant_id": grant_id})
+
+
+def signal(signal_id: str, name: str, value: str) -> bytes:
+    return codec.encode({"op": "signal", "id": signal_id, "name": name, "value": value})
 
 
 def read_body(letter: Letter) -> Record:

@@ -7,9 +7,19 @@ out. `number` is the conversation's, and `index` is the call's position in its r
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-FORMAT = 1
+FIRST_FORMAT, FORMAT = 1, 2
 
 Record = dict[str, Any]
+
+_KINDS_OF_FORMAT_2 = frozenset(
+    {"media", "signal", "history", "clip", "overflow", "summary", "view"}
+    | {"policy", "step", "await", "wake", "park", "unpark"}
+)
+_FIELDS_OF_FORMAT_2 = frozenset({"content", "media", "by", "resumable", "arguments", "kept"})
+
+
+def needs_format_2(record: Record) -> bool:
+    return record["k"] in _KINDS_OF_FORMAT_2 or not _FIELDS_OF_FORMAT_2.isdisjoint(record)
 
 
 def _of(number: int, record: Record) -> Record:
@@ -26,7 +36,20 @@ def _given(**fields: Any) -> Record:
 
 
 def run(salt: str) -> Record:
-    return {"k": "run", "format": FORMAT, "salt": salt}
+    return {"k": "run", "format": FIRST_FORMAT, "salt": salt}
+
+
+def upgrade() -> Record:
+    """Comes before the first record that needs it, so that an older release refuses the run."""
+    return {"k": "format", "format": FORMAT}
+
+
+def media(digest: str, media_type: str, encoded: str) -> Record:
+    return {"k": "media", "digest": digest, "type": media_type, "data": encoded}
+
+
+def signal(now: int, signal_id: str, name: str, value: str) -> Record:
+    return {"k": "signal", "t": now, "id": signal_id, "name": name, "value": value}
 
 
 def begin(now: int, token: int, max_rounds: int, note: Record | None) -> Record:
@@ -52,8 +75,10 @@ def restore() -> Record:
     return {"k": "restore"}
 
 
-def restored(now: int, salt: str, spent: list[Any], unknown: list[Any]) -> Record:
-    carried = _given(spent=spent or None, unknown=unknown or None)
+def restored(
+    now: int, salt: str, spent: list[Any], unknown: list[Any], kept: Record | None = None
+) -> Record:
+    carried = _given(spent=spent or None, unknown=unknown or None, kept=kept)
     return {"k": "restored", "t": now, "salt": salt, **carried}
 
 
@@ -88,13 +113,20 @@ def instructions(number: int, text: str) -> Record:
     return _of(number, {"k": "instructions", "text": text})
 
 
-def user(number: int, text: str, via: str) -> Record:
-    return _of(number, {"k": "user", "text": text, "via": via})
+def history(messages: Sequence[Record]) -> Record:
+    return {"k": "history", "messages": list(messages)}
+
+
+def user(number: int, text: str, via: str, content: Sequence[Any] = ()) -> Record:
+    fields = _given(content=list(content) or None)
+    return _of(number, {"k": "user", "text": text, "via": via, **fields})
 
 
 def delivery(body: Mapping[str, Any], queue: str, letter_id: str) -> Record:
     """A letter as it joins the root's history: a user's message, or a custom one."""
-    fields = {name: value for name, value in body.items() if name != "cut"}
+    fields = {name: value for name, value in body.items() if name not in ("cut", "media")}
+    if "content" in body:
+        fields["text"] = "".join(part for part in body["content"] if isinstance(part, str))
     return {"k": "custom" if "type" in body else "user", **fields, "via": queue, "id": letter_id}
 
 
@@ -108,6 +140,7 @@ def reply(
     cut: bool,
     finish: str | None,
     billing: Mapping[str, Any] | None,
+    by: Sequence[str] | None = None,
 ) -> Record:
     record: Record = {"k": "reply", "t": now, "parts": parts, "usage": usage}
     if cut:
@@ -118,7 +151,32 @@ def reply(
         record["estimated"] = True
     if billing:
         record["billing"] = billing
+    if by is not None:
+        record["by"] = list(by)
     return _of(number, record)
+
+
+def clip(number: int, limit: int | None) -> Record:
+    return _of(number, {"k": "clip", **_given(limit=limit)})
+
+
+def overflow(number: int, now: int, drops_media: bool) -> Record:
+    return _of(number, {"k": "overflow", "t": now, **_given(drops_media=drops_media or None)})
+
+
+def summary(
+    number: int,
+    by: Sequence[str],
+    usage: list[int],
+    estimated: bool,
+    billing: Mapping[str, Any] | None,
+) -> Record:
+    flags = _given(estimated=estimated or None, billing=billing or None)
+    return _of(number, {"k": "summary", "by": list(by), "usage": usage, **flags})
+
+
+def view(number: int, now: int, messages: Sequence[Any]) -> Record:
+    return _of(number, {"k": "view", "t": now, "messages": list(messages)})
 
 
 def child_end(number: int, status: str, text: str) -> Record:
@@ -132,7 +190,18 @@ def child(number: int, index: int, background: bool) -> Record:
     return _of(number, {"k": "child", "i": index, **_given(background=background or None)})
 
 
-def start(number: int, index: int, repeatable: bool, read_only: bool, key: str | None) -> Record:
+def policy(number: int, index: int, arguments: str | None, ask: str | None) -> Record:
+    return _of(number, {"k": "policy", "i": index, **_given(arguments=arguments, ask=ask)})
+
+
+def start(
+    number: int,
+    index: int,
+    repeatable: bool,
+    read_only: bool,
+    key: str | None,
+    resumable: bool = False,
+) -> Record:
     record: Record = {"k": "start", "i": index}
     if repeatable:
         record["repeatable"] = True
@@ -140,6 +209,8 @@ def start(number: int, index: int, repeatable: bool, read_only: bool, key: str |
         record["read_only"] = True
     if key is not None:
         record["key"] = key
+    if resumable:
+        record["resumable"] = True
     return _of(number, record)
 
 
@@ -171,8 +242,10 @@ def ask(
     )
 
 
-def answer(number: int, index: int, text: str | None = None) -> Record:
-    return _of(number, {"k": "answer", "i": index, **_given(text=text)})
+def answer(
+    number: int, index: int, text: str | None = None, arguments: str | None = None
+) -> Record:
+    return _of(number, {"k": "answer", "i": index, **_given(text=text, arguments=arguments)})
 
 
 def result(
@@ -184,6 +257,7 @@ def result(
     settled: str | None = None,
     changes: Sequence[Any] = (),
     reports: list[int] | None = None,
+    media: Sequence[str] = (),
 ) -> Record:
     record: Record = {"k": "result", "i": index, "text": text}
     if settled is not None:
@@ -192,6 +266,32 @@ def result(
         record["changes"] = list(changes)
     if reports is not None:
         record["reports"] = reports
+    if media:
+        record["media"] = list(media)
     if outcome != "ok":
         record["outcome"] = outcome
     return _of(number, record)
+
+
+# Within a resumable call
+
+
+def step(number: int, index: int, name: str, event: str, **fields: Any) -> Record:
+    return _of(number, {"k": "step", "i": index, "name": name, "event": event, **_given(**fields)})
+
+
+def awaiting(number: int, index: int, name: str, signal: str | None, until: int | None) -> Record:
+    fields = _given(signal=signal, until=until)
+    return _of(number, {"k": "await", "i": index, "name": name, **fields})
+
+
+def wake(number: int, index: int, name: str, signal_id: str | None) -> Record:
+    return _of(number, {"k": "wake", "i": index, "name": name, **_given(id=signal_id)})
+
+
+def park(number: int, index: int, names: Sequence[str]) -> Record:
+    return _of(number, {"k": "park", "i": index, "names": list(names)})
+
+
+def unpark(number: int, index: int) -> Record:
+    return _of(number, {"k": "unpark", "i": index})

@@ -32,6 +32,12 @@ def _is_an_object(arguments: str) -> str:
     return arguments
 
 
+def _is_json(text: str) -> str:
+    if codec.parse_object(f'{{"value": {text}}}') is None:
+        raise ValueError("it must be the text of a JSON value")
+    return text
+
+
 Count = Annotated[int, Field(ge=0)]
 Time = Annotated[int, Field(ge=0, le=LAST_MOMENT)]
 Flag = Literal[True]  # false is written by leaving the field out
@@ -50,6 +56,17 @@ Part = (
     | Annotated[tuple[Literal["call"], str, str, Arguments, str], _FROM_A_LIST]
     | Annotated[tuple[Literal["opaque"], str, Json], _FROM_A_LIST]
 )
+MediaPart = Annotated[tuple[Literal["media"], str], _FROM_A_LIST]
+Outcome = Literal["ok", "failed", "denied", "not_run", "unknown"]
+MessagePart = (
+    str
+    | MediaPart
+    | Annotated[tuple[Literal["call"], str, str, Arguments], _FROM_A_LIST]
+    | Annotated[tuple[Literal["result"], str, str, str, Outcome, list[str]], _FROM_A_LIST]
+    | Annotated[tuple[Literal["opaque", "custom"], str, Json], _FROM_A_LIST]
+)
+ModelName = Annotated[tuple[str, str], _FROM_A_LIST]
+JsonText = Annotated[str, AfterValidator(_is_json)]
 Queue = Literal["steer", "follow_up"]
 
 
@@ -79,6 +96,26 @@ class Run(Shape):
     k: Literal["run"]
     format: Literal[1]
     salt: str
+
+
+class Format(Shape):
+    k: Literal["format"]
+    format: Literal[2]
+
+
+class Media(Shape):
+    k: Literal["media"]
+    digest: str
+    type: str
+    data: str
+
+
+class Signal(Shape):
+    k: Literal["signal"]
+    t: Time
+    id: str
+    name: str
+    value: JsonText
 
 
 class Begin(Shape):
@@ -119,12 +156,45 @@ class Restore(Shape):
     k: Literal["restore"]
 
 
+class KeptStep(Shape):
+    key: str
+    name: str
+    outcome: Literal["ok", "failed", "unknown"]
+    value: NotRequired[JsonText]
+    error: NotRequired[Arguments]
+    steps: Count
+
+
+class KeptWait(Shape):
+    key: str
+    name: str
+    signal: NotRequired[str]
+    until: NotRequired[Time]
+    is_over: bool
+    value: NotRequired[JsonText]
+
+
+class KeptSignal(Shape):
+    id: str
+    name: str
+    t: Time
+    value: JsonText
+    is_taken: bool
+
+
+class Kept(Shape):
+    steps: list[KeptStep]
+    waits: list[KeptWait]
+    signals: list[KeptSignal]
+
+
 class Restored(Shape):
     k: Literal["restored"]
     t: Time
     salt: str
     spent: NotRequired[list[Spent]]
     unknown: NotRequired[list[Annotated[tuple[str, Arguments, str], _FROM_A_LIST]]]
+    kept: NotRequired[Kept]
 
 
 class Data(Shape):
@@ -183,6 +253,19 @@ class User(OfConversation):
     text: str
     via: Literal["prompt", "steer", "follow_up", "nudge", "objective", "task"]
     id: NotRequired[str]
+    content: NotRequired[list[str | MediaPart]]
+
+
+class Message(Shape):
+    role: Literal["user", "assistant", "tool", "custom"]
+    parts: list[MessagePart]
+    partial: NotRequired[Flag]
+    synthetic: NotRequired[Flag]
+
+
+class History(Shape):
+    k: Literal["history"]
+    messages: list[Message]
 
 
 class Custom(OfConversation):
@@ -203,6 +286,32 @@ class Reply(OfConversation):
     estimated: NotRequired[Flag]
     cut: NotRequired[Flag]
     finish: NotRequired[str]
+    by: NotRequired[ModelName]
+
+
+class Clip(OfConversation):
+    k: Literal["clip"]
+    limit: NotRequired[Annotated[int, Field(ge=1)]]
+
+
+class Overflow(OfConversation):
+    k: Literal["overflow"]
+    t: Time
+    drops_media: NotRequired[Flag]
+
+
+class Summary(OfConversation):
+    k: Literal["summary"]
+    by: ModelName
+    usage: Counts
+    billing: NotRequired[Billing]
+    estimated: NotRequired[Flag]
+
+
+class View(OfConversation):
+    k: Literal["view"]
+    t: Time
+    messages: list[Annotated[tuple[Count, Count], _FROM_A_LIST] | Message]
 
 
 class ChildEnd(OfConversation):
@@ -223,11 +332,18 @@ class Child(OfCall):
     background: NotRequired[Flag]
 
 
+class Policy(OfCall):
+    k: Literal["policy"]
+    arguments: NotRequired[Arguments]
+    ask: NotRequired[str]
+
+
 class Start(OfCall):
     k: Literal["start"]
     repeatable: NotRequired[Flag]
     read_only: NotRequired[Flag]
     key: NotRequired[str]
+    resumable: NotRequired[Flag]
 
 
 class Withdraw(OfCall):
@@ -257,6 +373,7 @@ class Ask(OfCall):
 
 class Answer(OfCall):
     k: Literal["answer"]
+    arguments: NotRequired[Arguments]
     text: NotRequired[str]
 
 
@@ -267,11 +384,60 @@ class Result(OfCall):
     settled: NotRequired[Literal["runner", "person"]]
     changes: NotRequired[list[Change]]
     reports: NotRequired[list[Count]]
+    media: NotRequired[list[str]]
 
 
-_OfRun = Run | Begin | End | Restore | Restored | Data | Host | Plan | Loop | Verdict
-_OfConversation = Model | Instructions | User | Custom | Reply | ChildEnd
-_OfCall = Child | Start | Withdraw | Abort | Wait | Ask | Answer | Result
+class Step(OfCall):
+    k: Literal["step"]
+    name: str
+    event: Literal["start", "withdraw", "abort", "result"]
+    repeatable: NotRequired[Flag]
+    value: NotRequired[JsonText]
+    error: NotRequired[Arguments]
+    failed: NotRequired[Flag]
+
+
+class Await(OfCall):
+    k: Literal["await"]
+    name: str
+    signal: NotRequired[str]
+    until: NotRequired[Time]
+
+
+class Wake(OfCall):
+    k: Literal["wake"]
+    name: str
+    id: NotRequired[str]
+
+
+class Park(OfCall):
+    k: Literal["park"]
+    names: Annotated[list[str], Field(min_length=1)]
+
+
+class Unpark(OfCall):
+    k: Literal["unpark"]
+
+
+_OfRun = (
+    Run
+    | Format
+    | Begin
+    | End
+    | Restore
+    | Restored
+    | Data
+    | Host
+    | Plan
+    | Loop
+    | Verdict
+    | Media
+    | Signal
+)
+_OfView = Clip | Overflow | Summary | View
+_OfConversation = Model | Instructions | History | User | Custom | Reply | ChildEnd | _OfView
+_OfBody = Step | Await | Wake | Park | Unpark
+_OfCall = Child | Policy | Start | Withdraw | Abort | Wait | Ask | Answer | Result | _OfBody
 AnyRecord = Annotated[_OfRun | _OfConversation | _OfCall, Field(discriminator="k")]
 
 
@@ -280,6 +446,12 @@ AnyRecord = Annotated[_OfRun | _OfConversation | _OfCall, Field(discriminator="k
 
 class TextLetter(Shape):
     text: str
+    cut: NotRequired[Flag]
+
+
+class MediaLetter(Shape):
+    content: list[str | MediaPart]
+    media: list[Media]
     cut: NotRequired[Flag]
 
 
@@ -305,18 +477,25 @@ class LoopLetter(Shape):
     grant_id: str
 
 
+class SignalLetter(Shape):
+    op: Literal["signal"]
+    id: str
+    name: str
+    value: JsonText
+
+
 # A checkpoint
 
 
 class Waiting(Shape):
     id: str
     queue: Queue
-    body: TextLetter | CustomLetter
+    body: TextLetter | MediaLetter | CustomLetter
 
 
 class Checkpoint(Shape):
     type: Literal["safepoint.checkpoint"]
-    version: Literal[1]
+    version: Literal[1, 2]
     run_id: str
     digest: str
     records: Annotated[list[AnyRecord], Field(min_length=1, fail_fast=True)]
@@ -327,7 +506,7 @@ Document = Literal["journal-entry", "letter", "checkpoint"]
 
 _DOCUMENTS: dict[Document, Any] = {
     "journal-entry": list[AnyRecord],
-    "letter": TextLetter | CustomLetter | CancelLetter | LoopLetter,
+    "letter": TextLetter | MediaLetter | CustomLetter | CancelLetter | LoopLetter | SignalLetter,
     "checkpoint": Checkpoint,
 }
 

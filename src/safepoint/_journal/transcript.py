@@ -1,11 +1,12 @@
 """The text of a run: what its records say, for models and people to read.
 
-It only grows, and no decision reads it. `_engine.fold` has checked each record before it comes
-here.
+It only grows, but for each conversation's `view`, and no decision reads it. `_engine.fold` has
+checked each record before it comes here.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from operator import add
 from typing import Any, NamedTuple, overload
@@ -13,7 +14,12 @@ from typing import Any, NamedTuple, overload
 from pydantic import BaseModel
 
 from safepoint._journal import data
+from safepoint._journal.compaction import note_of
+from safepoint._journal.content import Decoder, check_history
 from safepoint._journal.records import Record
+from safepoint._journal.view import CLIP_ON_OVERFLOW, View, size_of, size_of_media
+from safepoint._journal.view import NO_MODEL as NO_MODEL
+from safepoint._journal.view import ModelRef as ModelRef
 from safepoint._messages import (
     Address,
     Custom,
@@ -28,17 +34,6 @@ from safepoint._messages import (
 from safepoint.machines.call import Outcome
 
 MessageTypes = Mapping[str, type[BaseModel]]
-
-
-class ModelRef(NamedTuple):
-    provider: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.provider}:{self.name}" if self.provider else self.name
-
-
-NO_MODEL = ModelRef("", "")
 
 
 class Spent(NamedTuple):
@@ -82,16 +77,16 @@ class History:
 
     __slots__ = (
         "_calls",
-        "_opaque_at",
         "_results",
         "address",
-        "characters",
         "instructions",
         "messages",
         "model",
         "name",
         "parent",
         "spent",
+        "unknown",
+        "view",
         "visible",
     )
 
@@ -104,10 +99,10 @@ class History:
         self.model = NO_MODEL
         self.instructions: str | None = None
         self.messages: list[Message] = []
-        self.visible: list[Message] = []  # what the model sees of them
-        self.characters = 0  # in those, for estimates
+        self.visible: list[Message] = []  # those that are for the model
+        self.view = View()  # what it is sent of them
+        self.unknown: dict[str, None] = {}  # a note of each call whose outcome is unknown
         self.spent: list[Spent] = []  # by this agent and all beneath it
-        self._opaque_at: list[tuple[int, ModelRef]] = []  # which visible message, from which model
         self._calls: list[ToolCall] = []  # of the last reply, until all have their results
         self._results: dict[int, ToolResult] = {}
 
@@ -115,32 +110,42 @@ class History:
         """With the results that an unfinished batch already has."""
         return self.messages + [Message("tool", (r,)) for _, r in sorted(self._results.items())]
 
-    def hide_foreign_parts(self) -> None:
-        """Keep from the present model what only another provider understands."""
-        for position, maker in self._opaque_at:
-            message = self.visible[position]
-            kept = [
-                part
-                for part in message.content
-                if not isinstance(part, Opaque)
-                or part.provider == self.model.provider
-                or maker == self.model
-            ]
-            if len(kept) != len(message.content):
-                self.visible[position] = replace(message, content=tuple(kept))
-
     def add(self, message: Message, characters: int) -> None:
         self.messages.append(message)
         self.visible.append(message)
-        self.characters += characters
+        self.view.add(message, characters)
+
+    def add_user(self, record: Record, decoder: Decoder) -> None:
+        if "content" in record:
+            message = Message("user", tuple(map(decoder.part, record["content"])))
+        else:
+            message = Message("user", (Text(record["text"]),), synthetic=record["via"] == "nudge")
+        self.add(message, size_of(message))
 
     def add_custom(self, custom: Custom, text: str | None) -> None:
         self.messages.append(Message("custom", (custom,)))
         if text:
-            self.visible.append(Message("user", (Text(text),)))
-            self.characters += len(text)
+            self.visible.append(message := Message("user", (Text(text),)))
+            self.view.add(message, len(text))
+
+    def add_imported(self, messages: list[Message]) -> None:
+        check_history(messages, "the history")
+        calls: dict[str, ToolCall] = {}
+        for message in messages:
+            if message.role == "custom":
+                self.messages.append(message)
+                continue
+            self.add(message, size_of(message))
+            for part in message.content:
+                if isinstance(part, Opaque):
+                    self.view.note_maker(part, NO_MODEL)
+                elif isinstance(part, ToolCall):
+                    calls[part.id] = part
+                elif isinstance(part, ToolResult) and part.outcome is Outcome.UNKNOWN:
+                    self.unknown[note_of(calls[part.call_id])] = None
 
     def add_reply(self, record: Record) -> None:
+        model = ModelRef(*record["by"]) if "by" in record else self.model
         parts: list[Part] = []
         self._calls, characters = [], 0
         for part in record["parts"]:
@@ -152,25 +157,44 @@ class History:
                 parts.append(call)
                 characters += len(call.arguments)
             else:
-                parts.append(Opaque(part[1], part[2]))
-                self._opaque_at.append((len(self.visible), self.model))
+                parts.append(opaque := Opaque(part[1], part[2]))
+                self.view.note_maker(opaque, model)
         if parts:
-            self.add(Message("assistant", tuple(parts), partial="cut" in record), characters)
-        spent = Spent(self.model, record["usage"], "estimated" in record, record.get("billing"))
+            is_cut, is_truncated = "cut" in record, record.get("finish") == "length"
+            message = Message("assistant", tuple(parts), partial=is_cut, truncated=is_truncated)
+            self.add(message, characters)
+            if "estimated" not in record:
+                self.view.reported = (sum(record["usage"][:2]), self.view.characters)
+        self.spend(model, record)
+
+    def spend(self, model: ModelRef, record: Record) -> None:
+        spent = Spent(model, record["usage"], "estimated" in record, record.get("billing"))
         history: History | None = self
         while history is not None:
             history.spent.append(spent)
             history = history.parent
 
-    def add_result(self, record: Record) -> None:
+    def add_result(self, record: Record, decoder: Decoder) -> None:
         """A batch's results join the messages together, in the order of their calls (H1)."""
         call, results = self._calls[record["i"]], self._results
         outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
-        results[record["i"]] = ToolResult(call.id, call.name, record["text"], outcome)
+        media = decoder.files(record["media"]) if "media" in record else ()
+        results[record["i"]] = ToolResult(call.id, call.name, record["text"], outcome, media=media)
+        if record.get("outcome") == "unknown":
+            self.unknown[note_of(call)] = None
         if len(results) == len(self._calls):
             for index in range(len(results)):
-                self.add(Message("tool", (results[index],)), len(results[index].text))
+                result = results[index]
+                size = len(result.text) + (size_of_media(result.media) if result.media else 0)
+                self.add(Message("tool", (result,)), size)
             self._calls, self._results = [], {}
+
+    def replace_view(self, items: Iterable[Any], decoder: Decoder) -> None:
+        old, new = self.view.messages, []
+        for item in items:
+            new += old[slice(*item)] if isinstance(item, list) else [decoder.message(item)]
+        check_history(new, "the view")
+        self.view.change(new)
 
     def child(self, record: Record, number: int) -> "History":
         return History(self, self._calls[record["i"]].name, number)
@@ -178,6 +202,16 @@ class History:
 
 def child_address(parent: Address, tool: str, number: int) -> Address:
     return (*parent, f"{tool}-{number}")
+
+
+@dataclass(slots=True)
+class Shortenings:
+    """How often the views of a run were shortened (M2)."""
+
+    count: int = 0
+    last_at: int | None = None
+    overflows: int = 0
+    overflows_in_a_row: int = 0
 
 
 class Transcript:
@@ -193,23 +227,27 @@ class Transcript:
         self.data: dict[str, Any] = {}
         self.host_state: Record = {}
         self.plan: Record = {}  # what the plan records have said, the latest on top
+        self.shortenings = Shortenings()
+        self.decoder = Decoder(partial(custom_part, types=self._message_types))
 
     def apply(self, record: Record) -> None:
         history = self.histories[record.get("n", 0)]
         match record["k"]:
             case "reply":
                 history.add_reply(record)
+                if self.shortenings.overflows_in_a_row and "cut" not in record:
+                    self.shortenings.overflows_in_a_row = 0
             case "result":
-                history.add_result(record)
+                history.add_result(record, self.decoder)
                 if "changes" in record:
                     data.apply(self.data, record["changes"])
             case "start":
                 pass
             case "user":
-                text, is_nudge = record["text"], record["via"] == "nudge"
-                history.add(Message("user", (Text(text),), synthetic=is_nudge), len(text))
+                history.add_user(record, self.decoder)
             case "custom":
-                history.add_custom(custom_part(record, self._message_types), record.get("text"))
+                custom = self.decoder.custom(record["type"], record["data"])
+                history.add_custom(custom, record.get("text"))
             case "model":
                 history.model = ModelRef(record["provider"], record["name"])
             case "instructions":
@@ -230,6 +268,30 @@ class Transcript:
                 self._clear()
             case "restored":
                 self._restored(record)
+            case "media":
+                self.decoder.keep(record)
+            case "history":
+                history.add_imported(list(map(self.decoder.message, record["messages"])))
+            case "summary":
+                history.spend(ModelRef(*record["by"]), record)
+            case "clip" | "overflow" | "view":
+                self._shorten(history, record)
+
+    def _shorten(self, history: History, record: Record) -> None:
+        view, counts = history.view, self.shortenings
+        if record["k"] == "clip":
+            view.limit = record.get("limit")
+            if view.limit is not None:
+                view.clip(view.limit)
+            return
+        if record["k"] == "view":
+            history.replace_view(record["messages"], self.decoder)
+        else:
+            counts.overflows += 1
+            counts.overflows_in_a_row += 1
+            if not view.clip(CLIP_ON_OVERFLOW, drops_media="drops_media" in record):
+                return
+        counts.count, counts.last_at = counts.count + 1, record["t"]
 
     def _restored(self, record: Record) -> None:
         if self.begin and (self.end is None or self.end["status"] == "failed"):
@@ -238,13 +300,13 @@ class Transcript:
             self.root.spent.append(Spent(ModelRef(provider, name), *spent))
 
 
-def custom_part(record: Record, types: MessageTypes) -> Custom:
+def custom_part(kind: str, fields: Any, types: MessageTypes) -> Custom:
     """A custom message, which keeps its data even if no registered type accepts it (K5)."""
     try:
-        value = types[record["type"]].model_validate(record["data"], strict=False)
+        value = types[kind].model_validate(fields, strict=False)
     except (KeyError, ValueError):
         value = None
-    return Custom(record["type"], record["data"], value)
+    return Custom(kind, fields, value)
 
 
 class MessageView(Sequence[Message]):

@@ -34,6 +34,16 @@ class SubAgent(BuiltIn):
         super().__init__(kind, name, description, _object(["task"], task=task))
         self.definition = definition  # the driver's description of the agent
 
+    def _check_together(self, **new: Any) -> None:
+        super()._check_together(**new)
+        if new.get("resumable"):
+            raise ValueError(f"the sub-agent {self.name} resumes by itself, and takes no steps")
+        if new.get("timeout") is not None and self.kind is ToolKind.BACKGROUND_AGENT:
+            raise ValueError(
+                f"a call to the background agent {self.name} returns at once, so a timeout "
+                "would bound nothing; give the agent stop hooks"
+            )
+
     def _check_identity(self, identity: Iterable[str] | None) -> None:
         if super()._check_identity(identity) is not None:
             raise ValueError(

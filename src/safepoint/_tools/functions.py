@@ -41,7 +41,7 @@ class FunctionTool(Tool, Generic[P, R]):
         name = name or callables.name_of(function)
         self._function: Callable[..., Any] = function
         self._needs_self = callables.is_unbound_method(function)
-        self._is_async = _is_async(function)
+        self._is_async = is_async(function)
         self._signature = signature = Signature(function, name, skip_self=self._needs_self)
         description = description or signature.description
         super().__init__(name, description, signature.schema, self._run, **options)
@@ -73,6 +73,11 @@ class FunctionTool(Tool, Generic[P, R]):
             raise TypeError(f"tool {self.name} is a method; take it from an instance of its class")
         return super()._implementation()._replace(call=self._run)  # a copy runs its own function
 
+    def _check_together(self, **new: Any) -> None:
+        super()._check_together(**new)
+        if new.get("resumable") and not any(map(is_async, callables.layers(self._function))):
+            raise TypeError(f"the resumable tool {self.name} must be async, to await its steps")
+
     def _prepare(self, arguments: str) -> dict[str, Any]:
         return self._signature.validate(arguments)
 
@@ -99,7 +104,11 @@ class FunctionTool(Tool, Generic[P, R]):
         return await collect(value, ctx) if inspect.isasyncgen(value) else value
 
 
-def _is_async(function: Any) -> bool:
+def function_of(tool: FunctionTool[..., Any]) -> Callable[..., Any]:
+    return tool._function  # noqa: SLF001
+
+
+def is_async(function: Any) -> bool:
     while isinstance(function, partial):
         function = function.func
     target = function if inspect.isroutine(function) else type(function).__call__
@@ -136,6 +145,9 @@ def tool(
     approval_timeout: float | None = None,
     shield: bool = False,
     identity: Iterable[str] | None = None,
+    timeout: float | None = None,
+    sequential: bool = False,
+    resumable: bool = False,
 ) -> Any:
     """Make a tool of a function. Its schema comes from the type hints and the docstring.
 
@@ -149,6 +161,9 @@ def tool(
         shield: The interrupt waits for the call instead of cancelling it.
         identity: The arguments that identify an effect. A call that agrees in these with one
             whose outcome is unknown counts as its repeat. By default all arguments count.
+        timeout: Seconds after which a call is cut. Its outcome is then unknown.
+        sequential: A call runs alone: after the earlier ones of its reply, and before the later.
+        resumable: Its effects are all in `ctx.step`s, so it runs again from its top after a stop.
     """
     options = Options(
         idempotent=idempotent,
@@ -157,6 +172,9 @@ def tool(
         approval_timeout=approval_timeout,
         shield=shield,
         identity=identity,
+        timeout=timeout,
+        sequential=sequential,
+        resumable=resumable,
     )
 
     def decorate(function: Callable[P, R]) -> FunctionTool[P, R]:

@@ -5,6 +5,8 @@ from itertools import islice
 from typing import Any
 
 from safepoint._errors import OutcomeUnknown
+from safepoint._journal.limits import MEDIA_IN_A_MESSAGE
+from safepoint._messages import Media
 from safepoint._tools.json_text import JsonText, decoded
 
 MAX_RESULT = 32 * 2**20
@@ -14,6 +16,23 @@ TOO_LONG = f"is longer than the limit of {MAX_RESULT:,} characters"
 _HEAD = 1000  # the characters that are shown of a result past the limit
 _MAX_CAUSES = 10
 _MAX_CAUSE = 2000  # characters, for each error of a group
+
+
+def with_media(value: Any) -> tuple[str, list[Media]]:
+    """The text and the files of a value that is a `Media`, or a list with some among its items."""
+    items = [value] if isinstance(value, Media) else value
+    if type(items) not in (list, tuple) or not any(isinstance(each, Media) for each in items):
+        return as_text(value), []
+    lines, files, room = [], [], MEDIA_IN_A_MESSAGE
+    for item in items:
+        if not isinstance(item, Media):
+            lines.append(as_text(item))
+        elif len(item.data) > room:
+            lines.append(f"[{item.media_type} left out: a result's files are limited to 32 MiB]")
+        else:
+            files.append(item)
+            room -= len(item.data)
+    return as_text("\n".join(lines or (f"[{each.media_type}]" for each in files))), files
 
 
 def as_text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from safepoint._engine.rules import ToolKind, ToolRules
 from safepoint._tools import builtins
-from safepoint._tools.tool import Tool
+from safepoint._tools.tool import Tool, scheduling_of
 
 
 class RulesOf(ToolRules):
@@ -37,3 +37,15 @@ class RulesOf(ToolRules):
     @property
     def shield(self) -> bool:
         return self._tool.shield
+
+    @property
+    def sequential(self) -> bool:
+        return scheduling_of(self._tool).sequential
+
+    @property
+    def timeout(self) -> float | None:
+        return scheduling_of(self._tool).timeout
+
+    @property
+    def resumable(self) -> bool:
+        return scheduling_of(self._tool).resumable

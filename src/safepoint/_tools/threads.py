@@ -15,7 +15,7 @@ import anyio.from_thread
 import anyio.lowlevel
 
 from safepoint._eventloop import current_loop
-from safepoint._tools.context import ToolContext
+from safepoint._tools.context import ToolContext, abandon
 
 
 async def run_in_thread(body: Callable[[], Any], ctx: ToolContext, name: str) -> Any:
@@ -34,10 +34,13 @@ async def run_in_thread(body: Callable[[], Any], ctx: ToolContext, name: str) ->
         loop.call_soon(done.set)
 
     run = contextvars.copy_context().run
-    threading.Thread(target=run, args=(work,), name=name, daemon=True).start()
+    thread = threading.Thread(target=run, args=(work,), name=name, daemon=True)
+    thread.start()
     try:
         await done.wait()
     except anyio.get_cancelled_exc_class():
+        if not outcome:
+            abandon(ctx, thread)
         if not outcome or outcome[0][1] is not None:
             raise
     value, error = outcome[0]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
-from safepoint._checks import check_seconds
+from safepoint._checks import check_seconds, check_span
 from safepoint._journal import codec
 from safepoint._tools import schemas
 from safepoint._tools.context import ToolContext
@@ -21,6 +21,9 @@ class Options(TypedDict, total=False):
     approval_timeout: float | None
     shield: bool
     identity: Iterable[str] | None
+    timeout: float | None
+    sequential: bool
+    resumable: bool
 
 
 class Implementation(NamedTuple):
@@ -33,6 +36,24 @@ class Implementation(NamedTuple):
     """Two calls are the same if these share an item, or if either is empty. Never raises."""
 
 
+class Scheduling(NamedTuple):
+    """Options that are kept apart, for a user's subclass may have a `timeout` of its own."""
+
+    timeout: float | None = None
+    sequential: bool = False
+    resumable: bool = False
+
+
+class _Scheduled:
+    """Shows one of those options, unless the tool has such an attribute itself."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, tool: "Tool | None", owner: type) -> Any:
+        return self if tool is None else getattr(scheduling_of(tool), self._name)
+
+
 class Tool:
     """A tool with a ready JSON Schema. Use `@tool` to make one from a function.
 
@@ -41,6 +62,8 @@ class Tool:
     """
 
     _is_fixed = False  # true of a method's tool, which each access makes anew
+    _scheduling = Scheduling()
+    timeout, sequential, resumable = _Scheduled(), _Scheduled(), _Scheduled()
 
     def __init__(
         self,
@@ -55,6 +78,9 @@ class Tool:
         approval_timeout: float | None = None,
         shield: bool = False,
         identity: Iterable[str] | None = None,
+        timeout: float | None = None,
+        sequential: bool = False,
+        resumable: bool = False,
     ) -> None:
         self.name = _check_name(name)
         self.description = description
@@ -66,6 +92,7 @@ class Tool:
         self.shield = shield
         self.identity = self._check_identity(identity)
         self._call = call
+        self._schedule(timeout=timeout, sequential=sequential, resumable=resumable)
 
     def with_options(
         self, *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
@@ -79,30 +106,56 @@ class Tool:
             changed.name = _check_name(name)
         if description is not None:
             changed.description = description
-        for option, value in options.items():
+        given: dict[str, Any] = dict(options)
+        scheduled = {name: given.pop(name) for name in Scheduling._fields if name in given}
+        if "timeout" in scheduled:  # so that a shield can take its place
+            changed._schedule(timeout=None)  # noqa: SLF001
+        for option, value in given.items():
             setattr(changed, option, value)
+        changed._schedule(**scheduled)  # noqa: SLF001
         return changed
 
     if not TYPE_CHECKING:  # a type checker would take any attribute for declared
 
         def __setattr__(self, name: str, value: Any) -> None:
-            if name in Options.__optional_keys__:
-                value = self._check_option(name, value)
-            super().__setattr__(name, value)
+            if name not in Scheduling._fields:
+                is_an_option = name in Options.__optional_keys__
+                super().__setattr__(
+                    name, self._check_option(name, value) if is_an_option else value
+                )
+            elif type(self).__module__.startswith("safepoint."):
+                self._schedule(**{name: value})
+            else:
+                super().__setattr__(name, value)
+
+    def _schedule(self, **options: Any) -> None:
+        checked = {name: self._check_option(name, value) for name, value in options.items()}
+        self._scheduling = self._scheduling._replace(**checked)
 
     def _check_option(self, option: str, value: Any) -> Any:
         if option == "identity":
             value = self._check_identity(value)
+        elif option == "timeout":
+            value = value if value is None else check_span(option, value)
         elif option != "approval_timeout":
             value = check_flag(option, value)
         elif value is not None:
             check_seconds(option, value)
+        self._check_together(**{option: value})
         if self._is_fixed and value != getattr(self, option):
             raise AttributeError(
                 f"the options of the tool {self.name} are fixed, as it is a method; "
                 f"give an agent the copy that tool.with_options({option}=...) makes"
             )
         return value
+
+    def _check_together(self, **new: Any) -> None:
+        has_timeout = new.get("timeout", self._scheduling.timeout) is not None
+        if has_timeout and (new["shield"] if "shield" in new else self.shield):
+            raise ValueError(
+                f"the tool {self.name} cannot have both shield and timeout: "
+                "a shielded call is never cut"
+            )
 
     def _check_identity(self, identity: Iterable[str] | None) -> tuple[str, ...] | None:
         if identity is None:
@@ -145,6 +198,16 @@ class Tool:
 
 def implementation_of(tool: Tool) -> Implementation:
     return tool._implementation()  # noqa: SLF001
+
+
+def scheduling_of(tool: Tool) -> Scheduling:
+    return tool._scheduling  # noqa: SLF001
+
+
+def arguments_of(tool: Tool, arguments: str) -> dict[str, Any]:
+    """Their validated values, by the names that the model knows."""
+    values = implementation_of(tool).prepare(arguments)
+    return {tool._argument_name(name): value for name, value in values.items()}  # noqa: SLF001
 
 
 def check_flag(option: str, value: object) -> bool:

@@ -28,6 +28,13 @@ class Letter:
     token: int | None = None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LetterWithMedia(Letter):
+    """Its files have a limit of their own (M4). A user's store counts them all the same."""
+
+    counted_size: int
+
+
 @dataclass(frozen=True, slots=True)
 class Inbox:
     """The waiting letters, oldest first. `stamp` rises with every change."""

@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from safepoint._errors import OwnershipLost, Refused, RunBusy, RunExists, StoreError, UnknownRun
 from safepoint.machines import inbox, lifecycle, ownership
-from safepoint.stores._protocol import Claim, Inbox, Letter, RunInfo, Watcher, Write, Written
+from safepoint.stores._protocol import (
+    Claim,
+    Inbox,
+    Letter,
+    LetterWithMedia,
+    RunInfo,
+    Watcher,
+    Write,
+    Written,
+)
 
 _WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
 _WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
@@ -110,11 +119,12 @@ class RunRecord:
         address = ownership.Address(token, self.status in lifecycle.ACTIVE)
         reaches = ownership.Effect.REACH in ownership.step(self.owner_state, address)[1]
         alike = sum((other.queue == "control") == control for other in self.waiting.values())
-        event = inbox.Post(control, len(letter.body), alike, reaches)
+        size = letter.counted_size if isinstance(letter, LetterWithMedia) else len(letter.body)
+        event = inbox.Post(control, size, alike, reaches)
         effects = self._move(letter.id, event, letter)
         if inbox.Effect.REFUSE_SIZE in effects:
             raise Refused(
-                f"the message has {len(letter.body):,} bytes, and the limit is "
+                f"the message has {size:,} bytes, and the limit is "
                 f"{inbox.MAX_BYTES:,} (1 MiB): shorten it, or send it in parts"
             )
         if inbox.Effect.REFUSE_COUNT in effects:

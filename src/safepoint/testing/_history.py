@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from safepoint._messages import Message, ToolResult
+from safepoint._messages import Media, Message, ToolCall, ToolResult
 
 
 def check_history(messages: Sequence[Message]) -> None:
@@ -29,7 +29,9 @@ def _fault(messages: Sequence[Message]) -> str | None:
             return f"call {owed[-1]!r} has no result before message {place}"
         elif message.role not in ("user", "assistant"):
             return f"message {place} has the role {message.role!r}"
-        elif not (message.text.strip() or message.tool_calls):
+        elif not (
+            message.text.strip() or any(isinstance(p, ToolCall | Media) for p in message.content)
+        ):
             return f"message {place} is empty"
         for request in reversed(message.tool_calls):
             if not request.id or request.id in seen:

@@ -1,0 +1,169 @@
+"""Policies that see each call before it starts, and people who deny or edit one."""
+
+import pytest
+
+import safepoint as sp
+from safepoint.testing import ScriptedModel, call
+from tests.support.runs import crashed, outcomes, results, resume, rule
+
+pytestmark = [pytest.mark.anyio, rule("E3")]
+
+
+class Bank(list):
+    """Holds each payment, and cannot tell of those in `silent_on` whether they were made."""
+
+    def tool(self, silent_on=(), **options):
+        async def pay(ctx: sp.ToolContext, amount: int, note: str = ""):
+            self.append(amount)
+            self.key = ctx.idempotency_key
+            if amount in silent_on:
+                raise sp.OutcomeUnknown
+            return "Paid."
+
+        return sp.tool(pay, **options)
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+def paying(*amounts):
+    return ScriptedModel([*(call("pay", amount=amount) for amount in amounts), "Done."])
+
+
+async def answer(agent, result, verdict):
+    return await resume(agent, answers={result.questions[0].id: verdict})
+
+
+def cap(pending):
+    if pending.arguments.get("amount", 0) > 100:
+        return sp.Edit(pending.arguments | {"amount": 100})
+    return None
+
+
+async def test_a_policy_passes_denies_edits_or_asks(bank):
+    verdicts = {1: None, 2: sp.Deny("Even."), 3: sp.Edit({"amount": "30"}), 4: sp.Ask("Large.")}
+
+    async def policy(pending):
+        return verdicts.pop(pending.arguments["amount"])
+
+    agent = sp.Agent(paying("1", 2, 3, 4), tools=[bank.tool()], before_call=[policy])
+    result = await agent.run("Go.", run_id="r")
+    assert result.questions[0].question.startswith("Large. Run pay(")
+    result = await answer(agent, result, True)
+    assert (bank, outcomes(result.messages)) == ([1, 30, 4], ["ok", "denied", "ok", "ok"])
+    _, denied, edited, _ = results(result.messages)
+    assert "Even." in denied.text and '{"amount": "30"}' in edited.text
+    assert result.messages[5].tool_calls[0].arguments == '{"amount": 3}'
+
+
+@rule("M5")
+async def test_the_root_has_the_last_word_on_every_call_beneath_it(bank):
+    seen = []
+
+    def watch(pending):
+        seen.append((pending.name, pending.address, pending.deps))
+        return cap(pending)
+
+    generous = [lambda pending: sp.Edit({"amount": 900})]
+    child = sp.Agent(paying(5), tools=[bank.tool()], before_call=generous).as_tool("clerk", "Pays.")
+    model = ScriptedModel([call("clerk", task="Pay."), "Done."])
+    await sp.Agent(model, tools=[child], before_call=[watch]).run("Go.", deps="D")
+    assert (bank, seen) == ([100], [("clerk", (), "D"), ("pay", ("clerk-1",), "D")])
+
+
+async def test_changing_the_pending_arguments_changes_nothing(bank):
+    policies = [lambda pending: pending.arguments.update(amount=9)]
+    await sp.Agent(paying(5), tools=[bank.tool()], before_call=policies).run("Go.")
+    assert bank == [5]
+
+
+@pytest.mark.parametrize(
+    ("policy", "error"),
+    [
+        (lambda pending: 1 / 0, ZeroDivisionError),
+        (lambda pending: False, TypeError),
+        (lambda pending: sp.Edit({"amount": "much"}), ValueError),
+    ],
+)
+async def test_a_faulty_policy_fails_the_run_with_the_call_open(bank, policy, error):
+    options = {"tools": [bank.tool()], "store": sp.MemoryStore()}
+    with pytest.raises(error):
+        await sp.Agent(paying(5), before_call=[policy], **options).run("Go.", run_id="r")
+    assert not bank
+    assert (await resume(sp.Agent(paying(5), **options))).status == "completed"
+    assert bank == [5]
+
+
+async def test_a_slow_policy_risks_no_reply_and_gives_way_to_a_cancel(bank, gate):
+    async def policy(pending):
+        await gate()
+
+    store = sp.MemoryStore()
+    agent = sp.Agent(paying(5), tools=[bank.tool()], before_call=[policy], store=store)
+    async with agent.start("Go.", run_id="r") as run:
+        await gate.reached()
+        assert len((await sp.Runs(await crashed(store, "r")).result("r")).messages) == 2
+        run.cancel()
+    assert outcomes((await resume(agent, "No.")).messages) == ["not_run"]
+
+
+async def test_a_person_denies_with_a_reason_or_edits(bank):
+    agent = sp.Agent(paying(1, 2), tools=[bank.tool(needs_approval=True)], before_call=[cap])
+    result = await answer(agent, await agent.run("Go.", run_id="r"), sp.Deny("Ask the owner."))
+    assert "Ask the owner." in results(result.messages)[0].text
+    with pytest.raises(sp.Refused, match="amount: Field required"):
+        await answer(agent, result, sp.Edit({"note": "x"}))
+    result = await answer(agent, result, sp.Edit({"amount": 500}))
+    assert (result.status, bank) == ("completed", [100])
+
+
+async def test_a_policy_may_deny_a_persons_edit(bank):
+    policy = [lambda pending: sp.Deny("No.") if pending.arguments["amount"] > 9 else sp.Ask()]
+    agent = sp.Agent(paying(1), tools=[bank.tool()], before_call=policy)
+    result = await answer(agent, await agent.run("Go.", run_id="r"), sp.Edit({"amount": 10}))
+    assert (outcomes(result.messages), bank) == (["denied"], [])
+
+
+@pytest.mark.parametrize("again", [1, 2])
+async def test_an_edited_call_is_guarded_under_both_sets(bank, again):
+    agent = sp.Agent(paying(1, again), tools=[bank.tool({2}, needs_approval=True)])
+    result = await answer(agent, await agent.run("Go.", run_id="r"), sp.Edit({"amount": 2}))
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [2])
+
+
+async def test_a_policys_edit_does_not_hide_a_repeat(bank):
+    notes = iter("ab")
+    stamp = [lambda pending: sp.Edit(pending.arguments | {"note": next(notes)})]
+    result = await sp.Agent(paying(1, 1), tools=[bank.tool({1})], before_call=stamp).run("Go.")
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [1])
+
+
+async def test_an_edit_into_a_repeat_is_asked_about(bank):
+    agent = sp.Agent(paying(1, 2), tools=[bank.tool({1}, needs_approval=True)])
+    result = await answer(agent, await agent.run("Go.", run_id="r"), True)
+    first_key = bank.key
+    result = await answer(agent, result, sp.Edit({"amount": 1}))
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [1])
+    await answer(agent, result, True)
+    assert (bank, bank.key) == ([1, 1], first_key)
+
+
+async def test_a_call_in_doubt_stays_unknown_when_denied_and_cannot_be_edited(bank):
+    agent = sp.Agent(paying(1), tools=[bank.tool({1})], on_unknown="ask")
+    result = await agent.run("Go.", run_id="r")
+    with pytest.raises(sp.Refused, match="not an Edit"):
+        await answer(agent, result, sp.Edit({"amount": 2}))
+    assert outcomes((await answer(agent, result, sp.Deny("No."))).messages) == ["unknown"]
+
+
+@rule("K4")
+async def test_a_rewind_never_runs_the_arguments_that_a_person_replaced(bank):
+    agent = sp.Agent(paying(900), tools=[bank.tool(needs_approval=True, idempotent=True)])
+    result = await agent.run("Go.", run_id="r")
+    checkpoint = await agent.runs.checkpoint("r")
+    await answer(agent, result, sp.Edit({"amount": 9}))
+    await agent.runs.restore(checkpoint, rewind=True)
+    await resume(agent)
+    assert bank == [9, 9]
