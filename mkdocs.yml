@@ -28,6 +28,11 @@ nav:
       - stopping.md
       - resuming.md
       - tools.md
+      - policies.md
+      - steps.md
+      - retries.md
+      - long-conversations.md
+      - messages.md
       - steering.md
       - sub-agents.md
       - budgets.md

@@ -151,7 +151,7 @@ class Tool:
 
     def _check_together(self, **new: Any) -> None:
         has_timeout = new.get("timeout", self._scheduling.timeout) is not None
-        if has_timeout and (new["shield"] if "shield" in new else self.shield):
+        if has_timeout and new.get("shield", self.shield):
             raise ValueError(
                 f"the tool {self.name} cannot have both shield and timeout: "
                 "a shielded call is never cut"
