@@ -255,7 +255,7 @@ async def test_an_open_server_tool_goes_back_unless_a_user_speaks_first(
     server, connect, make_agent, prompt
 ):
     model = connect("messages")
-    server.script([Block(SEARCH), Call("look")], [Status(400, "too long")])
+    server.script([Block(SEARCH), Call("look")], [Status(400, "prompt is too long")])
     with pytest.raises(REFUSED):
         await make_agent(model).run("Go", run_id="r")
     server.script("Done." if prompt else [Block(FOUND), "Done."], "Bye.")

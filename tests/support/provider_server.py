@@ -187,12 +187,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_events(protocol, wire.RENDERERS[protocol](steps, body, owner._issued))
 
     def send_status(self, status):
-        error = {"type": "error", "error": {"type": "error", "message": status.message}}
+        error = {"type": "error", "error": {"type": status.kind, "message": status.message}}
         content = json.dumps(error).encode()
         self.send_response(status.code)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("Retry-After-Ms", "1")
+        for name, value in status.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(content)
 
@@ -208,7 +209,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif isinstance(event, bytes):
                 pending.append(event)
             elif isinstance(event, ErrorEvent):
-                pending.append(wire.frame(wire.error_event(protocol, event.message)))
+                pending.append(wire.frame(wire.error_event(protocol, event)))
                 break
             elif isinstance(event, Drop) and event.clean:
                 break

@@ -80,6 +80,8 @@ class Drop:
 @dataclass
 class ErrorEvent:
     message: str = "Overloaded"
+    kind: str | int | None = None
+    """The error's type and code, if it is not an overloaded server's."""
 
 
 @dataclass
@@ -88,6 +90,8 @@ class Status:
 
     code: int
     message: str = "Something went wrong."
+    kind: str = "error"
+    headers: dict = field(default_factory=lambda: {"Retry-After-Ms": "1"})
 
 
 @dataclass
@@ -299,10 +303,12 @@ def messages(steps, body, issued):
     yield {"type": "message_stop"}
 
 
-def error_event(protocol, message):
+def error_event(protocol, step):
     if protocol == "responses":
-        return {"type": "error", "code": "server_error", "message": message}
-    error = {"error": {"type": "overloaded_error", "message": message}}
+        return {"type": "error", "code": step.kind or "server_error", "message": step.message}
+    error = {"error": {"type": "overloaded_error", "message": step.message}}
+    if step.kind:
+        error["error"] |= {"type": step.kind, "code": step.kind}
     return error if protocol == "chat" else {"type": "error", **error}
 
 

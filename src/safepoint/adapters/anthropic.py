@@ -1,7 +1,7 @@
 """A model on the official Anthropic SDK."""
 
 import json
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from safepoint._errors import needs_extra
 from safepoint._messages import Request, ToolSpec
@@ -39,14 +39,14 @@ class AnthropicMessages(SdkModel[AsyncAnthropic]):
         http_client = DefaultAsyncHttpxClient()
         return AsyncAnthropic(base_url=base_url, api_key=api_key, http_client=http_client)
 
-    async def _post(self, client: AsyncAnthropic, body: bytes) -> EventStream:
+    async def _post(self, client: AsyncAnthropic, options: Any, body: bytes) -> EventStream:
         # The cloud clients route by the body, and middleware may read it.
         plain = type(client) is AsyncAnthropic and not client.middleware
         return await client.post(
             "/v1/messages",
             content=body if plain else None,
             body=None if plain else json.loads(body),
-            options=self._options,
+            options=options,
             cast_to=object,
             stream=True,
             stream_cls=AsyncStream[object],

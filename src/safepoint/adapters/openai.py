@@ -51,9 +51,9 @@ class _OpenAIModel(SdkModel[AsyncOpenAI]):
             base_url=base_url, api_key=api_key, http_client=DefaultAsyncHttpxClient()
         )
 
-    async def _post(self, client: AsyncOpenAI, body: bytes) -> EventStream:
+    async def _post(self, client: AsyncOpenAI, options: Any, body: bytes) -> EventStream:
         plain = type(client) is AsyncOpenAI  # a subclass, such as Azure's, may route by the body
-        options = self._options | {"security": {"bearer_auth": True}}  # never the admin key
+        options = options | {"security": {"bearer_auth": True}}  # never the admin key
         return await client.post(
             self._path,
             content=body if plain else None,

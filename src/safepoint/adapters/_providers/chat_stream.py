@@ -15,6 +15,7 @@ DONE = "[DONE]"
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _DETAIL_TEXT = {"reasoning.text": "text", "reasoning.summary": "summary"}
+_DETAIL_CONTENT = ("text", "summary", "data", "signature")
 _GRAVITY = {"length": 1, "refusal": 2, "error": 3}
 
 
@@ -97,7 +98,9 @@ class ChatReader(Reader):
             self._fragments.see_text()
         fragments = delta.get("tool_calls") or ()
         for fragment in fragments:
-            self._add_piece(*self._fragments.place(fragment))
+            self._read_fragment(fragment)
+        if delta.get("executed_tools") or delta.get("annotations"):  # of the server's own tools
+            self.on_content()
         if word := choice.get("finish_reason"):
             self._went_on = False
             if _gravity(word) >= _gravity(self._word):  # a closing "stop" does not undo a failure
@@ -106,8 +109,18 @@ class ChatReader(Reader):
             self._went_on = True
         return (*self._thinking(thought), *self._text(text)) if thought else self._text(text)
 
+    def _read_fragment(self, fragment: Json) -> None:
+        known = len(self._fragments.drafts)
+        draft, piece = self._fragments.place(fragment)
+        if piece:
+            self._add_piece(draft, piece)
+        elif len(self._fragments.drafts) != known or fragment.get("extra_content"):
+            self.on_content()
+
     def _read_detail(self, detail: Json) -> None:
         """A gateway streams a block of reasoning in pieces, and wants it back in one."""
+        if any(map(detail.get, _DETAIL_CONTENT)):
+            self.on_content()
         last = self._details[-1] if self._details else {}
         name = _DETAIL_TEXT.get(detail.get("type", ""))
         if (

@@ -122,6 +122,7 @@ class MessagesReader(Reader):
         earlier = self._calls.pop(index, None)
         if block["type"] == "text":
             return self._text(block.get("text"))
+        self.on_content()
         if block["type"] != "tool_use":
             self._blocks[index] = (block, [])
             # Another model takes over, and the calls of the one that declined must not run.
@@ -151,8 +152,13 @@ class MessagesReader(Reader):
                 self._add_piece(self._calls[index], piece)
             else:
                 self._blocks[index][1].append(piece)
-        elif kind in ("signature_delta", "compaction_delta"):
-            self._blocks[index][0].update((k, v) for k, v in delta.items() if k != "type")
+                self.on_content()
+            return ()
+        fields = {name: value for name, value in delta.items() if name != "type"}
+        if kind in ("signature_delta", "compaction_delta"):
+            self._blocks[index][0].update(fields)
+        if any(fields.values()):
+            self.on_content()
         return ()
 
     def _close(self, index: int, *, incomplete: bool) -> Sequence[ModelItem]:
@@ -185,5 +191,5 @@ class MessagesReader(Reader):
         self._container = (fields.get("container") or {}).get("id") or self._container
         details = fields.get("stop_details") or {}
         self._explanation = details.get("explanation") or details.get("category") or ""
-        if finish_reason(self._stop_reason) == "error":
+        if finish_reason(self._stop_reason) in ("error", "length"):
             self._explanation = self._stop_reason

@@ -6,7 +6,7 @@ and asked for plain JSON, because its typed layer costs more than all the rest t
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint._errors import ModelError
+from safepoint._failures import on_content
 from safepoint._messages import ModelItem, Request, ToolSpec
 from safepoint.adapters._keys import ModelKeys
 from safepoint.adapters._providers.endpoint import choose_endpoint, redact
@@ -40,6 +41,7 @@ class EventStream(Protocol):
 
 
 Client = TypeVar("Client", bound=_Client)
+_Post = Callable[[bytes], Awaitable[EventStream]]
 
 
 class SdkModel(ABC, Generic[Client]):
@@ -79,10 +81,15 @@ class SdkModel(ABC, Generic[Client]):
         """Yield one reply. However this ends, the provider's stream is closed."""
         client, known = self._client(), self._quirks
         attempts = Attempts(known, partial(self._body, request))
+        report_content = on_content.get()
+        options = self._options if report_content is None else self._options | {"max_retries": 0}
+        post = partial(self._post, client, options)
         while True:
             reader = self._reader(request)
+            if report_content is not None:
+                reader.on_content = report_content
             try:
-                async with aclosing(self._read(client, request, attempts, reader)) as items:
+                async with aclosing(self._read(post, request, attempts, reader)) as items:
                     async for item in items:
                         yield item
             except Exception as error:
@@ -105,13 +112,13 @@ class SdkModel(ABC, Generic[Client]):
             await own[1].close()
 
     async def _read(
-        self, client: Client, request: Request, attempts: Attempts, reader: Reader
+        self, post: _Post, request: Request, attempts: Attempts, reader: Reader
     ) -> AsyncGenerator[ModelItem, None]:
         """The items of one reply, which takes a further request each time the server pauses."""
         body, marks = attempts.body, attempts.marks(self.provider)
         unsent = marks
         for _ in range(_MOST_PAUSES + 1):
-            events = await self._post(client, body)
+            events = await post(body)
             try:
                 while True:
                     try:
@@ -194,7 +201,7 @@ class SdkModel(ABC, Generic[Client]):
     def _connect(self, base_url: str | None, api_key: str) -> Client: ...
 
     @abstractmethod
-    async def _post(self, client: Client, body: bytes) -> EventStream: ...
+    async def _post(self, client: Client, options: Any, body: bytes) -> EventStream: ...
 
     @abstractmethod
     def _writer(self, quirks: Quirk) -> Writer: ...

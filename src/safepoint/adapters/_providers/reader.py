@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from safepoint._errors import ModelError, recurring_error
@@ -39,12 +39,16 @@ class Reader(ABC):
     """Turns the events of one reply into the items of the model protocol."""
 
     def __init__(self) -> None:
+        self.on_content: Callable[[], None] = lambda: None
+        """Called for content that completes no item, so that it is not taken for a stall."""
         self._has_given = False
         """Text or an opaque part has been handed on, and cannot be taken back."""
         self._reason: str | None = None
         """Set by the protocol's final event, and by nothing before it."""
         self._explanation = ""
         """What the provider said about a refusal or a failure."""
+        self._error: Json | None = None
+        """The provider's own account of a failure, if it gave one."""
         self._has_text = False
         self._held: list[Draft | TextDelta | Opaque] = []
         """The first call and all that follows it. Only the end tells which calls stand."""
@@ -108,14 +112,16 @@ class Reader(ABC):
                 "if it happens every time, check that the base URL speaks this protocol."
             )
         if self._reason == "error":
-            raise ModelError(f"The provider did not finish the reply{detail}. Resume the run.")
+            error = ModelError(f"The provider did not finish the reply{detail}. Resume the run.")
+            vars(error)["body"] = self._error  # where the SDKs' errors have it
+            raise error
         if self._reason == "refusal" and not self._has_text:
             raise recurring_error(
                 f"The model refused to answer{detail}. Resume the run with another prompt or model."
             )
         if self._reason == "length" and not (self._has_text or has_calls):
             raise recurring_error(
-                "The model reached its token limit before it said anything. "
+                f"The model reached its token limit before it said anything{detail}. "
                 "Raise the limit in the model's settings, then resume the run."
             )
         if self._reason == "tool_calls" and not (self._has_text or has_calls):
@@ -162,6 +168,7 @@ class Reader(ABC):
     def _give(self, item: TextDelta | Opaque) -> Sequence[ModelItem]:
         if self._held:
             self._held.append(item)
+            self.on_content()
             return ()
         self._has_given = True
         return (item,)
@@ -170,6 +177,7 @@ class Reader(ABC):
         if piece:
             self._written += len(piece)
             draft.pieces.append(piece)
+            self.on_content()
 
     def _drop_calls(self) -> list[TextDelta | Opaque]:
         """Forget the calls so far, and release what was held behind them."""

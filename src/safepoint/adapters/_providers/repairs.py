@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from enum import Flag, StrEnum, auto
 
 from safepoint._errors import will_recur
+from safepoint._failures import classify
 from safepoint._messages import Message, Opaque
 
 _MARK = "safepoint"
@@ -51,7 +52,6 @@ _SIGNS = {
 }
 _UNKNOWN_FIELD = re.compile("unsupported|not permitted|not allowed|unknown|unrecognized")
 _ABOUT_THINKING = re.compile("thinking|signature|reasoning|encrypted")
-_TOO_LONG = re.compile(r"too long|context.(length|window|size)|maximum.{0,30}tokens")
 
 
 def marked(message: Message, provider: str) -> Iterator[LeaveOut]:
@@ -76,7 +76,7 @@ class Attempts:
         status = getattr(error, "status_code", 200)
         # A gateway may have answered 200 before its own provider refused.
         refused = status in _REFUSALS or (status == 200 and _ABOUT_THINKING.search(text))
-        if not refused or will_recur(error) or _TOO_LONG.search(text):
+        if not refused or will_recur(error) or classify(error).too_long:
             self._refused.clear()
             return False
         self._refused.append((self.body, error))

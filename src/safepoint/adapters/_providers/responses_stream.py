@@ -1,5 +1,6 @@
 """Reads a Responses stream. `responses_request` explains the labels that follow text and calls."""
 
+import re
 from collections.abc import Hashable, Sequence
 
 from safepoint._messages import ModelItem, Opaque
@@ -13,6 +14,7 @@ from safepoint.adapters._providers.usage import openai_usage
 _TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
 _THINKING_EVENTS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_OF_A_TOOL = re.compile(r"response\.(?!content_part|output_text|refusal|reasoning)\w+\.\w+")
 
 
 class ResponsesReader(Reader):
@@ -51,6 +53,8 @@ class ResponsesReader(Reader):
             return self._thinking(event["delta"])
         elif kind == "response.function_call_arguments.delta":
             self._written += len(event["delta"])
+            if event["delta"]:
+                self.on_content()
             self._pieces.setdefault(_place(event), []).append(event["delta"])
         elif kind == "response.function_call_arguments.done" and event.get("arguments"):
             self._pieces[_place(event)] = [arguments.as_text(event["arguments"])]
@@ -62,6 +66,8 @@ class ResponsesReader(Reader):
             return self._read_end(kind, event["response"])
         elif kind == "error":
             self._fail(event)
+        elif _OF_A_TOOL.match(str(kind)) and event.get("delta", True):
+            self.on_content()
         return ()
 
     def _after_call(self, draft: Draft) -> Sequence[Opaque]:
@@ -88,6 +94,8 @@ class ResponsesReader(Reader):
         if self._start_came_again and place in self._added:
             self._start_over()
         self._added[place] = item
+        if item.get("type") != "message":
+            self.on_content()
         text = arguments.as_text(item.get("arguments"))
         if item.get("type") == "function_call" and not _is_empty(text):
             self._pieces.setdefault(place, []).append(text)
@@ -96,6 +104,7 @@ class ResponsesReader(Reader):
         item = event["item"]
         if item["type"] == "function_call":
             self._read_call(_place(event), item)
+            self.on_content()
             return ()
         if item["type"] == "message":
             return self._read_message(event.get("output_index"), item)
@@ -207,7 +216,7 @@ class ResponsesReader(Reader):
     def _fail(self, error: Json) -> None:
         words = [str(error[name]) for name in ("code", "message") if error.get(name)]
         if not (self._reason == "error" and self._explanation):
-            self._explanation = ": ".join(words)
+            self._explanation, self._error = ": ".join(words), error
         self._reason = "error"
 
 

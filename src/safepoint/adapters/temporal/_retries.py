@@ -15,13 +15,12 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from safepoint._api.remote import glance
 from safepoint._errors import DamagedData, Refused, will_recur
+from safepoint._failures import causes, is_lasting
 from safepoint._journal.codec import records_in
 from safepoint.stores import RunInfo, Store
 
-_MAY_PASS = (408, 409, 429)  # of the statuses below 500
 _TIMEOUTS = (408, 504, 524)  # the model may have worked, and been billed, all the same
 _CONNECT_ERRORS = ("ConnectError", "ConnectTimeout")  # by name, as SDKs differ in HTTP client
-_LONGEST_CHAIN = 8
 
 
 @dataclass
@@ -68,7 +67,7 @@ def _is_progress(record: Mapping[str, Any]) -> bool:
 def is_final(error: Exception) -> bool:
     """Whether another attempt would fail in the same way."""
     if (status := _http_status(error)) is not None and 400 <= status < 500:
-        return status not in _MAY_PASS
+        return is_lasting(status)
     return isinstance(error, Refused | DamagedData) or will_recur(error)
 
 
@@ -76,16 +75,11 @@ def is_outage(error: Exception) -> bool:
     """Whether the model's server turned the request away, or could not be reached."""
     if (status := _http_status(error)) is not None:
         return status >= 400 and status not in _TIMEOUTS
-    cause: BaseException | None = error
-    for _ in range(_LONGEST_CHAIN):
-        if cause is None:
-            break
-        if isinstance(cause, ConnectionRefusedError | socket.gaierror):
-            return True
-        if type(cause).__name__ in _CONNECT_ERRORS:
-            return True
-        cause = cause.__cause__
-    return False
+    return any(
+        isinstance(cause, ConnectionRefusedError | socket.gaierror)
+        or type(cause).__name__ in _CONNECT_ERRORS
+        for cause in causes(error)
+    )
 
 
 def _http_status(error: Exception) -> int | None:
