@@ -13,7 +13,6 @@ pytestmark = pytest.mark.anyio
 
 class TooLong(Exception):
     status_code = 400
-    code = "context_length_exceeded"
 
 
 def size(request):
@@ -90,7 +89,7 @@ async def test_the_fourth_refusal_in_a_row_is_raised():
         return [messages[0], *messages[3:]] if tokens == math.inf else None
 
     def reply(request):
-        return call("read", page=0) if len(model.requests) <= 9 else TooLong("context length")
+        return call("read", page=0) if len(model.requests) <= 9 else TooLong("prompt is too long")
 
     agent = sp.Agent(model := ScriptedModel(reply), tools=[reader(9)], compact=shorten)
     with pytest.raises(TooLong):

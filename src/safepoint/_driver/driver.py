@@ -236,7 +236,7 @@ class Driver:
                 self.setting.feed.add(events.IterationStarted(*command))
             case c.ShowDiscard():
                 self.setting.feed.add(events.ReplyDiscarded(*command))
-                self.setting.log(logging.WARNING, "had a model call fail (%s)", command.reason)
+                self.setting.log(logging.INFO, "tries a model call again after %s", command.reason)
             case c.CountThreads():
                 self._handle(bodies.count_threads(self.setting, command))
             case c.Measure():
