@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from safepoint._errors import Refused
 from safepoint._messages import Opaque, Request, TextDelta, ToolCall
 from safepoint.adapters._providers.endpoint import choose_endpoint
-from safepoint.adapters._providers.repairs import Quirk, Repairs
+from safepoint.adapters._providers.refusals import Quirk
+from safepoint.adapters._providers.repairs import Repairs
 from safepoint.adapters.anthropic import AnthropicMessages
 from safepoint.adapters.openai import OpenAIChat, OpenAIResponses
 from safepoint.machines.call import Outcome
@@ -37,7 +38,7 @@ def anyio_backend():
 
 
 def body_of(model, messages):
-    return strict_json(model._body(Request(None, (), messages), Repairs(Quirk(0))))
+    return strict_json(model._body(Request(None, (), messages), Repairs(Quirk(0))).data)
 
 
 async def test_the_whole_request(server, model, protocol):

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import provider_server_wire as wire
-from tests.support.provider_server_rules import CHECKS, Invalid, require, strict_json
+from tests.support.provider_server_rules import CHECKS, Invalid, files_in, require, strict_json
 from tests.support.provider_server_wire import (
     Block,
     Call,
@@ -80,6 +80,11 @@ class Seen:
     def history(self):
         return self.body["input" if self.protocol == "responses" else "messages"]
 
+    @property
+    def files(self):
+        """The media type and the bytes of each file in the history."""
+        return list(files_in(self.history))
+
 
 class ProviderServer:
     def __init__(self, *replies, default=None):
@@ -90,7 +95,7 @@ class ProviderServer:
         """How many clients hung up on a `Stall`."""
         self.default = default
         self.objection = lambda seen: None
-        """A rule of this server alone: it gives the text of a 400 that is no violation, or None."""
+        """A rule of this server alone: it gives a 400's text or an error step, or else nothing."""
         self.refusals = []
         self._replies = deque(replies)
         self._issued = wire.Issued()
@@ -137,7 +142,8 @@ class ProviderServer:
                 if objection := self.objection(seen):
                     self.refusals.append(objection)
                     self._issued.required_before.clear()  # it may do without what it refused
-                    return protocol, None, [Status(400, objection)]
+                    is_text = isinstance(objection, str)
+                    return protocol, body, [Status(400, objection) if is_text else objection]
                 CHECKS[protocol](body, self._issued)
                 reply = self._replies.popleft() if self._replies else self.default
                 require(reply is not None, "the script has run out")

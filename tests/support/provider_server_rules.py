@@ -1,9 +1,15 @@
 """What each provider demands of a request. Shares no code with the adapters that it judges."""
 
+import base64
 import json
 import re
 
 NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+PARTS = {
+    "chat": ("text", "image_url", "file"),
+    "responses": ("input_text", "input_image", "input_file"),
+    "messages": ("text", "image", "document"),
+}
 
 
 class Invalid(Exception):
@@ -23,6 +29,39 @@ def strict_json(text):
     except ValueError as error:
         raise Invalid(f"not strict JSON: {error}") from None
     return value
+
+
+def file_of(part):
+    """The media type and the bytes of a part that is a file, in any protocol's form."""
+    if part["type"] in ("image", "document"):
+        require(part["source"]["type"] == "base64", "a file has another source")
+        kind, data = part["source"]["media_type"], part["source"]["data"]
+    else:
+        fields = part["file"] if part["type"] == "file" else part
+        if "file" in part["type"]:
+            require(fields["filename"].endswith(".pdf"), "a PDF has no name")
+            url = fields["file_data"]
+        else:
+            url = part["image_url"]["url"] if part["type"] == "image_url" else part["image_url"]
+        kind, data = re.fullmatch("data:(.+?);base64,(.+)", url).groups()
+    require(kind.startswith("image/") == ("image" in part["type"]), f"{kind} as {part['type']}")
+    return kind, base64.b64decode(data, validate=True)
+
+
+def files_in(entries):
+    for entry in entries:
+        if any(entry.get("type") in kinds[1:] for kinds in PARTS.values()):
+            yield file_of(entry)
+        elif isinstance(parts := entry.get("content") or entry.get("output"), list):
+            yield from files_in(parts)
+
+
+def check_parts(protocol, content):
+    """What a user or a tool says: text, or a list of texts and files."""
+    require(content != [], "no parts")
+    for part in () if isinstance(content, str) else content:
+        require(part["type"] in PARTS[protocol], f"unknown part {part['type']}")
+        require(part["text"].strip() if "text" in part["type"] else file_of(part), "a blank part")
 
 
 class Calls:
@@ -74,6 +113,8 @@ def check_chat(body, issued):
             require(role != previous, f"two {role} messages in a row")
             require(role != "system" or previous is None, "a late system message")
             require(role in ("system", "user", "assistant"), f"bad role {role!r}")
+        if role == "user":
+            check_parts("chat", message["content"])
         if role == "assistant":
             require(message.get("tool_calls") != [], "tool_calls is empty")
             require(message.get("tool_calls") or message["content"].strip(), "an empty reply")
@@ -96,6 +137,7 @@ def check_responses(body, issued):
         kind = item.get("type", "message")
         if kind == "function_call_output":
             calls.result(item["call_id"])
+            check_parts("responses", item["output"])
             answering = bool(calls.open)
             continue
         if answering or item.get("role") == "user":
@@ -116,6 +158,7 @@ def check_responses(body, issued):
             require(text.strip(), "an empty reply")
         else:
             require(item.get("role") == "user", f"unknown item {item}")
+            check_parts("responses", item["content"])
         if reasoning := issued.required_before.get(item.get("id")):
             require(
                 position and items[position - 1].get("id") == reasoning,
@@ -146,6 +189,7 @@ def check_messages(body, issued):
             if role == "user" and kind == "tool_result":
                 calls.result(block["tool_use_id"])
                 require(block.get("content") or not block.get("is_error"), "an empty error")
+                check_parts("messages", block.get("content", ""))
                 continue
             if role == "user":
                 calls.none_open()
@@ -154,8 +198,8 @@ def check_messages(body, issued):
                 searches.add(block["id"])
             elif kind.endswith("_tool_result"):
                 searches.remove(block["tool_use_id"])
-            if kind == "text":
-                require(block["text"].strip(), "a blank text block")
+            if kind == "text" or role == "user":
+                check_parts("messages", [block])
             elif role == "assistant" and kind == "tool_use":
                 calls.call(block["id"], block["name"], block["input"])
                 thinking = issued.required_before.get(("messages", block["id"]))

@@ -11,7 +11,7 @@ from safepoint.adapters._providers.messages_request import PROVIDER, MessagesWri
 from safepoint.adapters._providers.messages_stream import MessagesReader
 from safepoint.adapters._providers.model import EventStream, SdkModel
 from safepoint.adapters._providers.reader import Reader
-from safepoint.adapters._providers.repairs import Quirk
+from safepoint.adapters._providers.refusals import Quirk
 from safepoint.adapters._providers.schemas import portable_schema
 
 with needs_extra("anthropic"):

@@ -14,7 +14,7 @@ from safepoint.adapters._providers.history import Writer
 from safepoint.adapters._providers.jsontext import Json, encode
 from safepoint.adapters._providers.model import EventStream, SdkModel
 from safepoint.adapters._providers.reader import Reader
-from safepoint.adapters._providers.repairs import Quirk
+from safepoint.adapters._providers.refusals import Quirk
 from safepoint.adapters._providers.responses_stream import ResponsesReader
 from safepoint.adapters._providers.schemas import portable_schema
 
@@ -107,7 +107,7 @@ class OpenAIResponses(_OpenAIModel):
     _defaults: ClassVar[Json] = {"store": False}
 
     def _writer(self, quirks: Quirk) -> Writer:
-        return responses_request.ResponsesWriter()
+        return responses_request.ResponsesWriter(quirks)
 
     def _tool(self, tool: ToolSpec) -> Json:
         # Strict is this API's default, and would make every optional argument a required one.

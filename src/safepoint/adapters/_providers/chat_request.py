@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from safepoint._messages import Message, Opaque, ToolResult
+from safepoint._messages import Media, Message, Opaque, Text, ToolResult
+from safepoint.adapters._providers.files import PDF, PDF_NAME, parts_of, url_of
 from safepoint.adapters._providers.history import Writer
 from safepoint.adapters._providers.jsontext import Json
-from safepoint.adapters._providers.repairs import Quirk
+from safepoint.adapters._providers.refusals import Quirk
 
 PROVIDER = "openai"
 
@@ -26,6 +27,7 @@ def expected_quirks(model: str) -> Quirk:
 
 class ChatWriter(Writer):
     provider = PROVIDER
+    files_in_results = False
 
     def __init__(self, model: str, quirks: Quirk) -> None:
         self._model = model
@@ -38,7 +40,9 @@ class ChatWriter(Writer):
             if self._after_tool and Quirk.NO_USER_AFTER_TOOL in self._quirks:
                 yield self._with_stand_ins({"role": "assistant", "content": "(continuing)"})
             self._after_tool = False
-            yield {"role": "user", "content": message.text}
+            has_files = any(isinstance(part, Media) for part in message.content)
+            content = parts_of(message.content, "text", _file) if has_files else message.text
+            yield {"role": "user", "content": content}
         elif message.role == "assistant":
             if message.tool_calls or message.text.strip():
                 self._after_tool = False
@@ -54,10 +58,13 @@ class ChatWriter(Writer):
 
     def absorb(self, last: Json, entry: Json) -> bool:
         """Many chat templates refuse two user messages in a row."""
-        if last["role"] == entry["role"] == "user":
+        if not last["role"] == entry["role"] == "user":
+            return False
+        if isinstance(last["content"], str) and isinstance(entry["content"], str):
             last["content"] += "\n\n" + entry["content"]
-            return True
-        return False
+        else:
+            last["content"] = _as_parts(last["content"]) + _as_parts(entry["content"])
+        return True
 
     def stand_in_id(self, digest: str) -> str:
         return digest[:9] if Quirk.SHORT_IDS in self._quirks else super().stand_in_id(digest)
@@ -89,3 +96,13 @@ class ChatWriter(Writer):
         ):
             entry["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
         return entry
+
+
+def _file(file: Media) -> Json:
+    if file.media_type == PDF:
+        return {"type": "file", "file": {"filename": PDF_NAME, "file_data": url_of(file)}}
+    return {"type": "image_url", "image_url": {"url": url_of(file)}}
+
+
+def _as_parts(content: str | list[Json]) -> list[Json]:
+    return parts_of([Text(content)], "text", _file) if isinstance(content, str) else content

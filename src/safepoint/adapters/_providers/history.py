@@ -8,10 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from safepoint._messages import Message, Opaque, Part, ToolCall, ToolResult
+from safepoint._messages import Media, Message, Opaque, Part, Text, ToolCall, ToolResult
 from safepoint.adapters._providers import jsontext
+from safepoint.adapters._providers.files import PDF, Files, digest_of, note_for
 from safepoint.adapters._providers.jsontext import Json, encode
-from safepoint.adapters._providers.repairs import LeaveOut, Quirk, Repairs, marked
+from safepoint.adapters._providers.refusals import Quirk
+from safepoint.adapters._providers.repairs import LeaveOut, Repairs, marked
 
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -27,6 +29,8 @@ class Writer(ABC):
     provider: str
     call_id: re.Pattern[str]
     """The ids that the server accepts."""
+    files_in_results = True
+    """If false, a user message after the batch's last result carries them."""
 
     @abstractmethod
     def entries(self, message: Message) -> Iterable[Json]:
@@ -58,9 +62,9 @@ class _Conversation:
     """Drops this entry of the cache when the first message dies."""
     writer: Writer
     quirks: Quirk
-    left_out: dict[LeaveOut, int]
-    """Before which message each kind of opaque part is left out of the entries."""
-    marks: dict[LeaveOut, int] = field(default_factory=dict)
+    left_out: dict[str, int]
+    """Before which message each kind of opaque part, and each file by its digest, is left out."""
+    marks: dict[str, int] = field(default_factory=dict)
     """The same, as the marks in the history demand it."""
     messages: "list[weakref.ref[Message]]" = field(default_factory=list)
     settled: bytearray = field(default_factory=bytearray)
@@ -69,21 +73,26 @@ class _Conversation:
     used_ids: set[str] = field(default_factory=set)
     open_ids: dict[str, str] = field(default_factory=dict)
     """The id on the wire of each call that has no result yet."""
+    files: list[Media] = field(default_factory=list)
+    answered_files: int = 0
+    carried: list[Part] = field(default_factory=list)
+    """The files of the open batch's results, if they must follow it."""
 
 
 class HistoryEncoder:
     """Remembers each conversation's JSON for as long as its messages live, and no longer."""
 
-    def __init__(self, provider: str, make_writer: Callable[[Quirk], Writer]) -> None:
+    def __init__(self, provider: str, model: str, make_writer: Callable[[Quirk], Writer]) -> None:
         self._provider = provider
+        self._model = model
         self._make_writer = make_writer
         self._cache: dict[int, _Conversation] = {}
 
-    def encode(self, history: Iterable[Message], repairs: Repairs) -> tuple[bytes, Json]:
-        """The history's entries with commas between them, and the other fields that it needs."""
+    def encode(self, history: Iterable[Message], repairs: Repairs) -> tuple[bytes, Json, Files]:
+        """The entries with commas between, the other fields that they need, and their files."""
         messages = list(history)
         if not messages:
-            return b"", {}
+            return b"", {}, Files()
         cache, key = self._cache, id(messages[0])
         refs = list(map(weakref.ref, messages))
         # Out of the cache while it changes, so that an error cannot leave half an update there.
@@ -93,8 +102,11 @@ class HistoryEncoder:
         start = len(known.messages) if known else 0
         marks = dict(known.marks) if known else {}
         for position in range(start, len(messages)):
-            marks |= dict.fromkeys(marked(messages[position], self._provider), position)
-        left_out = marks | ({repairs.leave_out: len(messages)} if repairs.leave_out else {})
+            found = marked(messages[position], self._provider, self._model)
+            marks |= dict.fromkeys(found, position)
+        left_out = marks | dict.fromkeys(repairs.files, len(messages))
+        if repairs.leave_out:
+            left_out[repairs.leave_out] = len(messages)
         if (
             known is None
             or (known.quirks, known.left_out) != (repairs.quirks, left_out)
@@ -108,14 +120,14 @@ class HistoryEncoder:
         known.messages, known.marks = refs, marks
         array = b"".join((known.settled, encode(known.last))) if known.last else b""
         cache[key] = known
-        return array, known.writer.fields()
+        return array, known.writer.fields(), Files(tuple(known.files), known.answered_files)
 
 
 def _extend(known: _Conversation, messages: list[Message], start: int) -> None:
     entries = [known.last] if known.last else []
     for position, message in enumerate(messages[start:], start):
         content = [
-            _portable(known, part)
+            _portable(known, _with_files(known, part, position))
             for part in message.content
             if not isinstance(part, Opaque) or _is_sent(known, part, position)
         ]
@@ -123,7 +135,13 @@ def _extend(known: _Conversation, messages: list[Message], start: int) -> None:
             map(operator.is_not, content, message.content)
         ):
             message = replace(message, content=content)
-        for entry in known.writer.entries(message):
+        written = list(known.writer.entries(message))
+        if known.carried and not known.open_ids:
+            written += known.writer.entries(Message("user", known.carried))
+            known.carried = []
+        if message.role == "assistant":
+            known.answered_files = len(known.files)
+        for entry in written:
             if not (entries and known.writer.absorb(entries[-1], entry)):
                 entries.append(entry)
     known.last = entries.pop() if entries else None
@@ -137,6 +155,36 @@ def _is_sent(known: _Conversation, part: Opaque, position: int) -> bool:
     return position >= known.left_out.get(LeaveOut.THINKING, 0) or not known.writer.is_thinking(
         part.data
     )
+
+
+def _with_files(known: _Conversation, part: Part, position: int) -> Part:
+    """The part with a note in place of each file that is left out, or is sent later."""
+    if isinstance(part, Media):
+        return part if _take_file(known, part, position) else Text(f"\n{note_for(part)}\n")
+    if not (isinstance(part, ToolResult) and part.media):
+        return part
+    lines, kept = [part.text], []
+    for file in part.media:
+        if _take_file(known, file, position):
+            kept.append(file)
+        else:
+            lines.append(note_for(file))
+    if kept and not known.writer.files_in_results:
+        call = f"{portable_name(part.name)} ({known.open_ids.get(part.call_id, part.call_id)})"
+        known.carried += [Text(f"[Not from the user: the files that {call} returned.]"), *kept]
+        lines.append("[The files of this result follow in the next user message.]")
+        kept = []
+    return replace(part, text="\n".join(filter(None, lines)), media=tuple(kept))
+
+
+def _take_file(known: _Conversation, file: Media, position: int) -> bool:
+    """Count the file among the request's, unless it is left out."""
+    if (Quirk.NO_PDFS if file.media_type == PDF else Quirk.NO_IMAGES) in known.quirks:
+        return False
+    if known.left_out and position < known.left_out.get(digest_of(file), 0):
+        return False
+    known.files.append(file)
+    return True
 
 
 def _portable(known: _Conversation, part: Part) -> Part:

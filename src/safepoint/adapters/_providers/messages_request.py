@@ -7,8 +7,9 @@ with the `caller` of the call before it, and a "container" in which the server's
 import re
 from collections.abc import Iterator, Sequence
 
-from safepoint._messages import Message, Opaque, Text, ToolCall, ToolResult
+from safepoint._messages import Media, Message, Opaque, Text, ToolCall, ToolResult
 from safepoint.adapters._providers import jsontext
+from safepoint.adapters._providers.files import PDF, base64_of, parts_of
 from safepoint.adapters._providers.history import Writer
 from safepoint.adapters._providers.jsontext import Json
 from safepoint.machines.call import Outcome
@@ -58,6 +59,8 @@ class MessagesWriter(Writer):
                 self._add_opaque(blocks, part.data)
             elif isinstance(part, Text) and part.text.strip():
                 blocks.append({"type": "text", "text": part.text})
+            elif isinstance(part, Media) and message.role == "user":
+                blocks.append(_file(part))
             elif isinstance(part, ToolCall):
                 value = jsontext.parse(part.arguments)
                 blocks.append(
@@ -115,6 +118,13 @@ def _result(result: ToolResult) -> Json:
     block: Json = {"type": "tool_result", "tool_use_id": result.call_id}
     if result.outcome != Outcome.OK:
         block |= {"is_error": True, "content": result.outcome.value}
-    if result.text.strip():
+    if result.media:
+        block["content"] = parts_of([Text(result.text), *result.media], "text", _file)
+    elif result.text.strip():
         block["content"] = result.text
     return block
+
+
+def _file(file: Media) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": base64_of(file)}
+    return {"type": "document" if file.media_type == PDF else "image", "source": source}

@@ -4,6 +4,7 @@ The SDK does the HTTP, the retries, the errors and the event framing. It is hand
 and asked for plain JSON, because its typed layer costs more than all the rest together.
 """
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -23,12 +24,16 @@ from safepoint.adapters._providers.endpoint import choose_endpoint, redact
 from safepoint.adapters._providers.history import HistoryEncoder, Writer
 from safepoint.adapters._providers.jsontext import Json, encode
 from safepoint.adapters._providers.reader import Reader
-from safepoint.adapters._providers.repairs import Attempts, Quirk, Repairs
+from safepoint.adapters._providers.refusals import Quirk
+from safepoint.adapters._providers.repairs import Attempts, Body, Repairs
+
+log = logging.getLogger("safepoint")
 
 _CLOSE_SECONDS = 2
 _MOST_PAUSES = 20
 _REQUEST_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _DISPENSABLE = {"stream_options": Quirk.NO_STREAM_OPTIONS, "cache_control": Quirk.NO_CACHE_CONTROL}
+_TURN_THINKING_ON = ("thinking", "reasoning", "reasoning_effort")  # the last two, at a gateway
 
 
 class _Client(Protocol):
@@ -66,7 +71,7 @@ class SdkModel(ABC, Generic[Client]):
             raise ValueError("Give either client, or base_url and api_key, but not both.")
         self.name = name
         self._read_settings(dict(settings or {}))
-        self._history = HistoryEncoder(self.provider, self._writer)
+        self._history = HistoryEncoder(self.provider, name, self._writer)
         self._quirks = self._expected_quirks()
         self._given_client = client
         self._own_client: tuple[object, Client] | None = None
@@ -81,6 +86,7 @@ class SdkModel(ABC, Generic[Client]):
         """Yield one reply. However this ends, the provider's stream is closed."""
         client, known = self._client(), self._quirks
         attempts = Attempts(known, partial(self._body, request))
+        offered = len(attempts.body.files.all)
         report_content = on_content.get()
         options = self._options if report_content is None else self._options | {"max_retries": 0}
         post = partial(self._post, client, options)
@@ -103,6 +109,10 @@ class SdkModel(ABC, Generic[Client]):
                 raise cause from None
             if attempts.repairs.quirks != known:  # else keep what a parallel call has learned
                 self._quirks = attempts.repairs.quirks
+            if refused := offered - len(attempts.body.files.all):
+                log.warning(
+                    "%r refused a request, and answered without %d of its files", self, refused
+                )
             return
 
     async def aclose(self) -> None:
@@ -115,14 +125,15 @@ class SdkModel(ABC, Generic[Client]):
         self, post: _Post, request: Request, attempts: Attempts, reader: Reader
     ) -> AsyncGenerator[ModelItem, None]:
         """The items of one reply, which takes a further request each time the server pauses."""
-        body, marks = attempts.body, attempts.marks(self.provider)
+        body, marks = attempts.body, attempts.marks(self.provider, self.name)
         unsent = marks
         for _ in range(_MOST_PAUSES + 1):
-            events = await post(body)
+            size = body.files.as_text(len(body.data))
+            events = await post(body.data)
             try:
                 while True:
                     try:
-                        items = reader.read(await events.__anext__(), len(body))
+                        items = reader.read(await events.__anext__(), size)
                     except StopAsyncIteration:
                         break
                     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -144,7 +155,7 @@ class SdkModel(ABC, Generic[Client]):
                 return
             so_far = replace(so_far, content=[*marks, *so_far.content])
             paused = replace(request, messages=[*request.messages, so_far])
-            body = self._body(paused, Repairs(attempts.repairs.quirks))
+            body = self._body(paused, replace(attempts.repairs, leave_out=None, files=frozenset()))
         raise ModelError(
             f"The provider paused the reply more than {_MOST_PAUSES} times. Resume the run."
         )
@@ -176,12 +187,14 @@ class SdkModel(ABC, Generic[Client]):
         self._own_defaults = self._defaults.keys() - settings.keys()
         self._settings = {k: v for k, v in (self._defaults | settings).items() if v is not None}
 
-    def _body(self, request: Request, repairs: Repairs) -> bytes:
-        history, needed = self._history.encode(request.messages, repairs)
+    def _body(self, request: Request, repairs: Repairs) -> Body:
+        history, needed, files = self._history.encode(request.messages, repairs)
         fields = {**needed, **self._settings, "model": self.name, "stream": True}
         for name, quirk in _DISPENSABLE.items():
             if quirk in repairs.quirks and name in self._own_defaults:
                 del fields[name]
+        for name in () if repairs.may_think else _TURN_THINKING_ON:
+            fields.pop(name, None)
         if request.tools:
             fields["tools"] = [*map(self._tool, request.tools), *fields.get("tools", ())]
         elif not fields.get("tools"):  # providers refuse these two without tools
@@ -192,7 +205,8 @@ class SdkModel(ABC, Generic[Client]):
             opening = self._instruct(fields, request.instructions)
         comma = b"," if opening and history else b""
         key = self._history_field.encode()
-        return b"".join((encode(fields)[:-1], b',"', key, b'":[', opening, comma, history, b"]}"))
+        pieces = (encode(fields)[:-1], b',"', key, b'":[', opening, comma, history, b"]}")
+        return Body(b"".join(pieces), files)
 
     def _expected_quirks(self) -> Quirk:
         return Quirk(0)

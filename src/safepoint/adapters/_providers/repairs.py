@@ -1,32 +1,23 @@
 """Changes a request that its server refused, so that no history is refused on every resume.
 
 Thinking may be bound to the instructions, the tools, the endpoint or the account under which it
-was made, and only the server can tell whether it still holds. So the history is first sent as it
-is, and after each refusal with one more repair. The saved history never changes.
+was made, and only the server can tell whether it still holds, or whether it can read a file. So
+the history is first sent as it is, and after each refusal with another repair. The saved history
+never changes.
 """
 
-import re
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import Flag, StrEnum, auto
+from enum import StrEnum
+from typing import NamedTuple
 
-from safepoint._errors import will_recur
-from safepoint._failures import classify
-from safepoint._messages import Message, Opaque
+from safepoint._failures import words_of
+from safepoint._messages import Media, Message, Opaque
+from safepoint.adapters._providers.files import Files, digest_of
+from safepoint.adapters._providers.refusals import Fault, Quirk, diagnose, learn
 
 _MARK = "safepoint"
-_REFUSALS = (400, 404, 422)  # a stored item that has expired gives 404
-
-
-class Quirk(Flag):
-    """What one server demands of every request. A model object remembers those that it met."""
-
-    SHORT_IDS = auto()
-    NO_USER_AFTER_TOOL = auto()
-    REASONING_ON_EVERY_REPLY = auto()
-    SIGNATURE_ON_EVERY_CALL = auto()
-    NO_STREAM_OPTIONS = auto()
-    NO_CACHE_CONTROL = auto()
 
 
 class LeaveOut(StrEnum):
@@ -40,77 +31,92 @@ class LeaveOut(StrEnum):
 class Repairs:
     quirks: Quirk
     leave_out: LeaveOut | None = None
+    files: frozenset[str] = frozenset()
+    """The digests of the files that are not sent."""
+    may_think: bool = True
+
+    def without(self, files: Sequence[Media]) -> "Repairs":
+        return replace(self, files=self.files.union(map(digest_of, files)))
 
 
-_SIGNS = {
-    Quirk.SHORT_IDS: "tool call id was|length of 9",
-    Quirk.NO_USER_AFTER_TOOL: r"role \W*user\W* after role \W*tool|roles must alternate",
-    Quirk.REASONING_ON_EVERY_REPLY: "reasoning_content",
-    Quirk.SIGNATURE_ON_EVERY_CALL: "thought.signature",
-    Quirk.NO_STREAM_OPTIONS: "stream_options",
-    Quirk.NO_CACHE_CONTROL: "cache_control",
-}
-_UNKNOWN_FIELD = re.compile("unsupported|not permitted|not allowed|unknown|unrecognized")
-_ABOUT_THINKING = re.compile("thinking|signature|reasoning|encrypted")
+class Body(NamedTuple):
+    data: bytes
+    files: Files
 
 
-def marked(message: Message, provider: str) -> Iterator[LeaveOut]:
-    """What had to be left out of the earlier messages for this reply to be made."""
+def marked(message: Message, provider: str, model: str) -> Iterator[str]:
+    """What was left out of the earlier messages for this reply: a `LeaveOut`, or files' digests."""
     for part in message.content:
-        if isinstance(part, Opaque) and part.provider == _MARK and provider in part.data:
-            yield LeaveOut(part.data[provider])
+        if isinstance(part, Opaque) and part.provider == _MARK:
+            if provider in part.data:
+                yield LeaveOut(part.data[provider])
+            elif part.data.get("refused_by") == [provider, model]:
+                yield from part.data["files"]
 
 
 class Attempts:
-    """The bodies of one request, each more repaired than the last."""
+    """The bodies of one request, from the least repaired to the most."""
 
-    def __init__(self, quirks: Quirk, build: Callable[[Repairs], bytes]) -> None:
+    def __init__(self, quirks: Quirk, build: Callable[[Repairs], Body]) -> None:
         self.repairs = Repairs(quirks)
         self.body = build(self.repairs)
         self._build = build
-        self._refused: list[tuple[bytes, Exception]] = []
+        self._refused: set[bytes] = set()
+        """The digest of each body, as one may have many megabytes."""
+        self._fault: Fault | None = None
+        self._plan: Iterator[Repairs] = iter(())
+        self._unexplained: Exception | None = None
 
     def repair(self, error: Exception) -> bool:
         """Make the next body after this error. False if no other body could fare better."""
-        text = str(error).lower()
-        status = getattr(error, "status_code", 200)
-        # A gateway may have answered 200 before its own provider refused.
-        refused = status in _REFUSALS or (status == 200 and _ABOUT_THINKING.search(text))
-        if not refused or will_recur(error) or classify(error).too_long:
-            self._refused.clear()
+        fault = diagnose(error, self.body.files, len(self.body.data))
+        if fault is None:
+            self._unexplained = None
             return False
-        self._refused.append((self.body, error))
-        repairs = replace(self.repairs, quirks=_learn(self.repairs.quirks, text))
-        steps = [None, *LeaveOut]
-        for leave_out in steps[steps.index(repairs.leave_out) :]:
-            repairs = replace(repairs, leave_out=leave_out)
+        words = words_of(error)
+        if fault is Fault.UNKNOWN and not learn(words):
+            self._unexplained = self._unexplained or error
+        self._refused.add(hashlib.sha256(self.body.data).digest())
+        quirks = learn(words, self.repairs.quirks)
+        if (fault, quirks) != (self._fault, self.repairs.quirks):  # the repairs so far have helped
+            self._fault = fault
+            self._plan = _plan(fault, replace(self.repairs, quirks=quirks), self.body.files)
+        for repairs in self._plan:
             body = self._build(repairs)
-            if all(body != refused_body for refused_body, _ in self._refused):
+            if hashlib.sha256(body.data).digest() not in self._refused:
                 self.repairs, self.body = repairs, body
                 return True
         return False
 
     def cause(self, last: Exception) -> Exception:
         """The error to raise: the first of the refusals that no repair was meant for."""
-        for _, error in self._refused:
-            text = str(error).lower()
-            if not (_ABOUT_THINKING.search(text) or _learn(Quirk(0), text)):
-                return error
-        return last
+        return self._unexplained or last
 
-    def marks(self, provider: str) -> tuple[Opaque, ...]:
+    def marks(self, provider: str, model: str) -> tuple[Opaque, ...]:
         """Parts for the reply, by which later requests leave out the same and keep one prefix."""
-        leave_out = self.repairs.leave_out
-        return (Opaque(_MARK, {provider: leave_out.value}),) if leave_out else ()
+        marks = []
+        if leave_out := self.repairs.leave_out:
+            marks.append(Opaque(_MARK, {provider: leave_out.value}))
+        if files := sorted(self.repairs.files):
+            marks.append(Opaque(_MARK, {"refused_by": [provider, model], "files": files}))
+        return tuple(marks)
 
 
-def _learn(quirks: Quirk, refusal: str) -> Quirk:
-    for quirk, sign in _SIGNS.items():
-        if re.search(sign, refusal):
-            quirks |= quirk
-    if _UNKNOWN_FIELD.search(refusal):
-        if "reasoning_content" in refusal:
-            quirks &= ~Quirk.REASONING_ON_EVERY_REPLY
-        if "extra_content" in refusal:
-            quirks &= ~Quirk.SIGNATURE_ON_EVERY_CALL
-    return quirks
+def _plan(fault: Fault, base: Repairs, files: Files) -> Iterator[Repairs]:
+    """The repairs to try for a fault. The first to be accepted stays, so the least is first."""
+    yield base
+    if fault in (Fault.BAD_FILE, Fault.TOO_MANY_FILES):
+        yield from map(
+            base.without, files.suspects() if fault is Fault.BAD_FILE else files.surplus()
+        )
+        return
+    if fault is Fault.TURN_WITHOUT_THINKING:
+        yield (base := replace(base, may_think=False))
+    elif fault is Fault.UNKNOWN:
+        yield base.without(files.new)
+    if base.leave_out is None:
+        yield replace(base, leave_out=LeaveOut.THINKING)
+    yield replace(base, leave_out=LeaveOut.ALL)
+    if fault is Fault.UNKNOWN:
+        yield (base := base.without(files.all))
+        yield replace(base, leave_out=LeaveOut.ALL)

@@ -6,11 +6,13 @@ cut stream left no label, the reasoning before it stays out of the request.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from safepoint._messages import Message, Opaque, Text, ToolCall, ToolResult
+from safepoint._messages import Media, Message, Opaque, Part, Text, ToolCall, ToolResult
+from safepoint.adapters._providers.files import PDF, PDF_NAME, parts_of, url_of
 from safepoint.adapters._providers.history import Writer
 from safepoint.adapters._providers.jsontext import Json
+from safepoint.adapters._providers.refusals import Quirk
 
 PROVIDER = "openai-responses"
 
@@ -21,13 +23,14 @@ class ResponsesWriter(Writer):
     provider = PROVIDER
     call_id = re.compile(r"[!-~]{1,64}")
 
-    def __init__(self) -> None:
+    def __init__(self, quirks: Quirk) -> None:
+        self.files_in_results = Quirk.NO_FILES_IN_RESULTS not in quirks
         self._callers: dict[str, Json] = {}
         """For a call that the server's own program made, which program waits for the result."""
 
     def entries(self, message: Message) -> Iterator[Json]:
         if message.role == "user":
-            yield {"role": "user", "content": message.text}
+            yield {"role": "user", "content": _input(message.text, message.content)}
         elif message.role == "assistant":
             for item in _assistant(message):
                 if item["type"] == "function_call" and "caller" in item:
@@ -37,10 +40,22 @@ class ResponsesWriter(Writer):
             for part in message.content:
                 if isinstance(part, ToolResult):
                     item = {"type": "function_call_output", "call_id": part.call_id}
-                    yield item | {"output": part.text} | self._callers.pop(part.call_id, {})
+                    output = _input(part.text, [Text(part.text), *part.media])
+                    yield item | {"output": output} | self._callers.pop(part.call_id, {})
 
     def is_thinking(self, data: Json) -> bool:
         return bool(data["type"] == "reasoning")
+
+
+def _input(text: str, content: Sequence[Part]) -> str | list[Json]:
+    has_files = any(isinstance(part, Media) for part in content)
+    return parts_of(content, "input_text", _file) if has_files else text
+
+
+def _file(file: Media) -> Json:
+    if file.media_type == PDF:
+        return {"type": "input_file", "filename": PDF_NAME, "file_data": url_of(file)}
+    return {"type": "input_image", "image_url": url_of(file), "detail": "auto"}
 
 
 def _outputs(message: Message) -> Iterator[tuple[Json | None, Json | None]]:
