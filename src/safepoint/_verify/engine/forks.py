@@ -38,6 +38,7 @@ class Forks:
         self._states: Numbering[Any] = Numbering()
         self._batches: Numbering[Batch] = Numbering()
         self._steps: dict[Any, Any] = {}
+        self._live_states: dict[int, int] = {}
         self.empty = self._keep_state(State())
 
     def new_engine(self, rules: AgentRules) -> int:
@@ -46,22 +47,22 @@ class Forks:
     def handle(self, number: int, event: Input, now: Now) -> tuple[int, Sequence[Command]]:
         """The state in an `Open` is given by its number."""
         key = (number, type(event), event, now)
-        if key not in self._steps:
+        step: tuple[int, Sequence[Command]] | None = self._steps.get(key)
+        if step is None:
             engine = self._engine(number)
             if isinstance(event, Open):
                 event = event._replace(state=self.state(event.state))
             commands = engine.handle(event, now)
-            self._steps[key] = self._keep(engine), commands
-        step: tuple[int, Sequence[Command]] = self._steps[key]
+            step = self._steps[key] = self._keep(engine), commands
         return step
 
     def begin(self, number: int, offer: Offer, now: Now) -> tuple[int, bool, Sequence[Command]]:
         key = (number, type(offer), offer, now)
-        if key not in self._steps:
+        step: tuple[int, bool, Sequence[Command]] | None = self._steps.get(key)
+        if step is None:
             engine = self._engine(number)
             begins, commands = engine.begin(offer, now)
-            self._steps[key] = self._keep(engine), begins, commands
-        step: tuple[int, bool, Sequence[Command]] = self._steps[key]
+            step = self._steps[key] = self._keep(engine), begins, commands
         return step
 
     def begun_batch(self, number: int) -> int:
@@ -91,7 +92,9 @@ class Forks:
 
     def live_state(self, engine: int) -> int:
         """Only for the claim that the journal folds to it."""
-        return self._keep_state(self._engine(engine).run.state)
+        if engine not in self._live_states:
+            self._live_states[engine] = self._keep_state(self._engine(engine).run.state)
+        return self._live_states[engine]
 
     def _engine(self, number: int) -> Engine:
         return Engine(snapshots.thaw_activation(self._engines.values[number]))
