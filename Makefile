@@ -2,7 +2,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-PYTEST = $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder -q
+PRECOMPILE ?= --compile-bytecode
+# One more than there are cores, since many tests wait for a process or a server.
+WORKERS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder -q
+
+# Many tests start a process, and each would compile afresh.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow lint docs soak bench scorecard mutation constraints
 
@@ -12,7 +18,7 @@ demo: .venv-demo/installed
 test: $(VENV)/installed
 	$(PYTEST) -m "not slow"
 
-# Contracts, Spin, the real model, Temporal, and a tenth of the soak. See .ci/services.
+# Contracts, all that needs a service, and a tenth of the soak. See .ci/services.
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 
@@ -54,5 +60,5 @@ constraints: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt uv
-	$(BIN)/uv pip install -q --compile-bytecode -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	$(BIN)/uv pip install -q $(PRECOMPILE) -p $(BIN)/python -c constraints.txt -e ".[dev]"
 	@touch $@

@@ -1,7 +1,26 @@
+import gc
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+TESTS = Path(__file__).parent
+
+# These go first, so that no worker ends alone on a long file, and waits overlap with work.
+LONGEST = (
+    "temporal",
+    "soak",
+    "verify",
+    "conformance/test_safepoint.py",
+    "spec/test_models.py",
+    "simulator",
+    "real_model",
+    "cli",
+    "conformance",
+    "adapters",
+    "stores",
+)
 
 settings.register_profile(
     "seeded",
@@ -19,9 +38,30 @@ for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lives to the end, so no garbage collection need scan it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(20_000)
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The slowest folders go first, so that no worker ends alone on a long file."""
-    items.sort(key=lambda item: item.path.parent.name not in ("verify", "soak", "conformance"))
+    for item in items:
+        if item.get_closest_marker("service"):
+            item.add_marker(pytest.mark.slow)
+    ranks = {path: rank(path) for path in {item.path for item in items}}
+    items.sort(key=lambda item: ranks[item.path])
+
+
+def rank(path):
+    found = (number for number, name in enumerate(LONGEST) if path.is_relative_to(TESTS / name))
+    return next(found, len(LONGEST))
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -50,6 +50,7 @@ def assert_measured(bench, rows):
     assert "not measured" not in report.as_text(report.verdicts(rows))
 
 
+@pytest.mark.slow
 def test_every_row_is_measured(bench):
     rows = own_rows(on_postgres=False)
     assert_measured(bench, [row for row in rows if row.ours.process != "traced"])

@@ -169,6 +169,7 @@ def test_a_driver_that_uses_another_api_than_the_chosen_one_is_told_so():
     assert "this run is to use the API messages" in outcome.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, None])
 def test_no_process_port_or_file_is_left_behind(ending):
     """The driver and its child hold a socket, which closes only when both are gone."""

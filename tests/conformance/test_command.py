@@ -218,6 +218,7 @@ def test_a_long_timeline_keeps_what_led_up_to_the_offence():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bug", "status"), [([], 0), (["RetriesBlindly"], 1)])
 def test_the_soak_passes_only_if_every_case_does(bug, status):
     soak = [sys.executable, ROOT / "drivers" / "soak.py", "--runs", "1", "--load", "0"]

@@ -49,6 +49,7 @@ def test_each_missing_feature_is_named_once(monkeypatch, runtime, declares, lack
     assert (sorted(named), result.stdout) == (sorted(lacks.split()), "")
 
 
+@pytest.mark.slow
 def test_the_command_stops_there_with_one_line():
     done = conform("--patience", 0.5, "--case", "*/steer", "--", *zoo("DropsMessages"))
     assert (done.returncode, done.stdout) == (2, "")
@@ -56,6 +57,7 @@ def test_the_command_stops_there_with_one_line():
     assert "declares steer, but in the case charge/1.before-reply/steer the message never" in line
 
 
+@pytest.mark.slow
 def test_a_feature_whose_cases_are_known_to_fail_is_not_probed(tmp_path):
     (tmp_path / "known.txt").write_text("*/steer\n")
     options = ["--known-failing", str(tmp_path / "known.txt"), "--case", "charge,charge/1*/steer"]

@@ -52,6 +52,7 @@ def test_safepoint_passes_generated_cases():
     assert len(verdicts("--generate", 30, "--seed", 1)) >= 15
 
 
+@pytest.mark.slow
 def test_the_docs_driver_works_and_fails_where_the_page_says(tmp_path):
     page = (ROOT / "docs" / "testing-runtimes.md").read_text()
     files = re.findall(r"```\{\.python \.no-run\}\n(# (\w+\.py)\n.*?)```", page, re.DOTALL)

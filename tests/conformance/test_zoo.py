@@ -39,6 +39,7 @@ def test_a_wrong_runtime_fails_by_the_check_that_it_breaks(name, round):
         assert WRONG[name].breaks in [f.check for f in outcome.failures], transcript(outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_runtime_passes_where_its_design_shows(name, round):
     played = outcomes(name)
@@ -46,6 +47,7 @@ def test_a_sound_runtime_passes_where_its_design_shows(name, round):
     assert {outcome.verdict for outcome in played} == {"pass"}
 
 
+@pytest.mark.slow
 def test_the_careful_runtime_passes_where_the_wrong_ones_fail(round):
     cases = {case for runtime in WRONG.values() for case in runtime.shown_by.split()}
     assert_none_fails(outcomes("Careful", sorted(cases)))

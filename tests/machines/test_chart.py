@@ -1,5 +1,6 @@
 """The chart compiler: what it refuses, and that its tables mean what the library's engine does."""
 
+from collections import defaultdict
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -168,19 +169,16 @@ def test_each_table_agrees_with_the_librarys_engine(subject):
     machine, bounds = subject.machine, subject.bounds(False)
     engine = Engine(machine)
     seen = set()
+    rows = defaultdict(list)
+    for edge in machine.edges:
+        rows[edge.source, edge.event] += [guard for guard, _ in edge.guards]
     for before in dict.fromkeys(
         [machine.initial, *(step[2] for step in walk(subject.model(False)))]
     ):
         for event in bounds.events_in(before):
             # The choice of a transition rests on these alone, so one case of each kind will do.
-            edges = [
-                e for e in machine.edges if e.source is before.phase and e.event is type(event)
-            ]
-            kind = (
-                before.phase,
-                type(event),
-                *(g(before, event) for e in edges for g, _ in e.guards),
-            )
+            row = before.phase, type(event)
+            kind = (*row, *[guard(before, event) for guard in rows[row]])
             if kind not in seen:
                 seen.add(kind)
                 try:

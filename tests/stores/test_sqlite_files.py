@@ -79,6 +79,7 @@ async def entries(store):
     return list((await store.read("run")).entries)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disturbance", ["read", "fork"])
 async def test_commits_outlive_a_kill_after_the_process_has_dropped_its_locks(
     path, any_locks, opened, spawn, disturbance
@@ -237,6 +238,7 @@ async def test_a_restored_backup_is_not_mixed_with_the_old_log(path, any_locks, 
     assert await entries(opened(path)) == [b"first"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffixes", [["-wal"], ["-shm"], ["-wal", "-shm"]])
 async def test_a_removed_log_or_index_costs_no_commit(path, any_locks, opened, spawn, suffixes):
     child = spawn(path, "write_when_told")
@@ -310,6 +312,7 @@ async def test_a_stale_connection_leaves_a_newer_log_alone(path, opened, spawn, 
     assert (await entries(store), await store.checkpoints()) == ([b"first"], ["saved"])
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
 @pytest.mark.parametrize("disturb", [os.unlink, replace])

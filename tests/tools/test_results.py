@@ -117,6 +117,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @seed(1)
 @given(JSON)
 @pytest.mark.rule("K9")

@@ -50,6 +50,7 @@ def test_every_committed_vector_matches(vectors):
     assert (counts["cancel.jsonl"], counts["loop.jsonl"]) == (300, 200)
 
 
+@pytest.mark.slow
 def test_the_generated_vectors_are_not_stale(vectors):
     assert vectors("generate", "out")[0] == 0
     fresh = {path.name: path.read_bytes() for path in Path("out").iterdir()}

@@ -45,6 +45,7 @@ def test_every_fix_that_concerns_a_machine_is_kept_as_a_variant():
     assert fixes - {""} == {"C8", "K3", "L7", "L10", "S2", "T2", "T4"}
 
 
+@pytest.mark.slow
 def test_variants_leave_the_machines_as_they_were():
     def snapshot():
         steps = [subject.machine.step for subject in registry.machines()]
