@@ -146,7 +146,7 @@ def check_responses(body, issued):
             require(item == issued.blocks.get(item["id"]), "a reasoning item was changed")
             following = items[position + 1].get("id") if position + 1 < len(items) else None
             require(
-                following and issued.required_before.get(following) == item["id"],
+                following and following == issued.following.get(item["id"]),
                 f"reasoning item {item['id']} came without its required following item",
             )
         elif kind == "function_call":

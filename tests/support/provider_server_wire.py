@@ -100,6 +100,8 @@ class Issued:
 
     blocks: dict = field(default_factory=dict)
     required_before: dict = field(default_factory=dict)
+    following: dict = field(default_factory=dict)
+    """The id of the item that came after each reasoning item."""
     paused: bool = False
     serial: itertools.count = field(default_factory=lambda: itertools.count(1))
 
@@ -190,6 +192,7 @@ def responses(steps, body, issued):
     def added(item):
         if output and output[-1]["type"] == "reasoning":
             issued.required_before[item["id"]] = output[-1]["id"]
+            issued.following[output[-1]["id"]] = item["id"]
         return event("output_item.added", item=item)
 
     def done(item):
