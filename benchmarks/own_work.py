@@ -13,8 +13,8 @@ from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import safepoint as sp
-from benchmarks.contenders.safepoint import Contender, open_store
-from benchmarks.script import PROMPT, Script, expect
+from benchmarks.contenders.safepoint import Contender, Model, open_store
+from benchmarks.script import PROMPT, RESULT_CHARACTERS, Script, expect
 from benchmarks.work import settle, sqlite_file, timed
 
 _suspended_runs: dict[int, str] = {}
@@ -23,6 +23,42 @@ _files = ExitStack()
 
 def place(url):
     return nullcontext(url) if url else sqlite_file()
+
+
+class Summarizing(Model):
+    """Notes the size of each request, and writes a summary when it is offered no tools."""
+
+    def __init__(self, script):
+        super().__init__(script)
+        self.largest = self.summaries = 0
+
+    def stream(self, request):
+        if request.tools:
+            self.last = request.messages
+            return super().stream(request)
+        self.largest = max(self.largest, sum(len(each.text.encode()) for each in self.last))
+        self.summaries += 1
+        return self.summary()
+
+    async def summary(self):
+        yield sp.TextDelta("Some were looked up.")
+
+
+async def compacted_rounds(contender, count, at_tokens):
+    """A request is at its largest just before a summary."""
+    script = Script(rounds=count)
+    model, compact = Summarizing(script), sp.Summarize(at_tokens=at_tokens, keep=2)
+
+    async def look(n: int) -> str:
+        return await script.look(n)
+
+    agent = sp.Agent(model, tools=[look], compact=compact, max_rounds=count + 1)
+    with timed(count) as figures:
+        result = await agent.run(PROMPT)
+    script.check(result.text, len(result.messages))
+    fewest = count * RESULT_CHARACTERS // (8 * at_tokens)
+    expect("that summaries were made", model.summaries >= fewest, True)
+    return figures | {"request": model.largest}
 
 
 async def crowd(contender, count, rounds, url=None):

@@ -95,6 +95,17 @@ def round_in_memory(sizes):
     ]
 
 
+def compaction(sizes):
+    options, few = {"at_tokens": 40 * sizes.short}, 10 * sizes.short
+    long = Trial("safepoint", "compacted_rounds", sizes.long, options=options)
+    short = Trial("safepoint", "compacted_rounds", few, f"over {few:,}", options=options)
+    flat = Target("within", 1.5)
+    return [
+        Row(f"A round with summaries, over {sizes.long:,}", "cpu", long, [short], flat),
+        Row("The text of its largest request", "request", long, [short], Target("within", 1.1)),
+    ]
+
+
 def round_in_sqlite(sizes):
     count = sizes.stored
     ours, peers = everyone("stored_rounds", count, WITH_SQLITE)
@@ -204,6 +215,7 @@ WITH_SQLITE = ["langgraph", "langgraph_delta", "openai_agents"]
 GROUPS = {
     "chunk": chunk,
     "round": round_in_memory,
+    "compaction": compaction,
     "sqlite": round_in_sqlite,
     "cancel": cancel,
     "idle": idle,

@@ -15,6 +15,7 @@ UNITS = {
     "disk": BYTES,
     "disk_each": BYTES,
     "overhead": BYTES,
+    "request": BYTES,
     "memory": (("KiB", 1024),),
     "flushes": (("", 1),),
     "commits": (("", 1),),
