@@ -5,6 +5,7 @@ import base64
 import pytest
 
 import safepoint as sp
+from safepoint._journal.document import read_document, write_document
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import outcomes, resume, rule, said
 
@@ -46,6 +47,17 @@ async def test_a_file_reaches_the_model_by_every_way_and_is_stored_once(kind, tm
     assert (result.text, result.content[0].media) == ("Here.", (PICTURE,))
     assert b"".join((await store.read("f")).entries).count(base64.b64encode(PICTURE.data)) == 1
     store.close()
+
+
+@rule("M4", "K7")
+async def test_a_checkpoint_whose_waiting_message_lacks_its_file_is_refused():
+    agent = sp.Agent(ScriptedModel(["Hello."]))
+    await agent.run("Hi.", run_id="r")
+    await agent.runs.steer("r", sp.Media(b"GIF89a", "image/gif"))
+    content = read_document((await agent.runs.checkpoint("r")).to_json())
+    content["waiting"][0]["body"]["media"] = []
+    with pytest.raises(sp.DamagedData, match="lacks one of its files"):
+        sp.Checkpoint.from_json(write_document("r", content["records"], content["waiting"]))
 
 
 @rule("M4", "K9")

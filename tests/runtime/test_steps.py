@@ -348,3 +348,19 @@ async def test_a_rewind_keeps_steps_and_signals(shop):
 async def test_a_bad_signal_is_refused(name, value, cause):
     with pytest.raises(ValueError, match=cause):
         await sp.Runs(sp.MemoryStore()).signal("r", name, value)
+
+
+@rule("D3", "O4")
+def test_a_cancel_of_a_waiting_run_outwaits_whoever_holds_it(on_virtual_clock, shop):
+    async def main():
+        store = sp.MemoryStore()
+        agent = agent_of(waiting(shop), store=store)
+        await agent.run("Go.", run_id="r")
+        claim, _ = await store.acquire("r", lambda inbox: None)
+        async with anyio.create_task_group() as group:
+            group.start_soon(agent.runs.cancel, "r")
+            await anyio.sleep(15)  # as long as a dead process's lease may last
+            await store.release(claim)
+        return (await agent.runs.result("r")).status
+
+    assert on_virtual_clock(main) == "cancelled"

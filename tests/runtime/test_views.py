@@ -189,3 +189,14 @@ async def test_an_invalid_view_fails_the_run_and_loses_nothing(fault):
     with pytest.raises((ValueError, TypeError), match="compact"):
         await agent.run("Read.", run_id="r")
     assert (await resume(sp.Agent(model, **options))).text == "Done."
+
+
+@rule("M1")
+async def test_a_message_that_equals_the_first_prompt_is_not_taken_for_it():
+    model = ScriptedModel(lambda request: "Word. " * 50)
+    agent = sp.Agent(model, compact=sp.Summarize(at_tokens=200, keep=2))
+    await agent.run("More.", run_id="r")
+    for _ in range(4):
+        await resume(agent, "More.")
+    first, mark, *_, last = model.requests[-1].messages
+    assert (first.text, mark.synthetic, last.text) == ("More.", True, "More.")

@@ -42,13 +42,18 @@ async def stop(
     if address and (child := load(whole_journal(stored), run_id).state.find(address)) is None:
         raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
     info = stored.info
-    while (route := outside.route(info.status, info.owner, request, child)) is Route.DEQUEUE:
-        if await _dequeue(store, run_id, request):
-            return CancelOutcome.CANCELLED
-        await anyio.sleep(_PATIENT_PAUSE)  # a worker is taking it, and will get the letter
+    while True:
+        route = outside.route(info.status, info.owner, request, child)
+        if route is Route.DEQUEUE:
+            if await _dequeue(store, run_id, request):
+                return CancelOutcome.CANCELLED
+        elif info.status == Status.SUSPENDED and request.cancels and child is None:
+            with suppress(RunBusy):
+                return await _stop_waiting(store, info)
+        else:
+            break
+        await anyio.sleep(_PATIENT_PAUSE)  # somebody is taking it, and may then get the letter
         info = (await glance(store, run_id)).info
-    if info.status == Status.SUSPENDED and request.cancels and child is None:
-        return await _stop_waiting(store, run_id, request)
     letter = Letter(
         uuid.uuid4().hex, "control", outside.cancel_letter(request, address), info.owner
     )
@@ -70,22 +75,21 @@ async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
     return False
 
 
-async def _stop_waiting(store: Store, run_id: str, request: StopRequest) -> CancelOutcome | None:
-    """Cancel a suspended run that a signal or a time would wake. Only its status changes."""
-    stored = await store.read(run_id)
-    if stored.info.status == Status.SUSPENDED:
-        state = load(whole_journal(stored), run_id).state
-        if not outside.would_wake(stored.info.status, state):
-            return None
-        with suppress(RunBusy):
-            async with owning(store, run_id) as (claim, now_stored):
-                if now_stored.info.length == stored.info.length:
-                    length, stamp = stored.info.length, now_stored.inbox.stamp
-                    write = Write(length, codec.encode([]), stamp, Status.CANCELLED.value)
-                    await store.append(claim, write)
-                    return CancelOutcome.CANCELLED if state.parked else None
-        await anyio.sleep(_PATIENT_PAUSE)  # somebody has just resumed or signalled it
-    return await stop(store, run_id, request, ())
+async def _stop_waiting(store: Store, info: RunInfo) -> CancelOutcome | None:
+    """Cancel a suspended run that a signal or a time would wake. Only its status changes.
+
+    Raises `RunBusy` if the run is no longer as `info` says.
+    """
+    stored = await store.read(info.run_id)
+    state = load(whole_journal(stored), info.run_id).state
+    if stored.info.length == info.length and not outside.would_wake(info.status, state):
+        return None
+    async with owning(store, info.run_id) as (claim, stored):
+        if stored.info.length != info.length:
+            raise RunBusy(f"run {info.run_id!r} has just been written to")
+        write = Write(info.length, codec.encode([]), stored.inbox.stamp, Status.CANCELLED.value)
+        await store.append(claim, write)
+    return CancelOutcome.CANCELLED if state.parked else None
 
 
 async def signal(store: Store, run_id: str, signal_id: str, name: str, value: str) -> None:

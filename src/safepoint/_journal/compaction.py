@@ -68,23 +68,23 @@ def completed(
     summary: str = "",
 ) -> list[Message]:
     """The proposed view with all that every view keeps, or a ValueError if it is no history."""
-    new = _without_orphans(proposed)
-    prompt, unanswered = _first_prompt(old), old[_unanswered_from(old) :]
-    if prompt is not None and prompt not in new:
-        new.insert(0, prompt)
+    prompt = _first_prompt(old)
+    head = [] if prompt is None else [prompt]
+    tail = [each for each in old[_unanswered_from(old) :] if each is not prompt]
+    # By identity, for a later message may equal the first. A copy of one that is kept is no other.
+    others = set(map(id, old)) - set(map(id, (*head, *tail)))
+    between = [each for each in proposed if id(each) in others or each not in (*head, *tail)]
+    new = [*head, *_without_orphans(between), *tail]
     check_history(new, "what compact returned")
     if any(each.role == "custom" for each in new):
         raise ValueError("what compact returned is invalid: a model is sent no custom message")
-    if new[len(new) - len(unanswered) :] != list(unanswered):
-        start = _unanswered_from(new)
-        new[start:] = [*(each for each in new[start:] if each not in unanswered), *unanswered]
     if not new or new[-1].role == "assistant":
         raise ValueError("what compact returned is invalid: it ends with the model's own reply")
     lost = _lost_notes(new, notes)
     if summary or lost or (len(new) < len(old) and not any(map(_is_a_mark, new))):
         lines = [LEFT_OUT, *([_SUMMARY, summary] if summary else []), *([_UNKNOWN] * bool(lost))]
         mark = Message("user", (Text("\n".join([*lines, *lost])),), synthetic=True)
-        new.insert(0 if prompt is None else new.index(prompt) + 1, mark)
+        new.insert(len(head), mark)
     return new
 
 

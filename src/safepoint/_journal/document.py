@@ -2,6 +2,7 @@
 
 from safepoint._errors import DamagedData, Refused
 from safepoint._journal import letters, portable, shapes
+from safepoint._journal.content import media_of
 from safepoint._journal.records import FIRST_FORMAT, FORMAT, Record
 from safepoint.machines import inbox
 
@@ -54,6 +55,10 @@ def _check_whole(content: Record) -> None:
     waiting = content["waiting"]
     if len({each["id"] for each in waiting}) != len(waiting):
         raise ValueError("two waiting messages have one id")
+    for body in (each["body"] for each in waiting if "media" in each["body"]):
+        named = {part[1] for part in body["content"] if not isinstance(part, str)}
+        if not named <= {each["digest"] for each in body["media"] if media_of(each)}:
+            raise ValueError("a waiting message lacks one of its files")
     if len(waiting) > inbox.MAX_WAITING or any(
         letters.counted_size(each["body"]) > inbox.MAX_BYTES for each in waiting
     ):

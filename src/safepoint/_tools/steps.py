@@ -145,7 +145,7 @@ def _with_value(ended: StepEnded, value: object) -> StepEnded:
 def _bound(
     function: Any, args: tuple[Any, ...], keywords: dict[str, Any], ctx: ToolContext
 ) -> Callable[[], Awaitable[Any]]:
-    """What runs the step. A mistake in the arguments is raised before anything is saved."""
+    """What runs the step. What cannot be a step is refused before anything is saved."""
     if isinstance(function, Tool) and function.needs_approval:
         raise TypeError(f"{function.name} needs approval, which a step cannot ask for")
     if isinstance(function, FunctionTool):
