@@ -1,10 +1,11 @@
 """`safepoint verify`, run in full."""
 
 import json
+import random
 import subprocess
 import sys
-from collections import deque
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import coverage
@@ -15,7 +16,7 @@ from safepoint import _engine
 from safepoint._cli import cli
 from safepoint._verify import explorer, registry
 from safepoint._verify.engine.environment import Environment
-from safepoint._verify.explorer import walk
+from safepoint._verify.explorer import Refusal
 from safepoint._verify.variants import Variant, applied
 from safepoint.machines import latch, tree
 
@@ -51,13 +52,40 @@ def test_every_model_holds():
         assert min(model.values()) > 0
 
 
-def untaken(files, models, tmp_path):
-    """The lines and branches of these files' functions that exploring the models never takes."""
+def dive(model):
+    """Expands each state that the explorer would, in an order that reaches the deep ones soon."""
+    chance, waiting, seen, fresh = random.Random(0), list(model.starts), set(model.starts), 0
+    while waiting:
+        assert len(seen) <= explorer.MOST_STATES
+        position = -1 - chance.randrange(fresh or len(waiting))
+        waiting[position], waiting[-1] = waiting[-1], waiting[position]
+        before, fresh = waiting.pop(), 0
+        for _, after, _ in model.steps(before):
+            if type(after) is not Refusal and model.keeps(after) and after not in seen:
+                seen.add(after)
+                waiting.append(after)
+                fresh += 1
+        yield before
+
+
+def untaken(files, models, tmp_path, is_excused=lambda module, function, line, text: False):
+    """The lines and branches of these files' functions that exploring the models never takes.
+
+    Tracing is slow, so the models' parts take turns, and all stop once nothing is left to take.
+    """
     names = [str(file) for file in files]
     tracer = coverage.Coverage(None, branch=True, include=names, config_file=False)
-    with tracer.collect():
-        for model in models:
-            deque(walk(model), maxlen=0)
+    walks, steps = [dive(part) for model in models for part in model.parts()], 150
+    while True:
+        with tracer.collect():
+            walks = [each for each in walks if sum(1 for _ in islice(each, steps)) == steps]
+        left = [each for each in untraced(tracer, names, tmp_path) if not is_excused(*each)]
+        if not (left and walks):
+            return left
+        steps += steps // 2
+
+
+def untraced(tracer, names, tmp_path):
     tracer.json_report(names, outfile=str(tmp_path / "report.json"))
     reports = json.loads((tmp_path / "report.json").read_text())["files"]
     assert len(reports) == len(names)
@@ -82,25 +110,25 @@ NO_DECISIONS = {
 REFUSES = {"fold", "ledger", "requests"}
 
 
+def decides_nothing(module, function, line, text):
+    refuses = module in REFUSES and text.split()[0] in ("raise", "except")
+    return refuses or f"{module}.{function}" in NO_DECISIONS
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_compositions_take_every_branch_of_the_engine(tmp_path):
     models = [subject.model(False) for subject in registry.subjects()]
     exhaustive = [model for model in models if isinstance(model, Environment)]
     files = sorted(Path(_engine.__file__).parent.glob("*.py"))
-    assert [
-        (module, function, line, text)
-        for module, function, line, text in untaken(files, exhaustive, tmp_path)
-        if f"{module}.{function}" not in NO_DECISIONS
-        and not (module in REFUSES and text.split()[0] in ("raise", "except"))
-    ] == []
+    assert untaken(files, exhaustive, tmp_path, decides_nothing) == []
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_compositions_take_every_branch_of_the_tree(tmp_path):
     models = [registry.subject(name).model(False) for name in ("tree", "hooks")]
-    assert list(untaken([tree.__file__], models, tmp_path)) == []
+    assert untaken([tree.__file__], models, tmp_path) == []
 
 
 @pytest.mark.slow
