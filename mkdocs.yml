@@ -44,6 +44,7 @@ nav:
       - mcp.md
       - stores.md
       - many-machines.md
+      - tracing.md
       - performance.md
   - Testing:
       - testing.md

@@ -20,6 +20,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 RECEIVED = (
     results.ApprovedPlan,
     results.Suspension,
+    results.Wait,
     results.CancelInfo,
     messages.MessageId,
     runs.RunSummary,

@@ -6,7 +6,17 @@ import pytest
 
 from safepoint._cli.demo.shop import Shop
 
-EXTRAS = ["aiohttp", "anthropic", "genai_prices", "hypothesis", "mcp", "openai", "psycopg", "trio"]
+EXTRAS = [
+    "aiohttp",
+    "anthropic",
+    "genai_prices",
+    "hypothesis",
+    "mcp",
+    "openai",
+    "opentelemetry",
+    "psycopg",
+    "trio",
+]
 
 
 def test_the_demo_needs_no_extra_and_leaves_nothing(cli, tmp_path, tmp_path_factory):

@@ -12,7 +12,7 @@ from safepoint._api.prompts import GivenAnswers, Prompt, opening_with, read_answ
 from safepoint._api.results import Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
-from safepoint._checks import check_count, check_model, check_seconds, check_text
+from safepoint._checks import check_count, check_model, check_name, check_seconds, check_text
 from safepoint._driver.definition import Definition
 from safepoint._driver.driver import Driver
 from safepoint._engine.rules import LoopRules, PlanRules
@@ -76,6 +76,7 @@ class Agent:
         max_depth: How deep sub-agents may nest.
         grace: Seconds that background children get to reach a safe point when the run ends.
         wait_lease: Seconds after which a wait for background children wakes with a notice.
+        name: What traces call this agent.
         max_parallel: How many of this agent's tools may run at once in one run.
         before_call: Policies that see each call of this agent and of all beneath it.
         retry: Makes a failed model call again. Sub-agents with none use it, without its fallbacks.
@@ -102,6 +103,7 @@ class Agent:
         max_depth: int = 16,
         grace: float = 1.0,
         wait_lease: float = 6 * 3600,
+        name: str | None = None,
         max_parallel: int | None = None,
         before_call: Iterable[Policy] = (),
         retry: Retry | None = None,
@@ -139,6 +141,7 @@ class Agent:
             max_depth=check_count("max_depth", max_depth),
             grace=check_seconds("grace", grace),
             wait_lease=wait_lease,
+            name=None if name is None else check_name("name", name),
             max_parallel=_check_limit("max_parallel", max_parallel),
             policies=policies,
             retry=_check_kind("retry", retry, Retry),

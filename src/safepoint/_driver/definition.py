@@ -57,6 +57,7 @@ class Definition:
     max_depth: int
     grace: float
     wait_lease: float
+    name: str | None = None
     max_parallel: int | None = None
     policies: tuple[Policy, ...] = ()
     retry: Retry | None = None

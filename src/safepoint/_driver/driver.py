@@ -18,7 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint import _events as events
-from safepoint._driver import bodies, compaction, polls, streams
+from safepoint._driver import bodies, compaction, observing, polls, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
@@ -212,9 +212,11 @@ class Driver:
         if self._commands is not None:
             self._commands += commands
             return
-        self._commands = commands
+        self._commands, observer = commands, self.setting.observer
         try:
             for command in commands:
+                if observer is not None:
+                    observer.see(command)
                 if type(command) in self._JOBS:
                     self._jobs.append(command)
                 elif type(command) is c.Transcribe:
@@ -345,6 +347,10 @@ class Driver:
             opening = setting.definition.with_edits_checked(opening, state)
         except BaseException as error:
             return inputs.Failed(error)
+        if (make := observing.make_observer) is not None:
+            setting.observer = make(setting.definition, setting.run_id, setting.transcript)
+        if setting.observer is not None and setting.observer.note:
+            opening = opening._replace(note=(opening.note or {}) | setting.observer.note)
         self.position, token = stored.info.length, self._claim.token
         return inputs.Open(
             opening, state, stored.info.status, stored.inbox, token, uuid.uuid4().hex
@@ -371,7 +377,10 @@ class Driver:
         try:
             if not self._begin(offer):
                 return None
-            ended = await in_own_context(bodies.Attempt(self.setting, offer, work, self).run())
+            running = bodies.Attempt(self.setting, offer, work, self).run()
+            if self.setting.observer is not None:
+                running = self.setting.observer.body(offer, running)
+            ended = await in_own_context(running)
         finally:
             del self._works[place]
         if ended.changes:  # the host's own come first
@@ -450,7 +459,7 @@ class Driver:
             self.setting.warn("could not be released", error)
         self._requests.close()
         if isinstance(command, c.End):
-            self._end(command)
+            self._perform([command])
             return None
         self._take_requests()
         return inputs.Released()

@@ -7,6 +7,7 @@ from typing import Any
 from safepoint._driver.definition import Definition, Role
 from safepoint._driver.entry import EntryQueue, log
 from safepoint._driver.feed import Feed
+from safepoint._driver.observing import Observer
 from safepoint._engine.commands import CHOSEN_MODEL
 from safepoint._engine.inputs import DataChanged, Failed
 from safepoint._hooks import Tally
@@ -38,6 +39,7 @@ class Setting:
         self.run_id = run_id
         self.chosen_model = chosen_model
         self.deps: Any = None
+        self.observer: Observer | None = None
         self.transcript = Transcript(definition.message_types)
         self.entry = EntryQueue()
         self.feed = Feed()

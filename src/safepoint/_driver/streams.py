@@ -144,7 +144,22 @@ def read_reply(setting: Setting, offer: CallModel, work: Work) -> Awaitable[Repl
     return read(setting, offer, work, model, request, Reply(setting.feed, history.address), sent)
 
 
-async def read(
+def read(
+    setting: Setting,
+    offer: CallModel | Compact,
+    work: Work,
+    model: Model,
+    request: Request,
+    reply: Reply,
+    sent: int,
+) -> Awaitable[Replied]:
+    reading = _read(setting, offer, work, model, request, reply, sent)
+    if setting.observer is None:
+        return reading
+    return setting.observer.model_call(offer.agent, model, request, reading)
+
+
+async def _read(
     setting: Setting,
     offer: CallModel | Compact,
     work: Work,

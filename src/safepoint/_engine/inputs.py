@@ -59,7 +59,7 @@ class Opening(NamedTuple):
     model: ModelRef | None = None
     instructions: str | None = None
     only_if_due: bool = False  # by a scheduler, which may ask more than once
-    note: Record | None = None  # the command line's options, to show in a later resume
+    note: Record | None = None  # for a later resume: the command line's options, and a trace's id
     content: Sequence[Any] = ()  # the prompt's parts, if it has media
     history: Sequence[Record] = ()  # the messages that a new run starts from
     media: Sequence[Record] = ()  # what those two refer to

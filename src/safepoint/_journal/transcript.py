@@ -79,6 +79,7 @@ class History:
         "_calls",
         "_results",
         "address",
+        "call_id",
         "instructions",
         "messages",
         "model",
@@ -93,6 +94,7 @@ class History:
     def __init__(self, parent: "History | None" = None, name: str = "", number: int = 0) -> None:
         self.parent = parent
         self.name = name  # of the parent's tool
+        self.call_id = ""  # of the parent's call
         self.address: Address = (
             () if parent is None else child_address(parent.address, name, number)
         )
@@ -197,7 +199,10 @@ class History:
         self.view.change(new)
 
     def child(self, record: Record, number: int) -> "History":
-        return History(self, self._calls[record["i"]].name, number)
+        call = self._calls[record["i"]]
+        child = History(self, call.name, number)
+        child.call_id = call.id
+        return child
 
 
 def child_address(parent: Address, tool: str, number: int) -> Address:
