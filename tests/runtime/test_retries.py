@@ -135,3 +135,25 @@ def test_a_sub_agent_retries_as_its_parent_does(play):
     result, events = play(sp.Agent(model, tools=[child], retry=sp.Retry()))
     assert outcomes(result.messages) == ["ok"]
     assert sp.ReplyDiscarded("Half", ("child-1",), "ConnectionError") in events
+
+
+def test_a_child_that_is_stopped_and_started_again_gets_no_more_attempts(on_virtual_clock):
+    failing = in_turn(*[DOWN] * 9)
+    worker = sp.Agent(failing, retry=sp.Retry(attempts=2, backoff=50))
+    replies = [call("worker", task="Find."), "Started.", call("wait_for_children"), "Done."]
+    tools = [worker.as_tool("worker", "Finds.", background=True)]
+
+    async def main():
+        store = sp.MemoryStore()
+        agent, write = sp.Agent(ScriptedModel(replies), tools=tools, store=store), store.append
+
+        async def write_after_a_follow_up(claim, batch):
+            if batch.status == "completed":
+                store.append = write
+                await agent.runs.follow_up("r", "And?")
+            return await write(claim, batch)
+
+        store.append = write_after_a_follow_up
+        return await agent.run("Go.", run_id="r")
+
+    assert (on_virtual_clock(main).text, len(failing.requests)) == ("Done.", 2)

@@ -2,6 +2,7 @@
 
 import math
 
+import anyio
 import pytest
 
 import safepoint as sp
@@ -200,3 +201,87 @@ async def test_a_message_that_equals_the_first_prompt_is_not_taken_for_it():
         await resume(agent, "More.")
     first, mark, *_, last = model.requests[-1].messages
     assert (first.text, mark.synthetic, last.text) == ("More.", True, "More.")
+
+
+def in_turn(*replies, name="first"):
+    left = list(replies)
+    return ScriptedModel(lambda request: left.pop(0), name=name)
+
+
+READS, DOWN = call("read", page=0), ConnectionError("down")
+REFUSED = TooLong("This model's maximum context length is exceeded")
+
+
+@rule("M3", "E4")
+async def test_a_summary_has_attempts_of_its_own():
+    model, spare = in_turn(READS, READS, DOWN), in_turn(REFUSED, "Done.", name="spare")
+    writer = in_turn("They read.", name="cheap")
+    compact, retry = (
+        sp.Summarize(at_tokens=10**6, model=writer),
+        sp.Retry(attempts=1, fallback=spare),
+    )
+    result = await sp.Agent(model, tools=[reader(9)], compact=compact, retry=retry).run("Read.")
+    assert (result.text, [len(m.requests) for m in (model, writer, spare)]) == ("Done.", [3, 1, 2])
+
+
+@rule("M3", "E4")
+@pytest.mark.parametrize("mode", list(sp.Mode.__members__.values()))
+def test_a_summarys_backoff_is_a_safe_point(on_virtual_clock, mode):
+    compact = sp.Summarize(at_tokens=1, keep=0, model=in_turn(DOWN, "They read.", name="cheap"))
+    options = {"tools": [reader(9)], "compact": compact, "retry": sp.Retry(backoff=50)}
+
+    async def main():
+        async with sp.Agent(in_turn(READS, "Done."), **options).start("Read.") as run:
+            await anyio.sleep(1)
+            asked_at = anyio.current_time()
+            return await run.cancel(mode).wait(), anyio.current_time() - asked_at
+
+    assert on_virtual_clock(main) == ("cancelled", 0)
+
+
+@rule("M2", "E4")
+async def test_the_function_is_told_of_a_refusal_once():
+    seen = []
+
+    def shorten(messages, tokens):
+        seen.append(tokens)
+        return [messages[0], *messages[3:]] if tokens == math.inf else None
+
+    model, retry = in_turn(READS, READS, REFUSED, DOWN, DOWN, "Done."), sp.Retry(backoff=0)
+    await sp.Agent(model, tools=[reader(9)], compact=shorten, retry=retry).run("Read.")
+    assert seen.count(math.inf) == 1
+
+
+@rule("M2")
+async def test_media_are_left_out_if_the_function_cannot_shorten_the_view():
+    async def read(page: int):
+        return sp.Media(b"picture", "image/png")
+
+    model = in_turn(READS, REFUSED, "Done.")
+    await sp.Agent(model, tools=[read], compact=lambda messages, tokens: None).run("Read.")
+    assert [each.media for each in results(model.requests[-1].messages)] == [()]
+
+
+@rule("M3", "Q2")
+async def test_the_function_sees_steering_that_came_while_it_ran():
+    seen = []
+
+    async def look(messages, tokens):
+        seen.append(said(messages))
+        if len(seen) == 1:
+            await run.steer("Left.")
+
+    async with sp.Agent(model := in_turn("Done."), compact=look).start("Go.") as run:
+        await run.wait()
+    assert seen[-1] == said(model.requests[0].messages) == ["Go.", "Left."]
+
+
+@rule("M2", "M3")
+async def test_one_wide_batch_does_not_end_a_run_for_good():
+    wide = [call("read", page=page) for page in range(9)]
+    model, compact = (
+        in_turn(wide, READS, REFUSED, "They read.", "Done."),
+        sp.Summarize(at_tokens=10**6),
+    )
+    assert (await sp.Agent(model, tools=[reader(9000)], compact=compact).run("Go.")).text == "Done."
+    assert len(results(model.requests[-1].messages)) == 1

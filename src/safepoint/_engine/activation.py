@@ -122,11 +122,14 @@ class Agent:
     owed: dict[tuple[int, str], bool] = field(default_factory=dict)  # answers; true for a wait
     # Its coming model call
     failures: int = 0  # the attempts that are spent
+    summary_failures: int = 0  # those of the summary that comes before it
     backs_off: bool = False
     is_measured: bool = False
     compacts: bool = False  # the view is to be shortened first
     halvings: int = 0
     overflows: int = 0  # in a row
+    recovers: bool = False  # it is being shortened because of the last one
+    has_media: bool = False  # in its results, which may yet be left out
     refusal: BaseException | None = None  # of its size, until the view has become shorter
     # Its children, as ordered sets
     live: dict[int, None] = field(default_factory=dict)

@@ -3,12 +3,12 @@
 The driver measures the view and makes the shorter one. Only the saved record changes it.
 """
 
-from safepoint._engine import hooks, recording, retries, stopping, usage
+from safepoint._engine import fold, hooks, recording, retries, stopping, usage
 from safepoint._engine.activation import Activation, Activity, Agent
 from safepoint._engine.commands import Compact, Measure
 from safepoint._engine.inputs import Compacted, Measured, Replied
 from safepoint._journal import records
-from safepoint.machines import latch
+from safepoint.machines import latch, turn
 
 OVERFLOWS_IN_A_ROW = 3
 HALVINGS = 5  # of what a summary is made from, while its own request is too long
@@ -16,13 +16,14 @@ HALVINGS = 5  # of what a summary is made from, while its own request is too lon
 
 def measure(run: Activation, agent: Agent) -> None:
     agent.activity = Activity.CHECKING
-    run.commands.append(Measure(agent.number, _keep(agent), agent.overflows > 0))
+    run.commands.append(Measure(agent.number, _keep(agent), agent.recovers))
 
 
 def _keep(agent: Agent) -> int:
     """What has not helped once is halved."""
     rules = agent.rules.compact
-    return 0 if rules is None else rules.keep >> max(agent.overflows - 1, 0)
+    keep = 0 if rules is None else rules.keep
+    return keep >> (agent.overflows - 1) if agent.recovers else keep
 
 
 def may_recover(agent: Agent, reply: Replied) -> bool:
@@ -31,7 +32,7 @@ def may_recover(agent: Agent, reply: Replied) -> bool:
 
 def on_overflow(run: Activation, agent: Agent, error: BaseException) -> None:
     agent.overflows += 1
-    agent.refusal = error
+    agent.refusal, agent.recovers = error, True
     measure(run, agent)
 
 
@@ -61,6 +62,7 @@ def recover(run: Activation, agent: Agent, size: Measured, refusal: BaseExceptio
     agent.compacts = can_compact and 2 * (size.clipped + size.fixed) > size.view + size.fixed
     is_last_resort = not (clips or agent.compacts) or agent.overflows == OVERFLOWS_IN_A_ROW
     drops_media = size.has_media and is_last_resort
+    agent.recovers, agent.has_media = agent.compacts, agent.compacts and size.has_media
     if clips or drops_media or not agent.compacts:
         agent.refusal = None
     if clips or drops_media or agent.compacts:
@@ -76,7 +78,7 @@ def calls_a_model(agent: Agent) -> bool:
 def offer(run: Activation, agent: Agent) -> None:
     agent.activity = Activity.OFFERING_MODEL
     call = (agent.number, agent.model, retries.fallback(agent), agent.retry)
-    run.commands.append(Compact(*call, _keep(agent), agent.overflows > 0, agent.halvings))
+    run.commands.append(Compact(*call, _keep(agent), agent.recovers, agent.halvings))
 
 
 def begin(run: Activation, agent: Agent) -> None:
@@ -111,14 +113,17 @@ def count(run: Activation, agent: Agent, call: Replied) -> None:
 
 def take(run: Activation, agent: Agent, done: Compacted) -> None:
     """A summary shares its write with its usage, so one that was paid for is not made again."""
-    refusal, agent.refusal, agent.compacts, agent.halvings = agent.refusal, None, False, 0
-    if done.call is not None:
-        agent.failures = 0
+    refusal, agent.refusal = agent.refusal, None
+    agent.compacts = agent.recovers = False
+    agent.summary_failures = agent.halvings = 0
     if done.messages is not None:
         recording.add_media(run, done.media)
         recording.add(run, records.view(agent.number, run.now.wall, done.messages))
+    elif refusal is not None and agent.has_media:
+        recording.add(run, records.overflow(agent.number, run.now.wall, drops_media=True))
     elif refusal is not None:
         stopping.fail_model(run, agent, refusal)
+    agent.has_media = False
 
 
 def on_error(run: Activation, agent: Agent, done: Compacted, error: BaseException) -> None:
@@ -127,6 +132,9 @@ def on_error(run: Activation, agent: Agent, done: Compacted, error: BaseExceptio
     elif done.call.failure.too_long and agent.halvings < HALVINGS:
         agent.halvings += 1
     elif (spent := retries.next_attempt(agent, done.call.failure)) is not None:
+        # Like a reply that broke off, this leaves the agent at a safe point of every mode.
+        fold.step_turn(agent.conversation, turn.Stream())
+        fold.step_turn(agent.conversation, turn.CutOff(kept_text=False))
         retries.back_off(run, agent, spent, done.call.failure)
     else:
         stopping.fail_model(run, agent, error)

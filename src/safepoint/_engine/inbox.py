@@ -86,3 +86,5 @@ def due(cutting: Sequence[bool], singly: bool) -> int:
 
 def on_delivered(root: Agent, proposal: Proposal) -> None:
     root.steered |= any(each["via"] == "steer" and "text" in each for each in proposal.records)
+    if not root.compacts and any("text" in each for each in proposal.records):
+        root.is_measured = False  # `compact` has not seen these

@@ -9,11 +9,17 @@ from safepoint._journal.transcript import ModelRef
 _LONGEST_BACKOFF = 60.0
 
 
+def attempts_spent(agent: Agent) -> int:
+    """A summary is a model call of its own."""
+    return agent.summary_failures if agent.compacts else agent.failures
+
+
 def fallback(agent: Agent) -> int | None:
     """The position of the fallback that serves the coming call. None for the agent's own model."""
-    if agent.retry is None or agent.failures < agent.retry.attempts:
+    spent = attempts_spent(agent)
+    if agent.retry is None or spent < agent.retry.attempts:
         return None
-    return agent.failures // agent.retry.attempts - 1
+    return spent // agent.retry.attempts - 1
 
 
 def fallback_model(agent: Agent) -> ModelRef | None:
@@ -26,7 +32,7 @@ def next_attempt(agent: Agent, failure: Failure) -> int | None:
     rules = agent.retry
     if rules is None or not failure.may_pass:
         return None
-    spent = agent.failures + 1
+    spent = attempts_spent(agent) + 1
     if (failure.retry_after or 0) > rules.max_wait:  # this model is out for too long
         spent += -spent % rules.attempts
     return spent if spent < rules.attempts * (1 + len(rules.fallbacks)) else None
@@ -35,7 +41,10 @@ def next_attempt(agent: Agent, failure: Failure) -> int | None:
 def back_off(run: Activation, agent: Agent, spent: int, failure: Failure) -> None:
     """A fallback is tried at once, for the failures were another model's."""
     assert agent.retry is not None
-    agent.failures = spent
+    if agent.compacts:
+        agent.summary_failures = spent
+    else:
+        agent.failures = spent
     if of_this_model := spent % agent.retry.attempts:
         seconds = max(backoff(run, agent.retry, of_this_model), failure.retry_after or 0)
         agent.backs_off = True
@@ -55,7 +64,7 @@ def on_timer(run: Activation, agent: Agent) -> None:
 
 
 def give_up(run: Activation, agent: Agent) -> None:
-    """The agent stops. If it is started again, its next call is a new one."""
+    """The agent stops. If it is started again, it has only the attempts that are left."""
     if agent.backs_off:
         run.commands.append(ClearTimer(Timer(agent.number, BACKOFF)))
-    agent.failures, agent.backs_off = 0, False
+        agent.backs_off = False

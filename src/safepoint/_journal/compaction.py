@@ -1,7 +1,7 @@
 """Makes a shorter view into one that may be sent, and into the record of it (M1, M3)."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from safepoint._journal.content import Encoder, check_history
@@ -21,18 +21,31 @@ def note_of(call: ToolCall) -> str:
 
 
 def tail_start(view: Sequence[Message], keep: int, was_refused: bool) -> int:
-    """Where the last `keep` messages begin, with their calls and all that is unanswered."""
+    """Where the last `keep` messages begin, with their calls and all that is unanswered.
+
+    After a refusal something has to go, even if that is the last batch.
+    """
     keep = min(keep, len(view) // 2) if was_refused else keep
-    start = min(max(len(view) - keep, 0), _unanswered_from(view))
+    unanswered = _unanswered_from(view)
+    start = min(max(len(view) - keep, 0), unanswered)
     while 0 < start < len(view) and view[start].role == "tool":
         start -= 1
+    if was_refused and start <= (first := _first_droppable(view)) < unanswered:
+        later = (at for at in range(first + 1, unanswered) if view[at].role != "tool")
+        return next(later, unanswered)
     return start
+
+
+def _first_droppable(view: Sequence[Message]) -> int:
+    prompt = _first_prompt(view)
+    others = (at for at, each in enumerate(view) if each is not prompt and not _is_a_mark(each))
+    return next(others, len(view))
 
 
 def droppable(view: View, start: int) -> int:
     """The size of what a summary would stand for: none, if that were only the last summary."""
     messages, prompt = view.messages, _first_prompt(view.messages)
-    if all(each is prompt or _is_a_mark(each) for each in islice(messages, start)):
+    if start <= _first_droppable(messages):
         return 0
     kept = [*messages[start:], *filter(None, [prompt])]
     return max(view.characters - sum(map(size_of, kept)), 1)
@@ -70,22 +83,41 @@ def completed(
     """The proposed view with all that every view keeps, or a ValueError if it is no history."""
     prompt = _first_prompt(old)
     head = [] if prompt is None else [prompt]
-    tail = [each for each in old[_unanswered_from(old) :] if each is not prompt]
-    # By identity, for a later message may equal the first. A copy of one that is kept is no other.
-    others = set(map(id, old)) - set(map(id, (*head, *tail)))
-    between = [each for each in proposed if id(each) in others or each not in (*head, *tail)]
-    new = [*head, *_without_orphans(between), *tail]
-    check_history(new, "what compact returned")
-    if any(each.role == "custom" for each in new):
+    unanswered = [each for each in old[_unanswered_from(old) :] if each is not prompt]
+    body = _without_orphans(proposed)
+    check_history([*head, *body], "what compact returned")
+    if any(each.role == "custom" for each in body):
         raise ValueError("what compact returned is invalid: a model is sent no custom message")
+    if prompt is not None:
+        _remove_prompt(body, prompt, old)
+    start = _unanswered_from(body)
+    body[start:] = [each for each in body[start:] if each not in unanswered]
+    new = [*head, *body, *unanswered]
     if not new or new[-1].role == "assistant":
         raise ValueError("what compact returned is invalid: it ends with the model's own reply")
     lost = _lost_notes(new, notes)
-    if summary or lost or (len(new) < len(old) and not any(map(_is_a_mark, new))):
+    if summary or lost or _lacks_a_mark(old, new):
         lines = [LEFT_OUT, *([_SUMMARY, summary] if summary else []), *([_UNKNOWN] * bool(lost))]
-        mark = Message("user", (Text("\n".join([*lines, *lost])),), synthetic=True)
-        new.insert(len(head), mark)
+        new.insert(len(head), Message("user", (Text("\n".join([*lines, *lost])),), synthetic=True))
     return new
+
+
+def _remove_prompt(messages: list[Message], prompt: Message, old: Sequence[Message]) -> None:
+    """Or a copy of it. A later message that says the same is another one."""
+    for position, each in enumerate(messages):
+        if each.role != "user":
+            return
+        if each is prompt or (each == prompt and all(each is not other for other in old)):
+            del messages[position]
+            return
+
+
+def _lacks_a_mark(old: Sequence[Message], new: Sequence[Message]) -> bool:
+    """A message that is only reworded needs none."""
+    if any(map(_is_a_mark, new)):
+        return False
+    fewer = Counter(each.role for each in old) - Counter(each.role for each in new)
+    return bool(fewer) or any(map(_is_a_mark, old))
 
 
 def encoded(old: Sequence[Message], new: Sequence[Message], encoder: Encoder) -> list[Any]:

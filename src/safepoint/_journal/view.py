@@ -110,8 +110,8 @@ class View:
             limit = max(limit, _LEAST_OF_AN_UNKNOWN)
         if len(result.text) > limit:
             whole = self._whole.get(result.text, result.text)
-            result = replace(result, text=clip(whole, limit))
-            self._whole[result.text] = whole
+            if len(text := clip(whole, limit)) < len(result.text):
+                result, self._whole[text] = replace(result, text=text), whole
         if drops_media and result.media:
             result = replace(
                 result,
@@ -136,7 +136,8 @@ def clip(text: str, limit: int) -> str:
     room = len(_gap(len(text)))
     kept = limit - room if limit > 2 * room else limit
     head, tail = kept - kept // 2, kept // 2
-    return text[:head] + _gap(len(text) - kept) + text[len(text) - tail :]
+    clipped = text[:head] + _gap(len(text) - kept) + text[len(text) - tail :]
+    return min(text, clipped, key=len)
 
 
 def _gap(characters: int) -> str:
