@@ -5,9 +5,10 @@ from functools import wraps
 from typing import Any, NamedTuple
 
 from safepoint._engine import inputs
-from safepoint._verify.engine import claims, events, people, process
+from safepoint._engine.commands import BACKOFF
+from safepoint._verify.engine import claims, events, models, people, process
 from safepoint._verify.engine.forks import Forks
-from safepoint._verify.engine.scenario import ANSWER, TOOLS, Ending, Scenario
+from safepoint._verify.engine.scenario import TOOLS, Ending, Scenario
 from safepoint._verify.engine.world import Check, Job, World, state_of
 from safepoint._verify.explorer import Model, Progress, Property, Refusal, Step
 from safepoint.machines._chart import StepInvariant
@@ -19,6 +20,9 @@ _OWED = (
     events.Begins,
     events.WriteArrives,
     events.ModelReplies,
+    events.ModelFailsAsScripted,
+    events.BackoffEnds,
+    events.Compacts,
     events.ToolEnds,
     events.HooksAnswer,
     events.GivesWay,
@@ -175,6 +179,9 @@ def _owed(world: World) -> Iterator[Any]:
     if world.notice is not None:
         yield events.OwnerHears()
     for timer, _ in world.timers:
+        if timer.slot == BACKOFF:
+            yield events.BackoffEnds(timer)
+            continue
         yield events.DeadlinePasses(timer) if timer.slot is None else events.LeaseRunsOut(timer)
     for job in world.running:
         offer = job.command
@@ -194,16 +201,11 @@ def _owed(world: World) -> Iterator[Any]:
                 yield from (kind(job, ending) for ending in endings)
         elif job.aborted:
             yield events.GivesWay(job)
-            yield from [events.GivesWay(job, True)] * (job.kind == "CallModel")
+            yield from [events.GivesWay(job, True)] * (job.kind in models.STREAMS)
         elif job.kind == "PollHooks":
             yield events.HooksAnswer(job)
         else:
-            script, round_ = (
-                world.role(offer.agent).script,
-                world.stored.conversations[offer.agent].replies,
-            )
-            for reply in script[round_] if round_ < len(script) else [ANSWER]:
-                yield events.ModelReplies(offer.agent, reply)
+            yield from models.outcomes(world, job)
 
 
 def _possible(world: World, event: Any) -> Sequence[Any]:
@@ -217,7 +219,7 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
                 return ()
             return [event._replace(agent=n) for n, _ in children] if agent else [event]
         case events.ModelFails():
-            streams = [job for job in world.running if job.kind == "CallModel" and not job.aborted]
+            streams = [x for x in world.running if x.kind in models.STREAMS and not x.aborted]
             return [event._replace(agent=job.command.agent) for job in streams]
         case events.HookRaises():
             return [event._replace(job=job) for job in world.running if job.kind == "PollHooks"]
@@ -290,8 +292,12 @@ def _happen(world: World, event: Any) -> None:
             people.make_unreadable(world, job)
         case events.LosesOwnership(told):
             people.lose_ownership(world, told)
-        case events.ModelFails():
-            process.on_model_failing(world, event)
+        case events.ModelFails(agent, how) | events.ModelFailsAsScripted(agent, how):
+            process.on_model_failing(world, agent, how)
+        case events.Compacts(job, shortens):
+            process.on_compacted(world, job, shortens)
+        case events.BackoffEnds(timer):
+            process.on_backoff_over(world, timer)
         case events.HookRaises(Job() as job):
             process.on_hook_raising(world, job)
         case events.HostAsks(what):
@@ -300,8 +306,8 @@ def _happen(world: World, event: Any) -> None:
             world.data_is_edited = True
         case events.TimePasses():
             people.let_time_pass(world)
-        case events.Prompts(iterations):
-            people.prompt(world, iterations)
+        case events.Prompts():
+            people.prompt(world, event)
         case events.ResumesOtherwise(how):
             people.otherwise(world, how)
         case events.Enqueues():

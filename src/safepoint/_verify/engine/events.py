@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from safepoint._engine.commands import Timer
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
+from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import Ending, Reply
 from safepoint._verify.engine.world import Job
 
@@ -23,6 +24,22 @@ class WriteArrives(NamedTuple):
 class ModelReplies(NamedTuple):
     agent: int
     reply: Reply
+
+
+class ModelFailsAsScripted(NamedTuple):
+    agent: int
+    how: Fault
+
+
+class BackoffEnds(NamedTuple):
+    timer: Timer
+
+
+class Compacts(NamedTuple):
+    """A summary is finished, or the user's function returns."""
+
+    job: Job
+    shortens: bool = True
 
 
 class ToolEnds(NamedTuple):
@@ -101,7 +118,7 @@ class Sends(NamedTuple):
     queue: str  # "steer" or "follow_up"; "control" for a supervisor's command
     cuts: bool = False
     heard_late: bool = False
-    body: str = "text"  # or "custom", "damaged", "seen before", a command's action, or "garbled"
+    body: str = "text"  # "picture", "custom", "damaged", "seen before", an action, or "garbled"
 
 
 STEER, CUT, FOLLOW_UP = Sends("steer"), Sends("steer", cuts=True), Sends("follow_up")
@@ -135,8 +152,8 @@ class LosesOwnership(NamedTuple):
 
 
 class ModelFails(NamedTuple):
-    agent: int = ANY_CHILD  # whichever is streaming
-    how: str = "at once"  # or "half way", or "past a limit"
+    agent: int = ANY_CHILD  # whichever is streaming. The user's compaction function raises
+    how: str = "at once"  # a `Fault`
 
 
 class HookRaises(NamedTuple):
@@ -159,6 +176,7 @@ class Prompts(NamedTuple):
     """A resume with a new prompt."""
 
     iterations: int | None = None
+    with_picture: bool = False
 
 
 class ResumesOtherwise(NamedTuple):

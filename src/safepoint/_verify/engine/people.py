@@ -10,7 +10,7 @@ from safepoint._engine.writes import Batch
 from safepoint._errors import Refused
 from safepoint._journal import letters, records
 from safepoint._journal.records import Record
-from safepoint._verify.engine import events, process, store, stored
+from safepoint._verify.engine import contents, events, process, store, stored
 from safepoint._verify.engine.scenario import APPROVAL_SECONDS, OTHER_MODEL, PERSONS_ANSWER, Ending
 from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.engine.stored import Call
@@ -66,8 +66,9 @@ def resume(world: World, answers: Answers) -> None:
         open_run(world, Opening(answers=Sealed(answers)))
 
 
-def prompt(world: World, iterations: int | None) -> None:
-    open_run(world, Opening(prompt="Go on.", iterations=iterations))
+def prompt(world: World, event: events.Prompts) -> None:
+    asked = contents.PROMPT_WITH_PICTURE if event.with_picture else Opening(prompt="Go on.")
+    open_run(world, asked._replace(iterations=event.iterations))
 
 
 def otherwise(world: World, how: str) -> None:
@@ -98,7 +99,9 @@ def open_run(world: World, asked: Opening, how: str = "") -> None:
     )
     world.calls_at_start = ()
     if any(world.role(n).cap is not None for n in range(len(world.stored.conversations))):
-        world.calls_at_start = tuple(each.model_calls for each in world.stored.conversations)
+        world.calls_at_start = tuple(
+            x.model_calls + x.summaries for x in world.stored.conversations
+        )
     if any(call.wait for _, call in world.stored.open_calls()):
         world.wall += world.wall == 0  # so that a lease which began again would be a later one
     process.tell(world, inputs.CallbackAdded())
@@ -178,6 +181,8 @@ def send(world: World, event: events.Sends) -> None:
     world.messages += 1
     if event.body == "garbled":
         body = GARBLED_COMMAND
+    elif event.body == "picture":
+        body = letters.message(contents.LETTER_WITH_PICTURE, event.cuts)
     elif event.queue == "control":
         loop = world.check.forks.state(world.disk).loop
         assert loop is not None

@@ -10,8 +10,9 @@ from safepoint._engine.commands import Command, Timer
 from safepoint._engine.inputs import Input
 from safepoint._engine.requests import NANOSECONDS, Mode, StopRequest
 from safepoint._errors import OwnershipLost, StoreError
-from safepoint._messages import ToolCall, Usage
-from safepoint._verify.engine import events, store
+from safepoint._messages import ToolCall
+from safepoint._verify.engine import contents, events, models, store
+from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
     INVALID,
@@ -24,7 +25,7 @@ from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.engine.world import Inbox, Job, World
 
 # Errors are told apart by identity, so there is one of each.
-MODEL_ERROR, STORE_ERROR = ConnectionError("the model fails"), StoreError("the store fails")
+STORE_ERROR = StoreError("the store fails")
 OWNERSHIP_LOST, EXIT = OwnershipLost("the run is another's"), SystemExit()
 COLLISION, HOOK_ERROR = ValueError("a change collides"), RuntimeError("a hook raises")
 QUESTION = (0, "Which one?")
@@ -32,6 +33,8 @@ QUESTION = (0, "Which one?")
 _JOBS = (
     commands.Write,
     commands.CallModel,
+    commands.Compact,
+    commands.Measure,
     commands.RunTool,
     commands.PollHooks,
     commands.CheckArguments,
@@ -82,8 +85,12 @@ def _perform_at_once(world: World, command: Command) -> None:
             _set_timers(world, dict(world.timers) | {timer: due})
         case commands.ClearTimer(timer):
             _set_timers(world, {key: due for key, due in world.timers if key != timer})
+            if timer.slot == commands.BACKOFF:
+                models.note_backoff_over(world, timer.agent)
+        case commands.ShowDiscard(_, address):
+            models.note_discard(world, world.agent_at(address))
         case commands.ShowStart(_, address):
-            world.set_place(int(address[-1].rpartition("-")[2]) if address else 0, "working")
+            world.set_place(world.agent_at(address), "working")
         case commands.ShowResult():
             world.unshown -= 1
         case commands.FireCallbacks():
@@ -125,6 +132,8 @@ def begin(world: World, job: Job) -> None:
                 times = dict(world.judged_at) | {command.agent: world.wall}
                 world.judged_at = tuple(sorted(times.items()))
             tell(world, _checked(command))
+        case commands.Measure():
+            tell(world, models.on_measure(world, command))
         case commands.ReadBack():
             landed = "in doubt, and landed" in world.facts
             world.facts -= {"in doubt", "in doubt, and landed", "out of step"}
@@ -165,6 +174,8 @@ def _begin_offer(world: World, job: Job) -> None:
         world.check.shown.append(f"{job} begins")
         world.judge(f"{job.kind} begins", offer)
         world.running = tuple(sorted([*world.running, job], key=lambda each: each.command[:2]))
+        if job.kind in models.STREAMS:
+            models.note_beginning(world, job)
         if isinstance(offer, commands.CallModel):
             world.calls_made = tuple(sorted([*world.calls_made, offer.agent]))
             world.cleared -= {offer.agent}
@@ -304,7 +315,9 @@ def on_reply(world: World, event: events.ModelReplies) -> None:
     world.set_place(agent, "after_model" if has_calls else "boundary")
     world.unpolled |= {agent}
     replied = inputs.Replied(agent, parts, True, reply.usage, reply.finish)
-    _finish(world, _running(world, "CallModel", agent), replied)
+    job = _running(world, "CallModel", agent)
+    models.note_whole_reply(world, job.command)
+    _finish(world, job, replied)
 
 
 def _as_call(use: Use, label: str) -> ToolCall:
@@ -314,22 +327,19 @@ def _as_call(use: Use, label: str) -> ToolCall:
     return ToolCall(label if use.id is None else use.id, use.tool, arguments)
 
 
-def on_model_failing(world: World, event: events.ModelFails) -> None:
-    lineage = world.stored.lineage(event.agent)
-    world.failed |= {next((n for n in lineage if world.stored.conversations[n].background), 0)}
-    job, overlong = _running(world, "CallModel", event.agent), event.how == "past a limit"
-    _break_off(world, job, event.how != "at once", MODEL_ERROR, overlong)
+def on_model_failing(world: World, agent: int, how: str) -> None:
+    job = next(x for x in world.running if x.kind in models.STREAMS and x.command.agent == agent)
+    _finish(world, job, models.on_failure(world, job, Fault(how)))
 
 
-def _break_off(
-    world: World, job: Job, has_text: bool, error: BaseException | None, overlong: bool = False
-) -> None:
-    agent = job.command.agent
-    world.set_place(agent, "boundary")
-    parts = ("Half", ToolCall("half", "pay", "{}")) if has_text else ()
-    world.facts |= {f"agent {agent} has streamed text"} if has_text else set()
-    usage = Usage(1, 0) if has_text else None
-    _finish(world, job, inputs.Replied(agent, parts, False, usage, None, error, overlong))
+def on_compacted(world: World, job: Job, shortens: bool) -> None:
+    _finish(world, job, models.on_compacted(world, job, shortens))
+
+
+def on_backoff_over(world: World, timer: Timer) -> None:
+    _set_timers(world, {key: due for key, due in world.timers if key != timer})
+    models.note_backoff_over(world, timer.agent)
+    tell(world, inputs.TimerFired(timer))
 
 
 def endings(world: World, offer: commands.RunTool) -> Sequence[Ending]:
@@ -349,7 +359,7 @@ def on_tool_end(world: World, job: Job, ending: Ending) -> None:
     if ending in (Ending.EXITS, Ending.COLLIDES):
         note_error(world, EXIT)
     facts: dict[Ending, dict[str, Any]] = {
-        Ending.RETURNS: {"text": "Done."},
+        Ending.RETURNS: contents.returned(offer.call),
         Ending.COLLIDES: {"text": "Done.", "data_error": COLLISION},
         Ending.CANNOT_TELL: {"failure": "OutcomeUnknown", "unknown": ""},
         Ending.ASKS: {"failure": "Asked", "question": QUESTION, "unwinds_question": True},
@@ -361,8 +371,8 @@ def on_tool_end(world: World, job: Job, ending: Ending) -> None:
 
 def on_giving_way(world: World, event: events.GivesWay) -> None:
     job, with_something = event
-    if job.kind == "CallModel":
-        _break_off(world, job, with_something, MODEL_ERROR if with_something else None)
+    if job.kind in models.STREAMS:
+        _finish(world, job, models.on_giving_way(world, job, with_something))
     elif job.kind == "RunTool":
         on_tool_end(world, job, Ending.ASKS if with_something else Ending.IS_CUT)
     else:

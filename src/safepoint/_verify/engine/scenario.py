@@ -11,6 +11,7 @@ from safepoint._engine.inputs import Opening
 from safepoint._engine.rules import AgentRules, ToolKind, ToolRules
 from safepoint._journal.transcript import ModelRef
 from safepoint._messages import Usage
+from safepoint._verify.engine.attempts import Fault
 
 MODEL, OTHER_MODEL = ModelRef("", "first"), ModelRef("", "other")
 APPROVAL_SECONDS = 60
@@ -98,6 +99,7 @@ class Role:
     script: Sequence[Sequence[Reply]]
     children: Mapping[str, "Role"]
     cap: int | None  # its hook allows this many model calls in each activation
+    faults: Sequence[Sequence[Fault | None]] = ()  # how each of its first model calls may fail
 
 
 def role(
@@ -105,6 +107,7 @@ def role(
     children: Mapping[str, Role] | None = None,
     background: Mapping[str, Role] | None = None,
     cap: int | None = None,
+    faults: Sequence[Fault | Sequence[Fault | None] | None] = (),
     **options: Any,
 ) -> Role:
     tools = {name: tool.rules for name, tool in TOOLS.items()}
@@ -116,7 +119,8 @@ def role(
     depth = max((child.rules.depth + 1 for child in beneath.values()), default=0)
     rules = AgentRules((MODEL,), tools, has_hooks=cap is not None, depth=depth, **options)
     rounds = [[each] if isinstance(each, Reply) else each for each in script]
-    return Role(rules, rounds, beneath, cap)
+    choices = [[each] if each is None or isinstance(each, Fault) else each for each in faults]
+    return Role(rules, rounds, beneath, cap, choices)
 
 
 START = Opening(is_start=True, prompt="Go.")

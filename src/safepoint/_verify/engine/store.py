@@ -3,7 +3,7 @@
 from safepoint._engine import outside
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import stored
+from safepoint._verify.engine import contents, stored
 from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
 from safepoint._verify.engine.world import Inbox, Letter, World
 
@@ -71,11 +71,22 @@ def read(world: World, record: Record) -> None:
     fact = _FACTS.get(record["k"])
     world.facts |= {fact} if fact else set()
     _update_deeds(world, record)
+    _update_coming(world, record)
     world.stored = stored.after(world.stored, record)
+
+
+def _update_coming(world: World, record: Record) -> None:
+    kind, number = record["k"], record.get("n", 0)
+    if kind in ("reply", "summary"):
+        world.set_coming(number, world.coming(number)._replace(bill=None))
+    elif kind in ("user", "custom") and "text" in record:
+        world.set_coming(number, world.coming(number)._replace(is_compacted=False))
 
 
 def _update_deeds(world: World, record: Record) -> None:
     kind, number = record["k"], record.get("n", 0)
+    if kind == "history":
+        contents.note_import(world)
     if kind == "child_end" and record["status"] != "completed":
         beneath = world.stored.subtree(number)
         for deed in world.deeds:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from safepoint._journal.records import Record
+from safepoint._verify.engine import views
 
 
 class Call(NamedTuple):
@@ -30,6 +31,8 @@ class Conversation(NamedTuple):
     calls: tuple[Call, ...] = ()
     end: str | None = None
     reported: bool = False
+    summaries: int = 0  # model calls for them
+    view: views.View = views.View()
 
 
 class Stored(NamedTuple):
@@ -40,6 +43,8 @@ class Stored(NamedTuple):
     planning: bool = False
     charges: int = 0  # rounds admitted by a loop since the last reply
     delivered: frozenset[str] = frozenset()
+    files: frozenset[str] = frozenset()
+    format: int = 1
 
     def lineage(self, number: int | None) -> Iterator[int]:
         while number is not None:
@@ -67,6 +72,7 @@ class Stored(NamedTuple):
 
 def after(stored: Stored, record: Record) -> Stored:
     kind, number = record["k"], record.get("n", 0)
+    stored = _of_contents(stored, number, record)
     if "i" in record:
         return _of_a_call(stored, number, record)
     conversation = stored.conversations[number]
@@ -103,6 +109,20 @@ def after(stored: Stored, record: Record) -> Stored:
     if kind == "restored" and (stored.end is None or stored.end[0] == "failed"):
         return _unmarked(stored._replace(end=("suspended", "restored", "already_ended")))
     return stored
+
+
+def _of_contents(stored: Stored, number: int, record: Record) -> Stored:
+    kind, conversation = record["k"], stored.conversations[number]
+    if kind == "media":
+        return stored._replace(files=stored.files | {record["digest"]})
+    if kind == "format":
+        return stored._replace(format=record["format"])
+    if kind == "summary":
+        return stored.put(number, conversation._replace(summaries=conversation.summaries + 1))
+    view = views.after(conversation.view, record)
+    if view == conversation.view:
+        return stored
+    return stored.put(number, conversation._replace(view=view))
 
 
 def _unmarked(stored: Stored) -> Stored:

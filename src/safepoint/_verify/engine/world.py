@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from safepoint._engine.commands import Timer
 from safepoint._engine.inputs import Now, Opening
 from safepoint._engine.requests import StopRequest
-from safepoint._messages import ToolCall
+from safepoint._messages import Address, ToolCall
+from safepoint._verify.engine.attempts import Coming
 from safepoint._verify.engine.forks import Forks
 from safepoint._verify.engine.scenario import Ending, Role, Scenario
 from safepoint._verify.engine.stored import Call, Stored
@@ -132,6 +133,8 @@ class World:
     places: tuple[tuple[int, str], ...] = ()  # the safe points at which the agents stand
     calls_at_start: tuple[int, ...] = ()  # the saved model calls of each agent, if hooks count them
     calls_made: tuple[int, ...] = ()  # an agent's number for each of its model calls
+    summaries_made: tuple[int, ...] = ()  # likewise
+    comings: tuple[tuple[int, Coming], ...] = ()  # by agent, for those to which anything happened
     unpolled: frozenset[int] = frozenset()  # agents whose last reply the hooks have not seen
     cleared: frozenset[int] = frozenset()  # those that the hooks have seen since, or from the start
     # Not part of the state
@@ -176,6 +179,16 @@ class World:
         others = (each for each in self.deeds if each[:2] != deed[:2])
         self.deeds = tuple(sorted([*others, deed], key=lambda each: each[:2]))
 
+    def coming(self, number: int) -> Coming:
+        return next((each for agent, each in self.comings if agent == number), _UNEVENTFUL)
+
+    def set_coming(self, number: int, coming: Coming) -> None:
+        rows = (dict(self.comings) | {number: coming}).items()
+        self.comings = tuple(sorted(row for row in rows if row[1] != _UNEVENTFUL))
+
+    def agent_at(self, address: Address) -> int:
+        return int(address[-1].rpartition("-")[2]) if address else 0
+
     def place(self, number: int) -> str:
         return dict(self.places).get(number, "start")
 
@@ -198,5 +211,6 @@ class World:
         return [x for x in inbox.letters if x.queue != "control" and queue in (None, x.queue)]
 
 
+_UNEVENTFUL = Coming()
 _FIELDS = [each.name for each in fields(World)][:-1]
 state_of: Callable[[World], tuple[Any, ...]] = attrgetter(*_FIELDS)

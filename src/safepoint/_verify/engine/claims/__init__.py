@@ -1,6 +1,16 @@
 """What must hold of the engine, by what really happened and what the store holds."""
 
-from safepoint._verify.engine.claims import calls, ends, messages, outside, tree, writes
+from safepoint._verify.engine.claims import (
+    calls,
+    contents,
+    ends,
+    messages,
+    outside,
+    retries,
+    tree,
+    views,
+    writes,
+)
 from safepoint._verify.engine.claims.declaring import GOALS, SAFETY
 from safepoint._verify.engine.claims.ends import resumes_complete_the_run
 
@@ -8,10 +18,13 @@ __all__ = [
     "GOALS",
     "SAFETY",
     "calls",
+    "contents",
     "ends",
     "messages",
     "outside",
     "resumes_complete_the_run",
+    "retries",
     "tree",
+    "views",
     "writes",
 ]

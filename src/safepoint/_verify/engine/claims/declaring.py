@@ -13,6 +13,7 @@ SAFETY: list[StepInvariant] = []
 GOALS: list[Progress] = []
 
 MODEL_BEGINS, BODY_BEGINS, POLL_BEGINS = "CallModel begins", "RunTool begins", "PollHooks begins"
+COMPACT_BEGINS, SUMMARY_BEGINS = "Compact begins", "summary begins"  # the first is of either kind
 
 
 def claim(rule: str, *moments: object) -> Callable[[F], F]:

@@ -6,9 +6,10 @@ from safepoint._engine import commands
 from safepoint._engine.requests import Mode
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import events
+from safepoint._verify.engine import events, models
 from safepoint._verify.engine.claims.declaring import (
     BODY_BEGINS,
+    COMPACT_BEGINS,
     MODEL_BEGINS,
     claim,
     given,
@@ -19,7 +20,13 @@ from safepoint._verify.engine.scenario import TOOLS
 from safepoint._verify.engine.stored import Stored
 from safepoint._verify.engine.world import Job, World
 
-OTHERS_WORK = (events.ModelReplies, events.ToolEnds, events.HooksAnswer, events.LeaseRunsOut)
+OTHERS_WORK: tuple[type, ...] = (
+    events.ModelReplies,
+    events.ToolEnds,
+    events.HooksAnswer,
+    events.LeaseRunsOut,
+)
+OTHERS_WORK += (events.ModelFailsAsScripted, events.BackoffEnds, events.Compacts)
 
 
 def is_shielded(job: Job) -> bool:
@@ -30,7 +37,7 @@ def has_failed(world: World) -> bool:
     return 0 in world.failed or "damaged letter" in world.facts
 
 
-@claim("C11", MODEL_BEGINS, BODY_BEGINS)
+@claim("C11", MODEL_BEGINS, COMPACT_BEGINS, BODY_BEGINS)
 def nothing_starts_after_the_interrupt(world: World, offer: Any) -> bool | None:
     """No model call or tool begins beneath an agent that is interrupted."""
     return given(world.requests, not world.is_beneath(offer.agent, world.interrupted))
@@ -67,12 +74,12 @@ def error_closes_the_streams(world: World) -> bool | None:
     """After an error, no model stream goes on in the part of the tree that has failed."""
     if not world.failed:
         return None
-    streams = [job for job in world.running if job.kind == "CallModel"]
+    streams = [job for job in world.running if job.kind in models.STREAMS]
     failed = [job for job in streams if world.is_beneath(job.command.agent, world.failed)]
     return given(failed, all(job.aborted for job in failed))
 
 
-@claim("H9", MODEL_BEGINS, BODY_BEGINS)
+@claim("H9", MODEL_BEGINS, COMPACT_BEGINS, BODY_BEGINS)
 def nothing_starts_after_an_error(world: World, offer: Any) -> bool:
     """After a failed save or a model's error, nothing begins in the part of the tree that
     has failed.
@@ -80,7 +87,7 @@ def nothing_starts_after_an_error(world: World, offer: Any) -> bool:
     return not ("damaged letter" in world.facts or world.is_beneath(offer.agent, world.failed))
 
 
-@claim("C9", MODEL_BEGINS, BODY_BEGINS)
+@claim("C9", MODEL_BEGINS, COMPACT_BEGINS, BODY_BEGINS)
 def stops_at_its_safe_point(world: World, offer: Any) -> bool | None:
     """No work begins from a safe point that the agent's request, or an inherited one, has named."""
     modes, place = (

@@ -154,7 +154,7 @@ def rewind_keeps_what_was_spent(world: World, how: str, before: Stored) -> bool 
     """A rewind takes model calls out of the history, and not off the bill."""
 
     def spent(stored: Stored) -> int:
-        return stored.forgotten + sum(each.model_calls for each in stored.conversations)
+        return stored.forgotten + sum(x.model_calls + x.summaries for x in stored.conversations)
 
     return given(how != "fork", spent(world.stored) == spent(before))
 

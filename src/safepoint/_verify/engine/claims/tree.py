@@ -9,6 +9,7 @@ from safepoint._verify.engine import events
 from safepoint._verify.engine.claims.declaring import (
     BODY_BEGINS,
     MODEL_BEGINS,
+    SUMMARY_BEGINS,
     claim,
     given,
     goal,
@@ -124,7 +125,7 @@ def children_are_hurried_only_with_cause(world: World, set_: commands.SetTimer) 
 def lease_is_fixed(world: World, set_: commands.SetTimer) -> bool | None:
     """A wait's timer runs to the time that was first saved, in whichever activation it is set."""
     agent, slot = set_.timer
-    if slot is None:
+    if slot is None or slot == commands.BACKOFF:
         return None
     wait = world.stored.conversations[agent].calls[slot].wait
     return wait is not None and world.wall + round(set_.seconds * 1000) == max(wait[2], world.wall)
@@ -154,7 +155,7 @@ def activation_needs_no_lease(world: World) -> bool:
     """A wait whose children have all stopped, or whose agent has, does not hold the
     activation up.
     """
-    return any(timer.slot is not None for timer, _ in world.timers)
+    return any(timer.slot not in (None, commands.BACKOFF) for timer, _ in world.timers)
 
 
 @goal("T1", *OTHERS_WORK)
@@ -174,28 +175,29 @@ def _hook_owners(world: World, agent: int) -> list[int]:
     return [number for number in world.stored.lineage(agent) if world.role(number).cap is not None]
 
 
-@claim("S4", MODEL_BEGINS)
+@claim("S4", MODEL_BEGINS, SUMMARY_BEGINS)
 def cap_is_never_passed(world: World, offer: commands.CallModel) -> bool | None:
     """However its sub-agents race, a subtree makes no more model calls than its hook allows."""
     owners = _hook_owners(world, offer.agent)
-    made = [sum(map(world.calls_made.count, world.stored.subtree(owner))) for owner in owners]
+    calls = world.calls_made + world.summaries_made
+    made = [sum(map(calls.count, world.stored.subtree(owner))) for owner in owners]
     return given(
         owners, all(n < (world.role(o).cap or 0) for n, o in zip(made, owners, strict=True))
     )
 
 
-@claim("S1", MODEL_BEGINS)
+@claim("S1", MODEL_BEGINS, SUMMARY_BEGINS)
 def vote_binds_the_whole_subtree(world: World, offer: commands.CallModel) -> bool | None:
     """Once a hook has voted to stop, neither its agent nor one beneath it calls a model."""
     return given(world.votes, not world.is_beneath(offer.agent, world.votes))
 
 
-@claim("S1", MODEL_BEGINS, BODY_BEGINS)
+@claim("S1", MODEL_BEGINS, SUMMARY_BEGINS, BODY_BEGINS)
 def hooks_see_every_call(world: World, offer: Any) -> bool | None:
     """The hooks run after each reply and before its tools, and again before the next model call."""
     if not _hook_owners(world, offer.agent):
         return None
-    if isinstance(offer, commands.CallModel):
+    if isinstance(offer, commands.CallModel | commands.Compact):
         return offer.agent in world.cleared
     return offer.agent not in world.unpolled or world.place(offer.agent) == "start"
 

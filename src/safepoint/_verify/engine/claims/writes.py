@@ -4,6 +4,7 @@ from safepoint._engine import commands
 from safepoint._engine.writes import Batch
 from safepoint._verify.engine.claims.declaring import (
     BODY_BEGINS,
+    COMPACT_BEGINS,
     MODEL_BEGINS,
     POLL_BEGINS,
     claim,
@@ -29,7 +30,7 @@ def mark_is_saved_first(world: World, offer: commands.RunTool) -> bool:
     return is_marked and world.deed(offer.agent, offer.call).key == offer.key
 
 
-@claim("H1", MODEL_BEGINS)
+@claim("H1", MODEL_BEGINS, COMPACT_BEGINS)
 def request_is_saved_and_ends_on_input(world: World, offer: commands.CallModel) -> bool:
     """A model is sent what the store holds: each call has its result, and no reply comes last."""
     conversations = world.stored.conversations
