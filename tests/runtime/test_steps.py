@@ -364,3 +364,18 @@ def test_a_cancel_of_a_waiting_run_outwaits_whoever_holds_it(on_virtual_clock, s
         return (await agent.runs.result("r")).status
 
     assert on_virtual_clock(main) == "cancelled"
+
+
+@rule("D3")
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_wait_that_lost_a_race_does_not_hide_a_failure(anyio_backend):
+    async def order(ctx: sp.ToolContext):
+        waits = [asyncio.create_task(ctx.wait_for(name)) for name in ("paid", "declined")]
+        await asyncio.wait(waits)
+        came = [each for each in waits if each.exception() is None]
+        raise ValueError((came or waits)[0].result())
+
+    agent = agent_of(order)
+    assert len((await agent.run("Go.", run_id="r")).waits) == 2
+    await agent.runs.signal("r", "declined", "No funds.")
+    assert outcomes((await resume(agent)).messages) == ["failed"]

@@ -191,6 +191,8 @@ class Attempt:
         if is_cancellation and self._setting.entry.loop.task_is_cancelled():
             fatal = error
         unknown = next((e for e in causes if isinstance(e, OutcomeUnknown)), None)
+        if not _unwinds_a_question(error):  # it has gone on past a wait, as after a race of two
+            ended = ended._replace(awaits=())
         suspends = self._question is not None or bool(ended.awaits)
         if not (ended.aborted or suspends or ended.stopped or fatal):
             self._setting.log(logging.WARNING, "tool %s raised", self._offer.call.name, error=error)
