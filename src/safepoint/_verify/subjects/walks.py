@@ -13,15 +13,21 @@ from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
 from safepoint._engine.rules import LoopRules
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
+from safepoint._verify.engine.attempts import Fault
+from safepoint._verify.engine.contents import IMPORTING
 from safepoint._verify.engine.environment import Environment
 from safepoint._verify.engine.scenario import ANSWER, START, Role, Scenario, reply, role, use
+from safepoint._verify.engine.views import HUGE, LONG, WITH_PICTURE
 from safepoint._verify.explorer import Model, Progress, Refusal, Step
 from safepoint._verify.subject import Composition
+from safepoint._verify.subjects.retries import TWICE
+from safepoint._verify.subjects.views import AHEAD, FUNCTION, WHEN_REFUSED
 from safepoint._verify.variants import Variants
 
 DISTURBANCES = 8
 MOST_STEPS = 5000
 _RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner that few walks do
+RICH = 100_000  # from this seed on, agents also have the options that are off by default
 
 _REQUESTS = [
     StopRequest(mode, timeout, recursive)
@@ -58,9 +64,26 @@ _KINDS: list[list[Any]] = [
 _TOOLS = ["pay", "put", "look", "shielded", "approved", "expiring", "asking", "doubtful", "fragile"]
 
 
-def _random_role(chance: random.Random, depth: int, **options: Any) -> Role:
+_RICH_KINDS: list[Any] = [
+    *(e.ModelFails(how=fault) for fault in (Fault.FOR_NOW, Fault.TOO_LONG)),
+    e.Sends("steer", body="picture"),
+    e.Prompts(with_picture=True),
+]
+_FAULTS = [None, None, None, Fault.FOR_NOW, Fault.RATE_LIMIT, Fault.OUTAGE, Fault.TOO_LONG]
+
+
+def _model_options(chance: random.Random) -> dict[str, Any]:
+    return {
+        "faults": chance.choices(_FAULTS, k=chance.randint(0, 6)),
+        "retry": chance.choice([None, TWICE, TWICE]),
+        "compact": chance.choice([None, AHEAD, WHEN_REFUSED, FUNCTION]),
+        "max_result": chance.choice([None, None, 100]),
+    }
+
+
+def _random_role(chance: random.Random, depth: int, is_rich: bool, **options: Any) -> Role:
     beneath = {
-        name: _random_role(chance, depth - 1)
+        name: _random_role(chance, depth - 1, is_rich)
         for name in ("clerk", "worker")
         if depth and chance.random() < 0.7
     }
@@ -71,6 +94,9 @@ def _random_role(chance: random.Random, depth: int, **options: Any) -> Role:
     uses += (
         [use("wait", until=until) for until in ("all", "any", "first_error")] * 3 * len(background)
     )
+    if is_rich:
+        uses += [use("look", order=order) for order in (HUGE, LONG, WITH_PICTURE)] * 3
+        options |= _model_options(chance)
     script = [
         [reply(*chance.choices(uses, k=chance.randint(1, 3))), *[ANSWER] * bool(round_)]
         for round_ in range(chance.randint(1, 2 + depth))
@@ -91,11 +117,12 @@ def _random_scenario(seed: int) -> Scenario:
     chance = random.Random(seed)
     has_loop = chance.random() < 0.15
     singly = frozenset(chance.sample(["steer", "follow_up"], chance.randint(0, 2)))
-    root = _random_role(chance, 2, singly=singly, loop=LoopRules(2, 99) if has_loop else None)
-    start = START._replace(iterations=2) if has_loop else START
-    return Scenario(
-        root, [kind for kinds in _KINDS for kind in kinds], DISTURBANCES, start, races=True
-    )
+    is_rich, loop = seed >= RICH, LoopRules(2, 99) if has_loop else None
+    root = _random_role(chance, 2, is_rich, singly=singly, loop=loop)
+    start = IMPORTING if is_rich and chance.random() < 0.2 else START
+    kinds = [kind for kinds in _KINDS for kind in kinds] + _RICH_KINDS * is_rich
+    start = start._replace(iterations=2) if has_loop else start
+    return Scenario(root, kinds, DISTURBANCES, start, races=True)
 
 
 class Walks(Model):
@@ -142,7 +169,8 @@ class Walks(Model):
 
 
 def build(deep: bool) -> Model:
-    return Walks(sorted({*range(3000 if deep else 150), *_RARE_SEEDS}))
+    plain, rich = (3000, 1500) if deep else (150, 50)
+    return Walks(sorted({*range(plain), *_RARE_SEEDS, *range(RICH, RICH + rich)}))
 
 
 variants = Variants()

@@ -62,9 +62,8 @@ def history_is_saved_with_its_prompt(world: World, batch: Batch) -> bool | None:
     """An imported history is saved once and whole, in the run's first write, before the prompt."""
     imported = list(world.check.scenario.start.history) if world.status is None else []
     saved = [each for each in batch.records if each["k"] in ("history", "user")]
-    expected = [imported, None] if imported else [None] * len(saved)
-    found = [each.get("messages") for each in saved]
-    return given(imported or any(found), found == expected)
+    found = [each.get("messages", []) for each in saved]
+    return given(imported or any(found), found[:1] == [imported] and not any(found[1:]))
 
 
 @claim("H7", "reply")
