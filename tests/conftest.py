@@ -10,6 +10,7 @@ TESTS = Path(__file__).parent
 # These go first, so that no worker ends alone on a long file, and waits overlap with work.
 LONGEST = (
     "temporal",
+    "examples/test_coding_agent.py",
     "soak",
     "verify",
     "conformance/test_safepoint.py",
