@@ -17,7 +17,8 @@ from safepoint._messages import Opaque, ToolCall
 from safepoint._verify.engine.world import Inbox, Letter
 from safepoint.machines._chart import event_name
 
-INPUTS = {event_name(kind): kind for kind in get_args(inputs.Input)}
+# A signal comes as a letter, of which the engine itself makes a `Signalled`.
+INPUTS = {event_name(x): x for x in get_args(inputs.Input) if x is not inputs.Signalled}
 _CHANGES = {event_name(kind): kind for kind in get_args(inputs.HostChange)}
 # Every other name is an ordinary error, which the engine only passes on.
 _ERRORS = {kind.__name__: kind for kind in (OwnershipLost, SystemExit, KeyboardInterrupt)}
@@ -48,10 +49,11 @@ def _with_op(kinds: dict[str, Any], event: dict[str, Any]) -> Any:
     if not isinstance(op, str) or op not in kinds:
         raise ValueError(f"unknown op {json.dumps(op):.40}; the ops are {', '.join(kinds)}")
     kind, values = kinds[op], {}
+    special = _SPECIAL | _SPECIAL_IN.get(kind, {})
     for field, hint in _hints(kind).items():
         name = "journal" if field == "state" else field
         if name in given:
-            written, convert = _SPECIAL.get(name, (hint, None))
+            written, convert = special.get(name, (hint, None))
             if kind._field_defaults.get(field, ...) is None:
                 written = written | None
             value = read(written, given.pop(name), name)
@@ -126,7 +128,8 @@ def _request(request: StopRequest) -> StopRequest:
     return request
 
 
-_SPECIAL: dict[str, tuple[Any, Callable[[Any], Any] | None]] = {
+_Special = dict[str, tuple[Any, Callable[[Any], Any] | None]]
+_SPECIAL: _Special = {
     "error": (str, _error),
     "fatal": (str, _error),
     "data_error": (str, _error),
@@ -142,4 +145,10 @@ _SPECIAL: dict[str, tuple[Any, Callable[[Any], Any] | None]] = {
     "problems": (list[_Problem], dict),
     "fingerprints": (list[_Fingerprints], lambda found: {row[:2]: row.values for row in found}),
     "question": (_Question, tuple),
+}
+_SPECIAL_IN: dict[type, _Special] = {
+    inputs.Compacted: {
+        "call": (dict[str, Any], functools.partial(_with_op, {"replied": inputs.Replied}))
+    },
+    inputs.StepEnded: {"error": (str, None)},
 }

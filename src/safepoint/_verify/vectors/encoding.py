@@ -5,12 +5,16 @@ from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
-from safepoint._engine.commands import Command
-from safepoint._engine.inputs import Input
+from safepoint._engine.commands import CallModel, Command, Consult
+from safepoint._engine.inputs import Compacted, Input
 from safepoint._errors import DamagedData
+from safepoint._journal.content import media_record
 from safepoint._journal.letters import Letter, read_body
-from safepoint._messages import Opaque
+from safepoint._messages import Media, Opaque, ToolResult
 from safepoint.machines._chart import event_name
+
+# Left out at their defaults even where all else is written, so older traces keep their meaning.
+_OPTIONAL = {(CallModel, "fallback"), (CallModel, "retry"), (ToolResult, "media")}
 
 
 def plain(value: Any, *, short: bool = False) -> Any:
@@ -23,6 +27,8 @@ def plain(value: Any, *, short: bool = False) -> Any:
         return int(value) if value.is_integer() else value
     if isinstance(value, BaseException):
         return type(value).__name__
+    if isinstance(value, Media):
+        return media_record(value)["digest"]
     if hasattr(value, "_fields") or is_dataclass(value):
         return {name: plain(each, short=short) for name, each in fields_of(value, short).items()}
     if isinstance(value, Mapping):
@@ -37,7 +43,11 @@ def fields_of(value: Any, short: bool) -> dict[str, Any]:
     else:
         defaults = dict.fromkeys(value._fields, MISSING) | value._field_defaults
     found = {name: getattr(value, name) for name in defaults}
-    return {name: each for name, each in found.items() if not (short and each == defaults[name])}
+    return {
+        name: each
+        for name, each in found.items()
+        if not ((short or (type(value), name) in _OPTIONAL) and each == defaults[name])
+    }
 
 
 def rows(items: Any, *names: str) -> list[dict[str, Any]]:
@@ -57,8 +67,9 @@ def encode_command(command: Command) -> dict[str, Any]:
 
 
 def _with_op(value: Any, short: bool) -> dict[str, Any]:
+    special = _SPECIAL | _SPECIAL_IN.get(type(value), {})
     found = {
-        name: _SPECIAL[name](each) if name in _SPECIAL else plain(each, short=short)
+        name: special[name](each) if name in special else plain(each, short=short)
         for name, each in fields_of(value, short).items()
     }
     return {"op": event_name(type(value)), **found}
@@ -91,4 +102,8 @@ _SPECIAL: dict[str, Callable[[Any], Any]] = {
     "owners": lambda owners: rows(owners, "agent", "model_calls"),
     "calls": lambda calls: rows(calls, "slot", "call"),
     "compare": lambda signatures: rows(signatures, "name", "arguments"),
+}
+_SPECIAL_IN: dict[type, dict[str, Callable[[Any], Any]]] = {
+    Compacted: {"call": lambda replied: _with_op(replied, short=True)},
+    Consult: {"owners": list},
 }

@@ -16,7 +16,7 @@ _OFFERS = get_args(commands.Offer)
 
 def name_offer(command: Json) -> Json:
     """As much of an offer as tells it from the others that are open."""
-    return {key: command[key] for key in ("op", "agent", "slot") if key in command}
+    return {key: command[key] for key in ("op", "agent", "slot", "name") if key in command}
 
 
 class EnginePlayer:
@@ -54,7 +54,7 @@ class EnginePlayer:
 
     def _take_offer(self, named: Any) -> Any:
         if not isinstance(named, dict) or _key(named) not in self.offers:
-            raise ValueError("offer must be the op, agent and slot of an offer that is open")
+            raise ValueError("offer must be the op, agent, slot and name of an offer that is open")
         return self.offers.pop(_key(named))
 
 

@@ -3,17 +3,18 @@
 import copy
 from typing import Any, NamedTuple
 
-from safepoint._engine import ledger
-from safepoint._engine.state import Call, Conversation
+from safepoint._engine import alarms, ledger
+from safepoint._engine.state import Call, Conversation, Guard, State, Step
 from safepoint._errors import DamagedData
-from safepoint._journal.records import Record
+from safepoint._journal.records import FIRST_FORMAT, Record
 from safepoint._journal.transcript import History
-from safepoint._messages import Custom, Message, Opaque, Text, ToolCall, ToolResult
+from safepoint._messages import Custom, Media, Message, Opaque, Text, ToolCall, ToolResult
 from safepoint._verify.vectors import charts
 from safepoint._verify.vectors.encoding import plain, rows
+from safepoint.machines import call as call_machine
 from safepoint.machines import loop_state
 
-_PARTS = {ToolCall: "call", ToolResult: "result", Opaque: "opaque"}
+_PARTS = {ToolCall: "call", ToolResult: "result", Opaque: "opaque", Media: "media"}
 
 
 class _Append(NamedTuple):
@@ -48,17 +49,58 @@ def observe(found: ledger.Ledger) -> dict[str, Any]:
         "data": transcript.data,
         "delivered": sorted(state.delivered),
         "questions": list(state.questions),
-        "guards": rows(
-            [guards[key][1:] for key in sorted(guards)], "name", "arguments", "key", "scope"
-        ),
+        "guards": [_guard(guards[key]) for key in sorted(guards)],
         "agents": [
             _agent(each, transcript.histories[number])
             for number, each in state.conversations.items()
         ],
+    } | _if_any(
+        format=state.format if state.format > FIRST_FORMAT else None,
+        files=sorted(state.media),
+        steps=[
+            _step(key, name, step)
+            for key, steps in sorted(state.steps.items())
+            for name, step in sorted(steps.items())
+        ],
+        tool_waits=[
+            {"key": key, "name": name, **plain(wait)}
+            for (key, name), wait in sorted(state.tool_waits.items())
+        ],
+        signals=_signals(state),
+        wake_time=alarms.wake_time(state) if state.parked else None,
+    )
+
+
+def _if_any(**fields: Any) -> dict[str, Any]:
+    """These are left out where they are empty, so older traces keep their meaning."""
+    return {
+        name: plain(each)
+        for name, each in fields.items()
+        if each is not False and each not in (None, [], ())
     }
 
 
+def _guard(guard: Guard) -> dict[str, Any]:
+    fields = {name: getattr(guard, name) for name in ("name", "arguments", "key", "scope")}
+    return fields | _if_any(earlier=guard.earlier)
+
+
+def _step(key: str, name: str, step: Step) -> dict[str, Any]:
+    seen = call_machine.observe(step.state)
+    place = {field: seen[field] for field in ("phase", "doubt", "cleared", "outcome")}
+    return {"key": key, "name": name, **place, "value": step.value, "error": step.error}
+
+
+def _signals(state: State) -> list[dict[str, Any]]:
+    return [
+        {"id": id, **plain(signal), "is_taken": id not in state.unclaimed.get(signal.name, ())}
+        for id, signal in state.signals.items()
+    ]
+
+
 def _agent(agent: Conversation, history: History) -> dict[str, Any]:
+    view = history.view
+    is_shortened = view.messages != history.visible
     return {
         "address": list(agent.address),
         "parent": agent.parent,
@@ -72,7 +114,11 @@ def _agent(agent: Conversation, history: History) -> dict[str, Any]:
         "subtree_model_calls": agent.subtree_replies,
         "open_calls": list(map(_call, agent.open_calls())),
         "messages": list(map(_message, history.all_messages())),
-    }
+    } | _if_any(
+        max_result=agent.max_result,
+        view=list(map(_message, view.messages)) if is_shortened else None,
+        view_size=view.characters if is_shortened else None,
+    )
 
 
 def _call(call: Call) -> dict[str, Any]:
@@ -89,7 +135,14 @@ def _call(call: Call) -> dict[str, Any]:
         "answers": rows(call.answers, "position", "question", "answer"),
         "child": call.child,
         "wait": plain(call.wait),
-    }
+    } | _if_any(
+        arguments=call.request.arguments if call.earlier else None,
+        earlier=call.earlier,
+        vetted=call.is_vetted,
+        policy_asks=call.policy_asks,
+        resumable=call.is_resumable,
+        awaits=call.awaits,
+    )
 
 
 def _message(message: Message) -> dict[str, Any]:

@@ -11,6 +11,15 @@ _CALLED = [*_PROMPTED, _REPLY]
 _START = r.start(0, 0, False, False, None)
 _RESULT = r.result(0, 0, "Done.", "ok")
 _ASK = r.ask(0, 0, "q1", "approval", "Run pay({})?", None, None)
+_NEWER = [*_CALLED, r.upgrade()]
+_RESUMABLE = [*_NEWER, r.start(0, 0, False, False, None, resumable=True)]
+_STEP, _STEP_ENDS = r.step(0, 0, "a", "start"), r.step(0, 0, "a", "result", value="1")
+_AWAIT, _SIGNAL = r.awaiting(0, 0, "#0 paid", "paid", None), r.signal(0, "s1", "paid", "null")
+_WAKE = r.wake(0, 0, "#0 paid", "s1")
+_IMPORTED: list[Record] = [
+    {"role": "user", "parts": ["Pay."]},
+    {"role": "assistant", "parts": [_CALL]},
+]
 
 JOURNALS: dict[str, list[Record]] = {
     "no header": [_BEGIN],
@@ -40,4 +49,23 @@ JOURNALS: dict[str, list[Record]] = {
     "an answer with no question": [*_CALLED, r.answer(0, 0)],
     "the root's end as a child": [*_PROMPTED, r.child_end(0, "completed", "Done.")],
     "an approval with no plan": [*_PROMPTED, r.plan("approve")],
+    "an upgrade to a later format": [*_PROMPTED, r.upgrade() | {"format": r.FORMAT + 1}],
+    "a policy's verdict on a marked call": [*_NEWER, _START, r.policy(0, 0, None, None)],
+    "a step with no mark of its call": [*_NEWER, _STEP],
+    "a step's result with no mark": [*_RESUMABLE, _STEP_ENDS],
+    "a finished step that starts again": [*_RESUMABLE, _STEP, _STEP_ENDS, _STEP],
+    "a step in doubt that starts again unasked": [
+        *_RESUMABLE,
+        _STEP,
+        r.step(0, 0, "a", "abort"),
+        _STEP,
+    ],
+    "a wake time that is fixed twice": [*_RESUMABLE, _AWAIT, _AWAIT],
+    "a wait that is ended by no known signal": [*_RESUMABLE, _AWAIT, _WAKE],
+    "a wait that wakes twice": [*_RESUMABLE, _AWAIT, _SIGNAL, _WAKE, _WAKE],
+    "a call that is parked on no wait of its own": [*_RESUMABLE, r.park(0, 0, ["#0 paid"])],
+    "a signal's id that is used twice": [*_NEWER, _SIGNAL, _SIGNAL],
+    "a file that the run lacks": [*_NEWER, _START, r.result(0, 0, "Done.", "ok", media=["0"])],
+    "an imported call with no result": [r.run("0"), _BEGIN, r.upgrade(), r.history(_IMPORTED)],
+    "a view that parts a call from its result": [*_NEWER, _START, _RESULT, r.view(0, 0, [[0, 2]])],
 }

@@ -9,7 +9,7 @@ from safepoint._engine import commands, fold, inputs
 from safepoint._engine.state import State
 from safepoint._errors import SafepointError
 from safepoint._journal.records import Record
-from safepoint._verify.vectors import encoding, fold_refusals
+from safepoint._verify.vectors import encoding, fold_refusals, fold_views
 from safepoint._verify.vectors.engine_player import EnginePlayer, name_offer
 from safepoint._verify.vectors.fold_player import FoldPlayer
 from safepoint._verify.vectors.paths import Activation, Exchange, Path
@@ -17,7 +17,7 @@ from safepoint._verify.vectors.paths import Activation, Exchange, Path
 Case = dict[str, Any]
 Features = set[object]
 
-ENGINE_STEPS = 1700  # this keeps the two files under 600 kB
+ENGINE_STEPS = 3000  # this keeps the two files near 1 MB
 
 # The fields whose values tell kinds apart. Of any other, only its presence counts.
 _TELLING = {"k", "via", "status", "reason", "outcome", "kind", "settled", "until", "admitted"}
@@ -79,6 +79,12 @@ def fold_cases(paths: Sequence[Path]) -> Iterator[Case]:
                 start = end
         if steps:
             yield {"machine": "fold", "name": name, "steps": steps}
+    for name, entries in fold_views.ENTRIES.items():
+        player, events = FoldPlayer(), [{"op": "append", "records": each} for each in entries]
+        steps = [{"event": event, "expect": player.play(event)} for event in events]
+        if any("refused" in step["expect"] for step in steps):
+            raise SafepointError(f"fold: {name}: a record is refused")
+        yield {"machine": "fold", "name": name, "steps": steps}
     for name, journal in fold_refusals.JOURNALS.items():
         good, bad = ({"op": "append", "records": each} for each in (journal[:-1], journal))
         seen = FoldPlayer().play(bad)
@@ -145,7 +151,8 @@ def _told_kind(exchange: Exchange) -> object:
     detail: Any = exchange.begins
     match told:
         case inputs.Open():
-            detail = tuple(encoding.fields_of(told.opening, short=True))
+            answers = frozenset(map(type, (told.opening.answers or {}).values()))
+            detail = tuple(encoding.fields_of(told.opening, short=True)), answers
         case inputs.ArgumentsChecked():
             detail = any(told.problems.values()), frozenset(map(bool, told.fingerprints.values()))
         case inputs.StopRequested():
@@ -155,7 +162,13 @@ def _told_kind(exchange: Exchange) -> object:
         case inputs.Written() | inputs.Found():
             detail = told[0]
         case inputs.TimerFired():
-            detail = told.timer.slot is None
+            detail = told.timer.slot is None, told.timer.slot == commands.BACKOFF
+        case inputs.Replied():
+            detail = told.failure
+        case inputs.Compacted():
+            detail = told.is_whole, told.call and told.call.failure
+        case inputs.ThreadsCounted():
+            detail = told.living > 0
     return type(told), tuple(encoding.fields_of(told, short=True)), detail
 
 
@@ -167,6 +180,10 @@ def _command_kind(command: commands.Command) -> object:
             return _record_kind(record), record["text"][:24] if is_closed else None
         case commands.Resolve():
             return command.outcome, command.agent > 0
+        case commands.AnswerBody():
+            return command.verdict, command.value is None, command.error is None
+        case commands.CallModel() | commands.Compact():
+            return type(command), command.fallback, getattr(command, "was_refused", None)
         case commands.End() | commands.AnswerHost():
             return type(command), type(command.error), getattr(command, "too_late", None)
     return type(command), getattr(command, "slot", None) is None
