@@ -72,9 +72,14 @@ async def test_a_server_from_its_list_to_its_death(address, server, connect, cal
         assert await call(tools, "a_b_2") == (sp.Outcome.OK, "a/b", "")
         assert await call(tools, "count") == (
             sp.Outcome.OK,
-            "Counted.\n[image/png content, not shown]",
+            "Counted.",
             "1/2\nNearly there\n",
         )
+        assert server.requests[-1].files == [("image/png", bytes(3))]
+        for protocol in ("responses", "messages"):
+            server.script(Call("count"), "Done.")
+            await sp.Agent(connect(protocol), tools=tools).run("Go")
+            assert server.requests[-1].files == [("image/png", bytes(3))]
         for name, words in (("fail", "No such order."), ("reject", "order is required")):
             outcome, text, _ = await call(tools, name)
             assert outcome == sp.Outcome.FAILED and words in text

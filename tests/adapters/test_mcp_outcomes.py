@@ -103,12 +103,13 @@ async def test_only_a_refusal_of_the_request_proves_that_a_call_did_not_run(shop
             ("after 202", None, "unknown", "202"),
             (None, "fail to validate", "unknown", "no result"),
             (None, "break the stream", "ok", "charged"),
-            (None, "take a screenshot", "ok", "charged\n[image/png"),
+            (None, "take a screenshot", "ok", "charged"),
         ]:
             before = len(shop.effects)
             shop.gateway(rule)
             result = await told(charge, then=then)
             assert result.outcome == outcome and words in result.text, (rule, result.text)
+            assert len(result.media) == (then == "take a screenshot")
             assert len(shop.effects) - before == (outcome != "failed"), rule
 
         # A call under way outlives another's loss of the session, and is not taken for refused.

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from safepoint._errors import ModelError
-from safepoint._messages import Finish, Opaque, TextDelta, ToolCall, Usage
+from safepoint._messages import Finish, Opaque, TextDelta, ThinkingDelta, ToolCall, Usage
 from tests.adapters.helpers import (
     DONE,
     answer,
@@ -175,11 +175,16 @@ async def test_a_call_that_opens_after_the_finish_reason_needs_an_end_of_its_own
         await ask(connect("chat"))
 
 
-async def test_content_as_a_list_gives_its_text_and_not_its_thinking(server, connect):
+async def test_content_as_a_list_gives_its_text_apart_from_its_thinking(server, connect):
     thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
     deltas = [thinking], [thinking, {"type": "text", "text": "1"}], "44"
     server.script(chat(*({"content": content} for content in deltas), reason="stop"))
-    assert await answer(connect("chat")) == [TextDelta("1"), TextDelta("44"), Finish("stop")]
+    assert await answer(connect("chat")) == [
+        *[ThinkingDelta("Hm.")] * 2,
+        TextDelta("1"),
+        TextDelta("44"),
+        Finish("stop"),
+    ]
 
 
 async def test_reasoning_details_go_back_in_whole_blocks(server, connect):
@@ -281,7 +286,7 @@ async def test_thinking_without_a_signature_is_not_kept(server, connect):
             {"type": "message_stop"},
         )
     )
-    assert await ask(connect("messages")) == [Finish("stop")]
+    assert await answer(connect("messages")) == [ThinkingDelta("Hm."), Finish("stop")]
 
 
 async def test_any_text_arrives_as_it_was_sent(server, model):

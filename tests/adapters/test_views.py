@@ -90,3 +90,10 @@ async def test_a_search_whose_result_the_view_dropped(server, connect):
     reply = assistant(*only(ToolCall | Opaque, await ask(model, go)))
     await ask(model, go, reply, result("x"), assistant("Found."), NOTE)
     assert "web_search" not in json.dumps(server.requests[-1].history)
+
+
+async def test_two_replies_in_a_row(server, model):
+    server.script("Done.")
+    reply = assistant("Two.", ToolCall("x", "look", "{}"))
+    await ask(model, user("Go"), assistant("One."), reply, result("x"))
+    assert re.search(r"One\..*Two\.", json.dumps(server.requests[-1].history))

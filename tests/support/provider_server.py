@@ -32,6 +32,7 @@ from tests.support.provider_server_wire import (
     Stall,
     Status,
     Think,
+    Trickle,
 )
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Stall",
     "Status",
     "Think",
+    "Trickle",
     "make_model",
 ]
 
@@ -219,7 +221,7 @@ class _Handler(BaseHTTPRequestHandler):
                 break
             elif isinstance(event, Drop) and event.clean:
                 break
-            elif isinstance(event, Drop | Stall):
+            elif isinstance(event, Drop | Stall | Trickle):
                 self.send_chunk(pending)
                 if isinstance(event, Drop) or not self.stall(event):
                     self.close_connection = True
@@ -232,10 +234,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         pending.clear()
 
-    def stall(self, stall):
-        """Whether the client is still there when the stall is released."""
-        stall.reached.set()
-        while not stall.release.is_set():
+    def stall(self, step):
+        """Whether the client is still there when the step is released."""
+        if isinstance(step, Stall):
+            step.reached.set()
+        while not (
+            step.release.is_set() if isinstance(step, Stall) else step.wanted.acquire(False)
+        ):
             # A client sends nothing during a reply, so a readable socket is a closed one.
             if select.select([self.connection], [], [], 0.01)[0]:
                 self.server.owner._saw_disconnect()

@@ -121,9 +121,10 @@ def check_chat(body, issued):
             for call in message.get("tool_calls", ()):
                 function = call["function"]
                 calls.call(call["id"], function["name"], strict_json(function["arguments"]))
-                thought = issued.required_before.get(("chat", body["model"], call["id"]))
+                key = "chat", body["model"], call["id"]
+                allowed = issued.required_before.get(key), issued.blocks.get(key)
                 sent = message.get("reasoning_content") or None
-                require(sent == thought, "reasoning_content differs")
+                require(sent in allowed, "reasoning_content differs")
         previous = role
     calls.none_open()
     require(previous in ("user", "tool"), "the request does not end on a user message or a result")

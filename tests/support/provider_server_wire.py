@@ -71,6 +71,18 @@ class Stall:
 
 
 @dataclass
+class Trickle:
+    """In a call: pieces of blank arguments, or else keep-alives, each with the field `tick`.
+
+    After each, the server waits until `wanted` is released or the client hangs up.
+    """
+
+    count: int
+    is_content: bool
+    wanted: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(0))
+
+
+@dataclass
 class Drop:
     """The connection breaks; or, if `clean`, the body ends properly without its final event."""
 
@@ -109,6 +121,16 @@ class Issued:
 def halves(call):
     text = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
     return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def interlude(call, piece, keep_alive):
+    """What comes in the middle of a call's arguments."""
+    if not isinstance(call.then, Trickle):
+        yield call.then
+        return
+    for tick in range(call.then.count):
+        yield (piece if call.then.is_content else keep_alive) | {"tick": tick}
+        yield call.then
 
 
 def last(steps, kind):
@@ -153,12 +175,14 @@ def chat(steps, body, issued):
         elif isinstance(step, Call):
             index = next(positions) if step.index is None else step.index
             call_id = f"call_{next(issued.serial)}" if step.id is None else step.id
-            issued.required_before["chat", body["model"], call_id] = thought
+            key = "chat", body["model"], call_id
+            issued.required_before[key] = issued.blocks[key] = thought
             first, second = halves(step)
             function = {"name": step.name, "arguments": first}
             opening = {"index": index, "id": call_id, "type": "function", "function": function}
             yield chunk(tool_calls=[opening])
-            yield step.then
+            blank = chunk(tool_calls=[{"index": index, "function": {"arguments": " "}}])
+            yield from interlude(step, blank, chunk(content=""))
             yield chunk(tool_calls=[{"index": index, "function": {"arguments": second}}])
         elif isinstance(step, Refuse):
             yield chunk(refusal=step.text)
@@ -231,7 +255,8 @@ def responses(steps, body, issued):
             first, second = halves(step)
             yield added(item)
             yield event("function_call_arguments.delta", delta=first)
-            yield step.then
+            blank = event("function_call_arguments.delta", delta=" ")
+            yield from interlude(step, blank, {"type": "keepalive"})
             yield event("function_call_arguments.delta", delta=second)
             yield done(item | {"arguments": first + second, "status": "completed"})
         else:
@@ -290,7 +315,8 @@ def messages(steps, body, issued):
             first, second = halves(step)
             yield start(type="tool_use", id=call_id, name=step.name, input={})
             yield delta("input_json", partial_json=first)
-            yield step.then
+            blank, empty = (delta("input_json", partial_json=piece) for piece in (" ", ""))
+            yield from interlude(step, blank, empty)
             yield delta("input_json", partial_json=second)
         else:
             yield step

@@ -12,6 +12,7 @@ from typing import Any
 import anyio
 
 from safepoint._errors import Refused, needs_extra
+from safepoint._messages import Media
 from safepoint._tools.context import ToolContext
 from safepoint._tools.schemas import decode_nested
 from safepoint._tools.tool import Tool, check_flag
@@ -23,6 +24,7 @@ with needs_extra("mcp"):
     from mcp import StdioServerParameters
 
     from safepoint.adapters._mcp_connection import Connection, McpError
+    from safepoint.adapters._mcp_content import content_of
 
 __all__ = ["mcp_tools"]
 
@@ -123,7 +125,7 @@ def _as_tool(
 
 async def _call(
     connection: Connection, remote: types.Tool, arguments: dict[str, Any], ctx: ToolContext
-) -> str:
+) -> str | list[str | Media]:
     async def report(progress: float, total: float | None, message: str | None) -> None:
         count = f"{progress:g}" if total is None else f"{progress:g}/{total:g}"
         ctx.report(f"{message or count}\n")
@@ -131,22 +133,8 @@ async def _call(
     # Through `encode`, as a lone surrogate would break the transport for every call.
     values = json.loads(encode(decode_nested(remote.input_schema, arguments)))
     result = await connection.call(remote.name, values, {_KEY_IN_META: ctx.idempotency_key}, report)
+    items = content_of(result)
+    texts = [item for item in items if isinstance(item, str)]
     if result.is_error:
-        raise McpError(_text(result))
-    return _text(result)
-
-
-def _text(result: types.CallToolResult) -> str:
-    lines = []
-    for block in result.content:
-        item = block.resource if isinstance(block, types.EmbeddedResource) else block
-        if isinstance(item, types.TextContent | types.TextResourceContents):
-            lines.append(item.text)
-        elif isinstance(item, types.ResourceLink):
-            lines.append(f"[{item.name}: {item.uri}]")
-        else:
-            lines.append(f"[{item.mime_type or 'binary'} content, not shown]")
-    has_text = any(isinstance(block, types.TextContent) for block in result.content)
-    if result.structured_content is not None and not has_text:
-        lines.append(json.dumps(result.structured_content, ensure_ascii=False))
-    return "\n".join(lines)
+        raise McpError("\n".join(texts))
+    return "\n".join(texts) if len(texts) == len(items) else items

@@ -57,10 +57,14 @@ class ChatWriter(Writer):
         return True
 
     def absorb(self, last: Json, entry: Json) -> bool:
-        """Many chat templates refuse two user messages in a row."""
-        if not last["role"] == entry["role"] == "user":
+        """Many chat templates refuse two user messages in a row, or two replies."""
+        if last["role"] != entry["role"] or entry["role"] == "tool":
             return False
-        if isinstance(last["content"], str) and isinstance(entry["content"], str):
+        if entry["role"] == "assistant":
+            last |= entry | {
+                "content": "\n\n".join(filter(None, (last["content"], entry["content"])))
+            }
+        elif isinstance(last["content"], str) and isinstance(entry["content"], str):
             last["content"] += "\n\n" + entry["content"]
         else:
             last["content"] = _as_parts(last["content"]) + _as_parts(entry["content"])

@@ -91,9 +91,10 @@ class ChatReader(Reader):
             if isinstance(piece := delta.get(name), str):
                 self._reasoning.setdefault(name, []).append(piece)
                 thought = thought or piece
-        for detail in delta.get("reasoning_details") or ():
-            self._read_detail(detail)
-            thought = thought or detail.get("text")
+        if details := delta.get("reasoning_details"):
+            for detail in details:
+                self._read_detail(detail)
+            thought = thought or "".join(d.get("text") or d.get("summary") or "" for d in details)
         if text:
             self._fragments.see_text()
         fragments = delta.get("tool_calls") or ()

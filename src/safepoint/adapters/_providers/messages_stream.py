@@ -126,7 +126,9 @@ class MessagesReader(Reader):
         if block["type"] != "tool_use":
             self._blocks[index] = (block, [])
             # Another model takes over, and the calls of the one that declined must not run.
-            return self._drop_calls() if block["type"] == "fallback" else ()
+            if block["type"] == "fallback":
+                return self._drop_calls()
+            return self._thinking(block.get("thinking") or "")
         draft = Draft(index, str(block.get("id") or ""), block.get("name") or "")
         if earlier and draft.id and (earlier.id, earlier.name) == (draft.id, draft.name):
             draft = earlier

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from safepoint._errors import ModelError, recurring_error
-from safepoint._messages import Finish, Message, ModelItem, Opaque, TextDelta, Usage
+from safepoint._messages import Finish, Message, ModelItem, Opaque, TextDelta, ThinkingDelta, Usage
 from safepoint.adapters._providers import usage
 from safepoint.adapters._providers.calls import Draft, assemble
 from safepoint.adapters._providers.jsontext import Json
@@ -152,11 +152,13 @@ class Reader(ABC):
         return self._give(TextDelta(text))
 
     def _thinking(self, text: str) -> Sequence[ModelItem]:
-        """Count thinking, and estimate now and then, for a cancel leaves no chance to do it."""
+        """Hand on thinking, and an estimate now and then, for a cancel leaves no chance for one."""
+        if not text:
+            return ()
         before, self._thought = self._thought, self._thought + len(text)
         if before // _THINKING_BETWEEN_ESTIMATES == self._thought // _THINKING_BETWEEN_ESTIMATES:
-            return ()
-        return (self._usage_so_far(),)
+            return (ThinkingDelta(text),)
+        return self._usage_so_far(), ThinkingDelta(text)
 
     def _part(self, provider: str, data: Json) -> Sequence[ModelItem]:
         """An opaque part, unless it came before: a provider refuses a history that has it twice."""
