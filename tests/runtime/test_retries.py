@@ -70,6 +70,11 @@ def test_the_last_attempts_error_is_raised_and_its_text_kept(play, on_virtual_cl
     assert (said(stored.messages, "assistant"), stored.error) == (["Two"], "ConnectionError")
 
 
+def test_a_model_that_yields_a_wrong_item_is_not_retried(play):
+    model = in_turn([7], "Never.")
+    assert "yielded int" in str(play(sp.Agent(model, retry=sp.Retry()))[0])
+
+
 def test_an_error_that_will_recur_is_not_retried(play):
     bug, other = TypeError("a bug"), in_turn("Never.", name="other")
     assert play(sp.Agent(in_turn(bug), retry=sp.Retry(fallback=[other])))[0] is bug

@@ -95,7 +95,7 @@ class Reply:
             self.finish = str(item.reason)
             return len(self.finish)
         else:
-            raise ModelError(
+            raise recurring_error(
                 f"a model's stream yielded {type(item).__name__}; it may yield only TextDelta "
                 "or ThinkingDelta (with a string), ToolCall, Usage, Opaque and Finish"
             )
