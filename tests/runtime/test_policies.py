@@ -150,6 +150,19 @@ async def test_an_edit_into_a_repeat_is_asked_about(bank):
     assert (bank, bank.key) == ([1, 1], first_key)
 
 
+async def test_an_edit_of_one_repeat_into_another_is_asked_about(bank):
+    agent = sp.Agent(paying(1, 2, 1), tools=[bank.tool({1, 2})])
+    result = await answer(agent, await agent.run("Go.", run_id="r"), sp.Edit({"amount": 2}))
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [1, 2])
+
+
+async def test_an_edit_that_leaves_the_same_repeat_is_not_asked_about_again(bank):
+    agent = sp.Agent(paying(1, 1), tools=[bank.tool({1}, identity=("amount",))])
+    edit = sp.Edit({"amount": 1, "note": "again"})
+    result = await answer(agent, await agent.run("Go.", run_id="r"), edit)
+    assert (result.status, bank) == ("completed", [1, 1])
+
+
 async def test_a_call_in_doubt_stays_unknown_when_denied_and_cannot_be_edited(bank):
     agent = sp.Agent(paying(1), tools=[bank.tool({1})], on_unknown="ask")
     result = await agent.run("Go.", run_id="r")

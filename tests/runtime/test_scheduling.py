@@ -7,7 +7,7 @@ import pytest
 
 import safepoint as sp
 from safepoint.testing import ScriptedModel, call
-from tests.support.runs import Gate, crashed, outcomes, results, resume, rule, until
+from tests.support.runs import Gate, Hooked, crashed, outcomes, results, resume, rule, until
 
 pytestmark = pytest.mark.anyio
 
@@ -132,6 +132,23 @@ def test_a_sub_agent_that_times_out_has_its_calls_guarded(on_virtual_clock, effe
     result = on_virtual_clock(main)
     assert "by its timeout" in results(result.messages)[0].text
     assert ([question.kind for question in result.questions], effects) == (["repeat"], {"pay": 1})
+
+
+@rule("E2")
+def test_a_timeout_that_meets_the_save_of_a_sub_agents_end_changes_nothing(on_virtual_clock):
+    async def slow_at_the_end(write):
+        if b"child_end" in write.entry:
+            await anyio.sleep(10)
+
+    async def main():
+        store = Hooked()
+        store.before = slow_at_the_end
+        child = sp.Agent(ScriptedModel(["Paid."])).as_tool("child", "Pays.").with_options(timeout=5)
+        model = ScriptedModel([call("child", task="Pay."), "Done."])
+        return await sp.Agent(model, tools=[child], store=store).run("Go.")
+
+    result = on_virtual_clock(main)
+    assert (result.status, results(result.messages)[0].text) == ("completed", "Paid.")
 
 
 @rule("E2")

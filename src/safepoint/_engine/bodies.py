@@ -28,6 +28,12 @@ def set_timeout(run: Activation, agent: Agent, slot: int, seconds: float) -> Non
     run.commands.append(SetTimer(Timer(agent.number, slot), seconds))
 
 
+def clear_timeout(run: Activation, agent: Agent, slot: int) -> None:
+    if slot in agent.timed:
+        agent.timed -= {slot}
+        run.commands.append(ClearTimer(Timer(agent.number, slot)))
+
+
 def time_out(run: Activation, agent: Agent, slot: int) -> None:
     """The call is cut alone. One that a stop has aborted already stays that stop's."""
     if agent.bodies[slot] is Body.RUNNING:
@@ -45,9 +51,8 @@ def leave(run: Activation, agent: Agent, slot: int) -> None:
     """The agent waits for this call no longer. A result does not wait for its siblings' (H2)."""
     del agent.bodies[slot]
     agent.threads = None
-    if slot in agent.timed:
-        agent.timed -= {slot}
-        run.commands.append(ClearTimer(Timer(agent.number, slot)))
+    if agent.timed:
+        clear_timeout(run, agent, slot)
     if agent.saves_each_result:
         writes.has_to_wait(run, agent)
     run.wake(agent)

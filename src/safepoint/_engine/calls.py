@@ -125,7 +125,7 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         recording.settle(run, conversation, call, verdict, text)
     elif isinstance(verdict, machine.Ask):
         ask(run, agent, call, tool, verdict.kind)
-    elif call.may_repeat_unasked and is_an_unasked_repeat(call, policy):
+    elif call.may_repeat_unasked and is_an_unasked_repeat(run, call, policy, first_key):
         ask(run, agent, call, tool, QuestionKind.REPEAT)
     elif agent.threads and tool.sequential:
         recording.settle(run, conversation, call, machine.close(call.state), wording.THREAD_LIVES)
@@ -152,9 +152,12 @@ def policy_for(
     )
 
 
-def is_an_unasked_repeat(call: Call, policy: machine.Policy) -> bool:
+def is_an_unasked_repeat(
+    run: Activation, call: Call, policy: machine.Policy, first_key: str | None
+) -> bool:
     """Whoever edited the call has approved it, but could not know that this made it a repeat."""
-    return policy.repeats_unknown and not (policy.repeatable or call.attempts)
+    is_a_repeat = policy.repeats_unknown and not (policy.repeatable or call.attempts)
+    return is_a_repeat and not repeats.was_warned(run, call, first_key)
 
 
 def ask(run: Activation, agent: Agent, call: Call, tool: ToolRules, kind: QuestionKind) -> None:

@@ -182,6 +182,7 @@ def hand_over(run: Activation, child: Agent) -> None:
     if child.slot is not None:
         parent = _parent(run, child)
         call = parent.conversation.calls[child.slot]
+        bodies.clear_timeout(run, parent, child.slot)  # the save is no part of the attempt
         if child.conversation.end is None:
             bodies.abort(run, parent, call)
         else:

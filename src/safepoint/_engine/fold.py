@@ -367,9 +367,10 @@ def _answer(state: State, record: Record) -> None:
     elif question.kind is not QuestionKind.APPROVAL:
         answered.redoes_steps, answered.may_repeat_unasked = bool(state.steps), False
     if "arguments" in record:
+        answered.warned_of = answered.spellings if question.kind is QuestionKind.REPEAT else ()
         _edit(answered, record["arguments"])
         answered.is_vetted, answered.before_policies = False, None
-        answered.may_repeat_unasked = question.kind is QuestionKind.APPROVAL
+        answered.may_repeat_unasked = True
     _drop_question(state, conversation, answered, question)
 
 

@@ -17,17 +17,10 @@ _IN_DOUBT = ""  # stands for the fingerprint of arguments that have none
 def lacking(run: Activation, calls: Iterable[Call]) -> list[Signature]:
     """The fingerprints that are needed before these calls can be judged."""
     guarded = [call for call in calls if call.request.name in run.state.guard_log]
-    needed = [(call.request.name, each) for call in guarded for each in spellings(call)]
+    needed = [(c.request.name, each) for c in guarded for each in (*c.spellings, *c.warned_of)]
     for name in dict.fromkeys(call.request.name for call in guarded):
         needed += (each for guard in _index(run, name) for each in _signatures(guard))
     return [signature for signature in dict.fromkeys(needed) if signature not in run.fingerprints]
-
-
-def spellings(call: Call) -> tuple[str, ...]:
-    """A policy's edit does not make a repeat into a new call. A person's may (E3)."""
-    if call.before_policies is None:
-        return (call.request.arguments,)
-    return call.request.arguments, call.before_policies
 
 
 def _signatures(guard: Guard) -> list[Signature]:
@@ -54,8 +47,14 @@ def first_key(run: Activation, asker: Conversation, call: Call) -> str | None:
     name = call.request.name
     if name not in run.state.guard_log:
         return None
-    candidates = (guard for each in spellings(call) for guard in _candidates(run, name, each))
+    candidates = (guard for each in call.spellings for guard in _candidates(run, name, each))
     return next((guard.key for guard in candidates if binds(run, guard, asker)), None)
+
+
+def was_warned(run: Activation, call: Call, key: str | None) -> bool:
+    """Whether the person who edited the call had been asked about repeating that very one."""
+    name = call.request.name
+    return any(g.key == key for each in call.warned_of for g in _candidates(run, name, each))
 
 
 def _candidates(run: Activation, name: str, arguments: str) -> Iterable[Guard]:

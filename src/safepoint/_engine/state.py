@@ -111,11 +111,19 @@ class Call:
     policy_asks: str | None = None  # their question, or "" for the usual one
     earlier: tuple[str, ...] = ()  # its arguments before each edit
     before_policies: str | None = None  # those that the policies have replaced
-    may_repeat_unasked: bool = False  # a person has edited it, and was not warned of a repeat
+    may_repeat_unasked: bool = False  # a person has edited it since the last question of a repeat
+    warned_of: tuple[str, ...] = ()  # its spellings at that question
     # Steps and waits
     is_resumable: bool = False  # at each attempt, so all that it has done is in steps
     redoes_steps: bool = False  # a person has approved it as a repeat, for its next mark
     awaits: tuple[str, ...] = ()  # the waits on which it is parked
+
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """A policy's edit does not make a repeat into a new call. A person's may (E3)."""
+        if self.before_policies is None:
+            return (self.request.arguments,)
+        return self.request.arguments, self.before_policies
 
 
 @dataclass(slots=True)

@@ -6,7 +6,17 @@ from typing import Any, NamedTuple
 
 from safepoint._engine import inputs
 from safepoint._engine.commands import BACKOFF
-from safepoint._verify.engine import claims, events, models, people, process
+from safepoint._verify.engine import (
+    bodies,
+    claims,
+    events,
+    models,
+    people,
+    policies,
+    process,
+    rewinds,
+    signals,
+)
 from safepoint._verify.engine.forks import Forks
 from safepoint._verify.engine.scenario import TOOLS, Ending, Scenario
 from safepoint._verify.engine.world import Check, Job, World, state_of
@@ -25,13 +35,19 @@ _OWED = (
     events.Compacts,
     events.ToolEnds,
     events.HooksAnswer,
+    events.PoliciesAnswer,
+    events.StepEnds,
+    events.TimeoutPasses,
+    events.WakeTimeComes,
+    events.AwaitedSignalComes,
+    events.SenderTriesAgain,
     events.GivesWay,
     events.DeadlinePasses,
     events.LeaseRunsOut,
     events.OwnerHears,
     events.Resumes,
 )
-_FREE = (*_OWED, events.LateWriteLands, events.TakesCheckpoint)
+_FREE = (*_OWED, events.LateWriteLands, events.TakesCheckpoint, events.ThreadEnds)
 
 
 class Effects(tuple[Any, ...]):
@@ -74,6 +90,7 @@ class Environment(Model):
         found = list(_owed(world))
         if world.late_write is not None:
             found.append(events.LateWriteLands())
+        found += map(events.ThreadEnds, sorted(world.threads))
         for kind in world.check.scenario.disturbances if world.budget else ():
             found += _possible(world, kind)
         return found
@@ -88,7 +105,7 @@ class Environment(Model):
             world.judge("each step")
             # With nothing left that could come in between, pending work is no choice.
             while world.pending and not (world.budget or check.scenario.races):
-                process.begin(world, world.pending[0])
+                _begin(world, world.pending[0])
                 world.judge("each step")
             after: Any = (state[0], state_of(world))
         except Exception as error:  # a claim that broke first says more than this
@@ -162,8 +179,12 @@ def _of_steps(claim: StepInvariant) -> Property:
 
 
 def _owed(world: World) -> Iterator[Any]:
+    if not world.pending:
+        yield from signals.retries(world)
     if world.engine is None:
-        if claims.resumes_complete_the_run(world):
+        if awaited := signals.awaited(world):
+            yield from awaited
+        elif claims.resumes_complete_the_run(world):
             yield from map(events.Resumes, people.ways_to_answer(world))
         return
     if world.pending:
@@ -182,10 +203,17 @@ def _owed(world: World) -> Iterator[Any]:
         if timer.slot == BACKOFF:
             yield events.BackoffEnds(timer)
             continue
+        if bodies.is_a_timeout(world, timer):
+            yield events.TimeoutPasses(timer)
+            continue
         yield events.DeadlinePasses(timer) if timer.slot is None else events.LeaseRunsOut(timer)
     for job in world.running:
         offer = job.command
-        if job.kind == "RunTool":
+        if job.kind == "Consult":
+            yield from policies.ends(job)
+        elif bodies.is_resumable(job):
+            yield from bodies.ends(world, job)
+        elif job.kind == "RunTool":
             endings = process.endings(world, offer)
             kind = (
                 events.ShieldedToolEnds if TOOLS[offer.call.name].rules.shield else events.ToolEnds
@@ -223,6 +251,14 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
             return [event._replace(agent=job.command.agent) for job in streams]
         case events.HookRaises():
             return [event._replace(job=job) for job in world.running if job.kind == "PollHooks"]
+        case events.PolicyRaises():
+            consulted = [job for job in world.running if job.kind == "Consult" and not job.aborted]
+            return [event._replace(job=job) for job in consulted]
+        case events.GoesBack():
+            indexes = rewinds.indexes(world) if exists and not is_live else ()
+            return [event._replace(before=index) for index in indexes]
+        case events.Signals(again):
+            may = exists and (world.signals_sent > 0 or not again)
         case events.Sends("control"):
             may = is_open and world.status == "running" and world.stored.charges > 0
         case events.Sends(body="seen before"):
@@ -252,10 +288,14 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
     return [event] if may else ()
 
 
+def _begin(world: World, job: Job) -> None:
+    (bodies.go_on if job.kind in bodies.JOBS else process.begin)(world, job)
+
+
 def _happen(world: World, event: Any) -> None:
     match event:
         case events.Begins(job):
-            process.begin(world, job)
+            _begin(world, job)
         case events.WriteArrives():
             process.on_write_arriving(world)
         case events.ModelReplies():
@@ -266,6 +306,10 @@ def _happen(world: World, event: Any) -> None:
             people.stop(world, event)
         case events.Resumes(answers):
             people.resume(world, answers)
+        case events.GivesWay(job, with_something) if bodies.is_resumable(job):
+            bodies.give_way(world, job, with_something)
+        case events.GivesWay(job, with_something) if job.kind == "Consult":
+            policies.give_way(world, job, with_something)
         case events.GivesWay():
             process.on_giving_way(world, event)
         case events.HooksAnswer(job):
@@ -316,3 +360,23 @@ def _happen(world: World, event: Any) -> None:
             people.take_checkpoint(world)
         case events.Restores(how):
             people.restore(world, how)
+        case events.GoesBack(how, before):
+            rewinds.go_back(world, how, before)
+        case events.PoliciesAnswer(job):
+            policies.answer(world, job)
+        case events.PolicyRaises(Job() as job):
+            policies.fail(world, job)
+        case events.StepEnds(task, ending):
+            bodies.end_step(world, task, ending)
+        case events.TimeoutPasses(timer):
+            bodies.time_out(world, timer)
+        case events.ThreadEnds(agent):
+            world.threads -= {agent}
+        case events.Signals(again):
+            signals.send(world, again)
+        case events.AwaitedSignalComes():
+            signals.send(world, again=False)
+        case events.SenderTriesAgain(signal_id):
+            signals.deliver(world, signal_id)
+        case events.WakeTimeComes():
+            world.wall = min(signals.wake_times(world))

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from safepoint._engine.commands import Timer
+from safepoint._engine.inputs import Answer
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import Ending, Reply
-from safepoint._verify.engine.world import Job
+from safepoint._verify.engine.world import Job, Task
 
 # What is sure to happen, sooner or later
 
@@ -55,11 +56,20 @@ class HooksAnswer(NamedTuple):
     job: Job
 
 
+class PoliciesAnswer(NamedTuple):
+    job: Job
+
+
+class StepEnds(NamedTuple):
+    task: Task
+    ending: Ending
+
+
 class GivesWay(NamedTuple):
     """An aborted job ends."""
 
     job: Job
-    with_something: bool = False  # text of a stream, or the question of a tool
+    with_something: bool = False  # a stream's text, a policy's error, a tool's question or wait
 
 
 class DeadlinePasses(NamedTuple):
@@ -70,6 +80,24 @@ class LeaseRunsOut(NamedTuple):
     timer: Timer
 
 
+class TimeoutPasses(NamedTuple):
+    timer: Timer
+
+
+class WakeTimeComes(NamedTuple):
+    """For a run that has nothing else to wait for."""
+
+
+class AwaitedSignalComes(NamedTuple):
+    """Likewise."""
+
+
+class SenderTriesAgain(NamedTuple):
+    """The owner has left, or another has come, and the signal is not saved yet."""
+
+    id: str
+
+
 class OwnerHears(NamedTuple):
     """The store's watcher tells of an earlier change to the inbox."""
 
@@ -77,7 +105,7 @@ class OwnerHears(NamedTuple):
 class Resumes(NamedTuple):
     """The run is started or resumed, with an answer to each open question."""
 
-    answers: tuple[tuple[str, str | bool], ...] = ()
+    answers: tuple[tuple[str, Answer], ...] = ()
 
 
 # Disturbances, of which a scenario allows a few
@@ -160,6 +188,18 @@ class HookRaises(NamedTuple):
     job: Job | None = None  # whichever poll is under way
 
 
+class PolicyRaises(NamedTuple):
+    job: Job | None = None  # whichever call is before the policies
+
+
+class ThreadEnds(NamedTuple):
+    agent: int
+
+
+class Signals(NamedTuple):
+    again: bool = False  # under the id of the last one
+
+
 class HostAsks(NamedTuple):
     what: str  # "save", "set state", "stop loop", "grant", "bad grant" or "revoke"
 
@@ -169,7 +209,7 @@ class HostEditsData(NamedTuple):
 
 
 class TimePasses(NamedTuple):
-    """Long enough for an approval to expire."""
+    """Long enough for an approval to expire. A wait's time is up after two of these."""
 
 
 class Prompts(NamedTuple):
@@ -195,6 +235,13 @@ class TakesCheckpoint(NamedTuple):
 
 class Restores(NamedTuple):
     how: str  # "restore", "rewind" or "fork"
+
+
+class GoesBack(NamedTuple):
+    """A checkpoint is taken from before a message, and used at once."""
+
+    how: str  # "rewind" or "fork"
+    before: int = 0  # each index in turn
 
 
 FAILED_WRITES = (WriteFails(), WriteFails("at once"))

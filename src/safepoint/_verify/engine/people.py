@@ -4,20 +4,28 @@ from collections.abc import Iterator
 from itertools import product
 
 from safepoint._engine import inputs, opening, outside, restoring
-from safepoint._engine.inputs import Opening
+from safepoint._engine.inputs import Denial, Edited, Opening
 from safepoint._engine.outside import Route
 from safepoint._engine.writes import Batch
 from safepoint._errors import Refused
 from safepoint._journal import letters, records
 from safepoint._journal.records import Record
-from safepoint._verify.engine import contents, events, process, store, stored
-from safepoint._verify.engine.scenario import APPROVAL_SECONDS, OTHER_MODEL, PERSONS_ANSWER, Ending
+from safepoint._verify.engine import contents, events, process, signals, store, stored
+from safepoint._verify.engine.scenario import (
+    APPROVAL_SECONDS,
+    INVALID,
+    OTHER_MODEL,
+    PERSONS_ANSWER,
+    TOOLS,
+    Ending,
+    order,
+)
 from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.engine.stored import Call
 from safepoint._verify.engine.world import Checkpoint, Deed, Job, Letter, World
 from safepoint.machines import loop_events
 
-Answers = tuple[tuple[str, str | bool], ...]
+Answers = tuple[tuple[str, inputs.Answer], ...]
 
 GRANT = "00000000-0000-4000-8000-000000000001"
 OPERATION = "00000000-0000-4000-8000-000000000002"
@@ -40,12 +48,27 @@ def has_expired(world: World, call: Call) -> bool:
     return call.expires is not None and world.wall >= call.expires
 
 
+def may_be_edited(world: World, number: int, call: Call) -> bool:
+    return call.name in TOOLS and not (call.is_edited or world.deed(number, call).marks)
+
+
 def ways_to_answer(world: World) -> Iterator[Answers]:
     choices = []
-    for _, call in world.stored.questions():
+    for number, call in world.stored.questions():
         assert call.question is not None
         question_id, kind = call.question
-        options: list[str | bool] = [True, False] if world.check.scenario.refuses else [True]
+        edits = world.check.scenario.edits
+        options: list[inputs.Answer] = [True]
+        if (
+            kind == "unknown"
+            and TOOLS[call.name].rules.timeout
+            and world.deed(number, call).permits
+        ):
+            options = []  # it might time out for ever
+        if world.check.scenario.refuses:
+            options.append(Denial("Not now.") if edits else False)
+        if kind in ("approval", "repeat") and may_be_edited(world, number, call):
+            options += map(Edited, edits)
         if kind == "ask" or not has_expired(world, call):
             options = (
                 [PERSONS_ANSWER]
@@ -80,6 +103,9 @@ def otherwise(world: World, how: str) -> None:
         "answers of the wrong kind": tuple((id, kind == "ask" or "Yes.") for id, kind in questions),
         "approvals however late": tuple((id, True) for id, kind in questions if kind != "ask"),
         "answers and a prompt": tuple((id, False) for id, _ in questions),
+        "invalid edits": tuple((id, Edited(order(INVALID), "no")) for id, _ in questions),
+        "edits whatever is asked": tuple((id, Edited(order(9))) for id, _ in questions),
+        "denials whatever is asked": tuple((id, Denial("")) for id, _ in questions),
     }
     asked = Opening(
         answers=Sealed(wrong.get(how, ())),
@@ -140,6 +166,8 @@ def stop(world: World, event: events.Stops) -> None:
     world.judge("cancel is routed", route, event, owner is not None)
     if route is Route.DEQUEUE and owner is None:
         world.status = "cancelled"
+    elif route is Route.NOBODY and owner is None and request.cancels and not agent:
+        signals.cancel_waiting(world)
     elif route is Route.POST:
         body = outside.cancel_letter(request, conversation.address)
         world.caller = world.caller or (agent, True)
@@ -160,6 +188,7 @@ def crash(world: World) -> None:
         if job.kind == "RunTool":
             deed = world.deed(job.command.agent, job.command.call)
             world.set_deed(deed._replace(ending=Ending.IS_CUT))
+    world.threads = frozenset()
     world.end_process()
 
 
@@ -224,17 +253,18 @@ def let_time_pass(world: World) -> None:
 
 def take_checkpoint(world: World) -> None:
     waiting = tuple(world.messages_in(world.inbox))
-    world.checkpoint = Checkpoint(world.journal, world.stored, waiting, world.deeds, world.messages)
+    held = (world.journal, world.stored, waiting, world.deeds, world.messages)
+    world.checkpoint = Checkpoint(*held, resumables=world.resumables)
 
 
-def _records(world: World, journal: tuple[int, ...]) -> list[Record]:
+def records_of(world: World, journal: tuple[int, ...]) -> list[Record]:
     return [record for batch in journal for record in world.check.forks.batch(batch).records]
 
 
 def restore(world: World, how: str) -> None:
     checkpoint, forks = world.checkpoint, world.check.forks
     assert checkpoint is not None
-    saved = restoring.lives_of(_records(world, checkpoint.journal))[-1]
+    saved = restoring.lives_of(records_of(world, checkpoint.journal))[-1]
     draft = restoring.Draft(saved, world.now, str(world.restores + 1))
     kept, waiting = [x.id for x in checkpoint.letters], [x.id for x in world.inbox.letters]
     try:
@@ -242,7 +272,7 @@ def restore(world: World, how: str) -> None:
         if how == "fork":
             restoring.fork(draft)
         else:
-            restoring.replace(draft, "r", _records(world, world.journal), kept, how == "rewind")
+            restoring.replace(draft, "r", records_of(world, world.journal), kept, how == "rewind")
             restoring.check_waiting(draft, "r", waiting, kept, how == "rewind")
     except Refused:
         world.judge("restore is decided", how, False)
@@ -250,7 +280,10 @@ def restore(world: World, how: str) -> None:
     world.judge("restore is decided", how, True)
     before = world.stored
     world.stored, world.restores = checkpoint.stored, world.restores + 1
-    world.deeds = checkpoint.deeds if how == "fork" else _rewound(world, checkpoint)
+    if how == "fork" and checkpoint.before is None:
+        world.deeds, world.resumables = checkpoint.deeds, checkpoint.resumables
+    else:
+        world.deeds = _rewound(world, checkpoint)
     for record in draft.run.queued.records:
         if how == "fork":
             store.read(world, record)

@@ -22,7 +22,7 @@ from safepoint._verify.engine.scenario import (
     meaning,
 )
 from safepoint._verify.engine.snapshots import Sealed
-from safepoint._verify.engine.world import Inbox, Job, World
+from safepoint._verify.engine.world import Inbox, Job, Task, World
 
 # Errors are told apart by identity, so there is one of each.
 STORE_ERROR = StoreError("the store fails")
@@ -38,6 +38,10 @@ _JOBS = (
     commands.RunTool,
     commands.PollHooks,
     commands.CheckArguments,
+    commands.Consult,
+    commands.CountThreads,
+    commands.RunStep,
+    commands.AnswerBody,
     commands.ReadBack,
     commands.DropLetter,
     commands.Release,
@@ -107,7 +111,8 @@ def _perform_at_once(world: World, command: Command) -> None:
 
 
 def _is_at(job: Job, agent: int, slot: int | None) -> bool:
-    return (job.command.agent, getattr(job.command, "slot", None)) == (agent, slot)
+    own = job.command.slot if job.kind == "RunTool" else None
+    return (job.command.agent, own) == (agent, slot)
 
 
 def _set_timers(world: World, timers: dict[Timer, int]) -> None:
@@ -131,9 +136,16 @@ def begin(world: World, job: Job) -> None:
             if world.wall != world.opened_at:
                 times = dict(world.judged_at) | {command.agent: world.wall}
                 world.judged_at = tuple(sorted(times.items()))
+            if world.check.scenario.edits or world.policy_owners(command.agent):
+                for _, call in command.calls:
+                    world.note(f"{call.id} was checked as {call.arguments}")
             tell(world, _checked(command))
         case commands.Measure():
             tell(world, models.on_measure(world, command))
+        case commands.CountThreads(agent):
+            if agent in world.threads:
+                world.note(f"agent {agent} has met its thread")
+            tell(world, inputs.ThreadsCounted(agent, int(agent in world.threads)))
         case commands.ReadBack():
             landed = "in doubt, and landed" in world.facts
             world.facts -= {"in doubt", "in doubt, and landed", "out of step"}
@@ -184,6 +196,8 @@ def _begin_offer(world: World, job: Job) -> None:
         elif isinstance(offer, commands.RunTool):
             deed = world.deed(offer.agent, offer.call)
             world.set_deed(deed._replace(began=deed.began + 1, ending=None))
+            for number in range(len(TOOLS[offer.call.name].tasks)):
+                world.pending += (Job("Task", Task(offer.agent, offer.slot, number)),)
     perform(world, given)
 
 
@@ -291,7 +305,7 @@ def note_error(world: World, error: BaseException) -> None:
 # The model, the tools and the hooks
 
 
-def _finish(world: World, job: Job, event: Input) -> None:
+def finish(world: World, job: Job, event: Input) -> None:
     world.running = tuple(each for each in world.running if each != job)
     causes = {
         "cancel" if request.cancels else "pause" for agent, request in world.requests if not agent
@@ -317,7 +331,7 @@ def on_reply(world: World, event: events.ModelReplies) -> None:
     replied = inputs.Replied(agent, parts, True, reply.usage, reply.finish)
     job = _running(world, "CallModel", agent)
     models.note_whole_reply(world, job.command)
-    _finish(world, job, replied)
+    finish(world, job, replied)
 
 
 def _as_call(use: Use, label: str) -> ToolCall:
@@ -329,11 +343,11 @@ def _as_call(use: Use, label: str) -> ToolCall:
 
 def on_model_failing(world: World, agent: int, how: str) -> None:
     job = next(x for x in world.running if x.kind in models.STREAMS and x.command.agent == agent)
-    _finish(world, job, models.on_failure(world, job, Fault(how)))
+    finish(world, job, models.on_failure(world, job, Fault(how)))
 
 
 def on_compacted(world: World, job: Job, shortens: bool) -> None:
-    _finish(world, job, models.on_compacted(world, job, shortens))
+    finish(world, job, models.on_compacted(world, job, shortens))
 
 
 def on_backoff_over(world: World, timer: Timer) -> None:
@@ -350,10 +364,14 @@ def endings(world: World, offer: commands.RunTool) -> Sequence[Ending]:
     return tool.first_endings if sum(deed.began for deed in same) == 1 else (Ending.RETURNS,)
 
 
-def on_tool_end(world: World, job: Job, ending: Ending) -> None:
+def on_tool_end(world: World, job: Job, ending: Ending, **more: Any) -> None:
     offer = job.command
     deed = world.deed(offer.agent, offer.call)
-    if ending is Ending.ASKS:
+    if ending is Ending.IS_CUT and TOOLS[offer.call.name].in_thread:
+        world.threads |= {offer.agent}
+    if job.overdue and ending not in (Ending.RETURNS, Ending.ASKS, Ending.PARKS):
+        ending = Ending.TIMES_OUT
+    if ending in (Ending.ASKS, Ending.PARKS):
         deed = deed._replace(began=deed.began - 1, has_asked=True)
     world.set_deed(deed._replace(ending=ending))
     if ending in (Ending.EXITS, Ending.COLLIDES):
@@ -365,18 +383,18 @@ def on_tool_end(world: World, job: Job, ending: Ending) -> None:
         Ending.ASKS: {"failure": "Asked", "question": QUESTION, "unwinds_question": True},
         Ending.EXITS: {"failure": "SystemExit", "fatal": EXIT},
     }
-    known = facts.get(ending, {"failure": "RuntimeError"})
-    _finish(world, job, inputs.ToolEnded(offer.agent, offer.slot, aborted=job.aborted, **known))
+    known = facts.get(ending, {"failure": "RuntimeError"}) | more
+    finish(world, job, inputs.ToolEnded(offer.agent, offer.slot, aborted=job.aborted, **known))
 
 
 def on_giving_way(world: World, event: events.GivesWay) -> None:
     job, with_something = event
     if job.kind in models.STREAMS:
-        _finish(world, job, models.on_giving_way(world, job, with_something))
+        finish(world, job, models.on_giving_way(world, job, with_something))
     elif job.kind == "RunTool":
         on_tool_end(world, job, Ending.ASKS if with_something else Ending.IS_CUT)
     else:
-        _finish(world, job, inputs.Voted(job.command.agent))
+        finish(world, job, inputs.Voted(job.command.agent))
 
 
 def on_hooks(world: World, job: Job) -> None:
@@ -392,13 +410,13 @@ def on_hooks(world: World, job: Job) -> None:
     world.votes |= {vote.owner for vote in votes}
     world.unpolled -= {agent}
     world.cleared |= {agent}
-    _finish(world, job, inputs.Voted(agent, votes))
+    finish(world, job, inputs.Voted(agent, votes))
 
 
 def on_hook_raising(world: World, job: Job) -> None:
     note_error(world, HOOK_ERROR)
     tell(world, inputs.Failed(HOOK_ERROR))
-    _finish(world, _running(world, "PollHooks", job.command.agent), inputs.Voted(job.command.agent))
+    finish(world, _running(world, "PollHooks", job.command.agent), inputs.Voted(job.command.agent))
 
 
 def calls_before(world: World, owner: int) -> int:

@@ -16,6 +16,8 @@ from safepoint._verify.engine.attempts import Fault
 MODEL, OTHER_MODEL = ModelRef("", "first"), ModelRef("", "other")
 APPROVAL_SECONDS = 60
 PERSONS_ANSWER = "The first."
+TIMEOUT_SECONDS, WAIT_SECONDS = 30, 100
+SIGNAL = "paid"
 
 
 class Ending(StrEnum):
@@ -28,14 +30,41 @@ class Ending(StrEnum):
     EXITS = "exits"  # it raises `SystemExit`
     COLLIDES = "collides"  # it returns, with a change to `data` that another has overtaken
     IS_CUT = "is_cut"  # by an abort or a crash
+    TIMES_OUT = "times_out"  # it is cut for its timeout
+    PARKS = "parks"  # it unwinds for a wait
+    BREAKS_OFF = "breaks_off"  # it raises after it has taken a step
+
+
+class Do(NamedTuple):
+    """A resumable body takes a step."""
+
+    name: str
+    first_endings: tuple[Ending, ...] = (Ending.RETURNS,)  # a later attempt returns
+    repeatable: bool = False
+    is_caught: bool = False  # the body goes on whatever the step raises
+
+
+class Await(NamedTuple):
+    """A resumable body waits, and goes on whichever way the wait ends."""
+
+    name: str
+    signal: str | None = None
+    seconds: int | None = None
 
 
 class Tool(NamedTuple):
     rules: ToolRules
     first_endings: tuple[Ending, ...] = (Ending.RETURNS,)  # a later attempt returns
     asks: bool = False  # until it has its answer
+    in_thread: bool = False  # which an abort abandons
+    tasks: tuple[tuple[Do | Await, ...], ...] = ()  # of a resumable body; they run concurrently
 
 
+def _resumable(*tasks: tuple[Do | Await, ...], **options: Any) -> Tool:
+    return Tool(ToolRules(resumable=True, **options), tasks=tasks)
+
+
+_SHAKY = (Ending.RETURNS, Ending.RAISES, Ending.CANNOT_TELL)
 TOOLS = {
     "pay": Tool(ToolRules()),
     "put": Tool(ToolRules(repeatable=True)),
@@ -46,6 +75,18 @@ TOOLS = {
     "asking": Tool(ToolRules(), asks=True),
     "doubtful": Tool(ToolRules(), (Ending.CANNOT_TELL,)),
     "fragile": Tool(ToolRules(), (Ending.RAISES, Ending.EXITS, Ending.COLLIDES)),
+    "alone": Tool(ToolRules(sequential=True)),
+    "timed": Tool(ToolRules(timeout=TIMEOUT_SECONDS)),
+    "timed_put": Tool(ToolRules(repeatable=True, timeout=TIMEOUT_SECONDS)),
+    "timed_look": Tool(ToolRules(repeatable=True, read_only=True, timeout=TIMEOUT_SECONDS)),
+    "threaded": Tool(ToolRules(timeout=TIMEOUT_SECONDS), in_thread=True),
+    "order": _resumable((Do("charge"), Do("ship", repeatable=True))),
+    "shaky_order": _resumable((Do("mail", _SHAKY, is_caught=True), Do("charge", _SHAKY))),
+    "timed_order": _resumable((Do("charge"),), timeout=TIMEOUT_SECONDS),
+    "invoice": _resumable((Do("send"), Await("#0 paid", SIGNAL, WAIT_SECONDS))),
+    "collect": _resumable((Await("#0 paid", SIGNAL), Await("#1 paid", SIGNAL))),
+    "sleep": _resumable((Await("#0 ", seconds=WAIT_SECONDS),)),
+    "gather": _resumable((Do("charge"),), (Await("#0 paid", SIGNAL),)),
 }
 _BUILT_IN = {
     "wait": ToolKind.WAIT,
@@ -67,6 +108,19 @@ class Use(NamedTuple):
 
 def use(tool: str, **arguments: Any) -> Use:
     return Use(tool, json.dumps(arguments) if arguments else None)
+
+
+def order(number: object) -> str:
+    """The arguments of a call for this order."""
+    return json.dumps({"order": number})
+
+
+class Ruling(NamedTuple):
+    """What a policy says of a call. With nothing set, the call passes."""
+
+    denial: str | None = None
+    ask: str | None = None
+    arguments: str | None = None
 
 
 @cache
@@ -100,6 +154,7 @@ class Role:
     children: Mapping[str, "Role"]
     cap: int | None  # its hook allows this many model calls in each activation
     faults: Sequence[Sequence[Fault | None]] = ()  # how each of its first model calls may fail
+    policy: Mapping[str, Ruling] = field(default_factory=dict)  # by a call's meaning, or its tool
 
 
 def role(
@@ -108,6 +163,8 @@ def role(
     background: Mapping[str, Role] | None = None,
     cap: int | None = None,
     faults: Sequence[Fault | Sequence[Fault | None] | None] = (),
+    policy: Mapping[str, Ruling] | None = None,
+    child_timeout: float | None = None,
     **options: Any,
 ) -> Role:
     tools = {name: tool.rules for name, tool in TOOLS.items()}
@@ -115,12 +172,14 @@ def role(
     beneath = {**(children or {}), **(background or {})}
     for name, child in beneath.items():
         kind = ToolKind.SUB_AGENT if name in (children or {}) else ToolKind.BACKGROUND_AGENT
-        tools[name] = ToolRules(kind, True, True, agent=child.rules)
+        timeout = child_timeout if kind is ToolKind.SUB_AGENT else None
+        tools[name] = ToolRules(kind, True, True, agent=child.rules, timeout=timeout)
+    options.setdefault("has_policies", policy is not None)
     depth = max((child.rules.depth + 1 for child in beneath.values()), default=0)
     rules = AgentRules((MODEL,), tools, has_hooks=cap is not None, depth=depth, **options)
     rounds = [[each] if isinstance(each, Reply) else each for each in script]
     choices = [[each] if each is None or isinstance(each, Fault) else each for each in faults]
-    return Role(rules, rounds, beneath, cap, choices)
+    return Role(rules, rounds, beneath, cap, choices, policy or {})
 
 
 START = Opening(is_start=True, prompt="Go.")
@@ -134,6 +193,7 @@ class Scenario:
     start: Opening = START
     deepens: bool = True  # a deep check allows one disturbance more
     refuses: bool = True  # people may also say no
+    edits: Sequence[str] = ()  # the arguments that people may give a call, once, as they approve it
     races: bool = False  # other work may end between an offer and its beginning
     keeps_journal: bool = False  # for checkpoints. It tells apart every order of the records
     variants: Mapping[str, AgentRules] = field(default_factory=dict)  # agents to resume with

@@ -1,15 +1,16 @@
 """The store's side of the environment: its inbox, and what a write does once it lands."""
 
 from safepoint._engine import outside
+from safepoint._engine.inputs import Denial, Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import contents, stored
+from safepoint._verify.engine import contents, resumables, stored
 from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
 from safepoint._verify.engine.world import Inbox, Letter, World
 
 TOKEN = 1
 
-_FACTS = {"host": "host", "loop": "loop", "ask": "question", "result": "results"}
+_FACTS = {"host": "host", "loop": "loop", "ask": "question", "park": "wait", "result": "results"}
 
 
 def set_letters(world: World, letters: list[Letter]) -> None:
@@ -60,8 +61,8 @@ def _note_answers(world: World) -> None:
             world.set_deed(
                 deed._replace(
                     permits=deed.permits + (answer is True and kind != "approval"),
-                    approved=deed.approved or answer is True,
-                    denied=answer is False,
+                    approved=deed.approved or answer is True or isinstance(answer, Edited),
+                    denied=answer is False or isinstance(answer, Denial),
                     answered=deed.answered or answer == PERSONS_ANSWER,
                 )
             )
@@ -72,6 +73,7 @@ def read(world: World, record: Record) -> None:
     world.facts |= {fact} if fact else set()
     _update_deeds(world, record)
     _update_coming(world, record)
+    _update_resumables(world, record)
     world.stored = stored.after(world.stored, record)
 
 
@@ -81,6 +83,28 @@ def _update_coming(world: World, record: Record) -> None:
         world.set_coming(number, world.coming(number)._replace(bill=None))
     elif kind in ("user", "custom") and "text" in record:
         world.set_coming(number, world.coming(number)._replace(is_compacted=False))
+
+
+def _update_resumables(world: World, record: Record) -> None:
+    if record["k"] == "signal":
+        world.resumables = resumables.with_signal(world.resumables, record)
+        world.sending = tuple(each for each in world.sending if each != record["id"])
+    elif record["k"] in ("step", "await", "wake", "start"):
+        call = world.stored.call_of(record)
+        key = world.deed(record.get("n", 0), call).key
+        world.resumables = resumables.after(world.resumables, key, call, record)
+        if record["k"] == "step":
+            _note_mark(world, record["event"], f"{call.id} {record['name']}")
+
+
+def _note_mark(world: World, event: str, name: str) -> None:
+    if world.checkpoint is not None and event in ("start", "withdraw"):
+        since = list(world.checkpoint.marks_since)
+        if event == "start":
+            since.append(name)
+        elif name in since:
+            since.remove(name)
+        world.checkpoint = world.checkpoint._replace(marks_since=tuple(since))
 
 
 def _update_deeds(world: World, record: Record) -> None:
@@ -98,12 +122,11 @@ def _update_deeds(world: World, record: Record) -> None:
     if call.name not in TOOLS:
         return
     deed = world.deed(number, call)
-    if world.checkpoint is not None and kind != "result" and not TOOLS[call.name].rules.read_only:
-        since = world.checkpoint.marks_since
-        since = (*since, call.id) if kind == "start" else tuple(x for x in since if x != call.id)
-        world.checkpoint = world.checkpoint._replace(marks_since=since)
+    if not TOOLS[call.name].rules.read_only:
+        _note_mark(world, kind, call.id)
     if kind == "start":
         key = record.get("key") or deed.key or call.key
+        deed = deed._replace(arguments=call.arguments, earlier=call.earlier)
         world.set_deed(deed._replace(marks=deed.marks + 1, key=key))
     elif kind == "withdraw":
         world.set_deed(deed._replace(marks=deed.marks - 1))

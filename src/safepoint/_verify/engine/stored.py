@@ -13,11 +13,19 @@ class Call(NamedTuple):
     arguments: str
     malformed: bool
     key: str  # its own
-    phase: str = "waiting"  # or "marked", "asking" or "done"
+    phase: str = "waiting"  # or "marked", "asking", "parked" or "done"
     question: tuple[str, str] | None = None  # its id and its kind
     expires: int | None = None
     child: int | None = None
     wait: tuple[str, tuple[int, ...], int] | None = None  # until, the children, and the lease
+    earlier: tuple[str, ...] = ()  # its arguments before each edit
+    before_policies: str | None = None  # those that the policies have replaced
+    is_vetted: bool = False  # by the policies, with its present arguments
+    policy_asks: bool = False
+    is_edited: bool = False  # by a person
+    warned: tuple[str, ...] = ()  # its arguments when a person was asked about a repeat
+    may_redo: bool = False  # a person has allowed a repeat that has yet to be marked
+    awaits: tuple[str, ...] = ()  # the waits on which it is parked
 
 
 class Conversation(NamedTuple):
@@ -61,6 +69,9 @@ class Stored(NamedTuple):
     def questions(self) -> list[tuple[int, Call]]:
         return [(number, call) for number, call in self.open_calls() if call.phase == "asking"]
 
+    def parked(self) -> list[tuple[int, Call]]:
+        return [(number, call) for number, call in self.open_calls() if call.phase == "parked"]
+
     def call_of(self, record: Record) -> Call:
         call: Call = self.conversations[record.get("n", 0)].calls[record["i"]]
         return call
@@ -72,6 +83,8 @@ class Stored(NamedTuple):
 
 def after(stored: Stored, record: Record) -> Stored:
     kind, number = record["k"], record.get("n", 0)
+    if kind in ("step", "await", "wake"):  # see `resumables`
+        return stored
     stored = _of_contents(stored, number, record)
     if "i" in record:
         return _of_a_call(stored, number, record)
@@ -145,7 +158,32 @@ def _replied(stored: Stored, number: int, record: Record) -> Conversation:
     return conversation._replace(tail=tail, replies=conversation.replies + 1, calls=calls)
 
 
-_PHASE_AFTER = {"start": "marked", "ask": "asking", "result": "done"}
+_PHASE_AFTER = {"start": "marked", "ask": "asking", "park": "parked", "result": "done"}
+
+
+def _revised(call: Call, record: Record) -> Call:
+    """What policies, people and waits make of a call, but for its phase."""
+    kind, arguments = record["k"], record.get("arguments")
+    if kind == "policy":
+        replaced = None if arguments is None else call.arguments
+        call = call._replace(is_vetted=True, policy_asks="ask" in record, before_policies=replaced)
+    elif kind == "answer" and arguments is not None:
+        call = call._replace(is_vetted=False, is_edited=True, before_policies=None)
+    elif record.get("kind") == "repeat":
+        call = call._replace(warned=(*call.warned, *spellings(call)))
+    if arguments is not None:
+        call = call._replace(arguments=arguments, earlier=(*call.earlier, call.arguments))
+    if kind == "answer" and call.question and call.question[1] in ("repeat", "unknown"):
+        call = call._replace(may_redo=True)
+    return call._replace(
+        may_redo=call.may_redo and kind not in ("start", "result"),
+        awaits=tuple(record.get("names", ())),
+    )
+
+
+def spellings(call: Call) -> tuple[str, ...]:
+    """The arguments by which a call may be a repeat."""
+    return (call.arguments, *filter(None, [call.before_policies]))
 
 
 def _of_a_call(stored: Stored, number: int, record: Record) -> Stored:
@@ -158,6 +196,7 @@ def _of_a_call(stored: Stored, number: int, record: Record) -> Stored:
         children = tuple(int(name.rpartition("-")[2]) for name in record["children"])
         call = call._replace(wait=(record["until"], children, record["lease"]))
     else:
+        call = _revised(call, record)
         question = (record["id"], record["kind"]) if kind == "ask" else None
         call = call._replace(phase=_PHASE_AFTER.get(kind, "waiting"), question=question)
         is_in_doubt = record.get("kind") == "unknown"  # that question never expires

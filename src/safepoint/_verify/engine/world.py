@@ -15,6 +15,7 @@ from safepoint._engine.requests import StopRequest
 from safepoint._messages import Address, ToolCall
 from safepoint._verify.engine.attempts import Coming
 from safepoint._verify.engine.forks import Forks
+from safepoint._verify.engine.resumables import Resumables
 from safepoint._verify.engine.scenario import Ending, Role, Scenario
 from safepoint._verify.engine.stored import Call, Stored
 
@@ -36,10 +37,22 @@ class Job(NamedTuple):
     kind: str  # the name of the command's type, or "Open" or "Go"
     command: Any = None
     aborted: bool = False
+    overdue: bool = False  # its timeout passed before anything else had aborted it
 
     def __str__(self) -> str:
-        agent, call = getattr(self.command, "agent", None), getattr(self.command, "call", None)
+        agent = getattr(self.command, "agent", None)
+        call = self.command.call if self.kind == "RunTool" else None
         return f"{call.name if call else self.kind}{f' of agent {agent}' if agent else ''}"
+
+
+class Task(NamedTuple):
+    """One task of a resumable body."""
+
+    agent: int
+    slot: int
+    number: int
+    position: int = 0  # of its present step or wait
+    phase: str = "asking"  # or "stepping", "ending its step", or the way in which it has ended
 
 
 class Deed(NamedTuple):
@@ -59,6 +72,7 @@ class Deed(NamedTuple):
     denied: bool = False
     answered: bool = False
     hidden: bool = False  # it may have acted, and the model has not been given its result
+    earlier: tuple[str, ...] = ()  # its arguments before each edit
 
 
 class Checkpoint(NamedTuple):
@@ -68,6 +82,8 @@ class Checkpoint(NamedTuple):
     deeds: tuple[Deed, ...]
     messages: int
     marks_since: tuple[str, ...] = ()  # of calls that are not read-only, less those withdrawn
+    resumables: Resumables = Resumables()
+    before: int | None = None  # the index of a message, if it was taken from before one
 
 
 Claim = Callable[..., bool | None]
@@ -102,11 +118,16 @@ class World:
     restores: int = 0
     caller: tuple[int, bool] | None = None  # a remote cancel's agent, and whether its owner lives
     lasting: frozenset[str] = frozenset()  # facts that outlast an activation
+    resumables: Resumables = field(default_factory=Resumables)
+    signals_sent: int = 0
+    sending: tuple[str, ...] = ()  # the signals whose senders wait until they are saved
+    threads: frozenset[int] = frozenset()  # the agents whose abandoned threads live
     # The process. `end_process` resets all from here on.
     engine: int | None = None
     asked: Opening | None = None  # until the opening is saved
     pending: tuple[Job, ...] = ()  # offers, and the like
     running: tuple[Job, ...] = ()
+    tasks: tuple[Task, ...] = ()
     write: int | None = None
     late_write: int | None = None
     timers: tuple[tuple[Timer, int], ...] = ()  # each with the time at which it is due
@@ -170,6 +191,12 @@ class World:
         if conversation.parent is None:
             return self.check.scenario.root
         return self.role(conversation.parent).children[conversation.tool]
+
+    def policy_owners(self, number: int) -> list[int]:
+        """The agents whose policies see this one's calls, itself first."""
+        lineage = self.stored.lineage(number) if number < len(self.stored.conversations) else ()
+        is_added = "with its policy" in self.facts
+        return [n for n in lineage if self.role(n).rules.has_policies or (is_added and not n)]
 
     def deed(self, number: int, call: Call | ToolCall) -> Deed:
         known = (deed for deed in self.deeds if (deed.call, deed.agent) == (call.id, number))

@@ -3,7 +3,9 @@
 from safepoint._engine import commands
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
+from safepoint._verify.engine import policies
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given, situation
+from safepoint._verify.engine.claims.turns import is_held_back, meets_a_thread
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
     INVALID,
@@ -12,7 +14,7 @@ from safepoint._verify.engine.scenario import (
     Ending,
     meaning,
 )
-from safepoint._verify.engine.stored import Call
+from safepoint._verify.engine.stored import Call, spellings
 from safepoint._verify.engine.world import Deed, World
 
 
@@ -21,24 +23,36 @@ def may_close(world: World, agent: int) -> bool:
     return bool(world.facts & {"prompted", "cut"}) or agent != 0
 
 
+def is_denied(world: World, number: int, call: Call) -> bool:
+    """By the policies, which cannot edit a call that has begun."""
+    ruling = policies.ruling(world, world.policy_owners(number), call.name, call.arguments)
+    is_too_late = ruling.arguments is not None and world.deed(number, call).marks > 0
+    return not call.is_vetted and (ruling.denial is not None or is_too_late)
+
+
 @claim("H3", BODY_BEGINS)
 def at_most_once(world: World, offer: commands.RunTool) -> bool | None:
     """A call that is not repeatable acts once, and once more for each rerun that a person
     allows.
     """
     deed = world.deed(offer.agent, offer.call)
-    return given(not TOOLS[deed.tool].rules.repeatable, deed.began <= deed.permits)
+    rules = TOOLS[deed.tool].rules  # a resumable call acts only in its steps
+    return given(not (rules.repeatable or rules.resumable), deed.began <= deed.permits)
 
 
 @claim("H3", "result")
 def safe_calls_are_not_given_up(world: World, result: Record) -> bool | None:
     """A resume runs a call that never started, and a repeatable one again, unless it was closed."""
     number, call = result.get("n", 0), world.stored.call_of(result)
-    is_repeatable = call.name not in TOOLS or TOOLS[call.name].rules.repeatable
+    rules = TOOLS[call.name].rules if call.name in TOOLS else None
+    is_repeatable = rules is None or rules.repeatable or rules.resumable
     given_up = result.get("outcome") == "not_run" or (
-        result.get("outcome") == "unknown" and is_repeatable
+        result.get("outcome") == "unknown" and is_repeatable and "settled" in result
     )
-    return given(is_repeatable or given_up, not given_up or may_close(world, number))
+    is_refused = world.deed(number, call).denied or is_denied(world, number, call)
+    has_cause = may_close(world, number) or meets_a_thread(world, number, call)
+    has_cause |= is_refused and result.get("outcome") == "unknown"
+    return given(is_repeatable or given_up, not given_up or has_cause)
 
 
 @claim("H12", "result")
@@ -50,7 +64,12 @@ def results_tell_the_truth(world: World, result: Record) -> bool | None:
     deed, outcome = world.deed(result.get("n", 0), call), result.get("outcome", "ok")
     has_returned = deed.ending in (Ending.RETURNS, Ending.COLLIDES)
     if "settled" not in result:
-        told = {Ending.RAISES: "failed", Ending.CANNOT_TELL: "unknown"}
+        told = {
+            Ending.RAISES: "failed",
+            Ending.CANNOT_TELL: "unknown",
+            Ending.BREAKS_OFF: "unknown",
+            Ending.TIMES_OUT: "failed" if TOOLS[call.name].rules.read_only else "unknown",
+        }
         return bool(outcome == ("ok" if has_returned else told.get(deed.ending or Ending.IS_CUT)))
     if outcome == "ok":
         return result["text"] == PERSONS_ANSWER and deed.answered
@@ -64,7 +83,14 @@ def finished_call_keeps_its_result(world: World, abort: Record) -> bool | None:
     """A body that has returned or asked is never put in doubt, though it was being aborted."""
     call = world.stored.call_of(abort)
     ending = world.deed(abort.get("n", 0), call).ending
-    return given(call.name in TOOLS, ending in (Ending.IS_CUT, Ending.EXITS, Ending.CANNOT_TELL))
+    doubtful = (
+        Ending.IS_CUT,
+        Ending.EXITS,
+        Ending.CANNOT_TELL,
+        Ending.TIMES_OUT,
+        Ending.BREAKS_OFF,
+    )
+    return given(call.name in TOOLS, ending in doubtful)
 
 
 @claim("H2", "end")
@@ -85,7 +111,7 @@ def starts_only_if_allowed(world: World, start: Record) -> bool | None:
     is_late = call.expires is not None and not deed.marks and judged_at >= call.expires
     is_approved = deed.approved and not is_late
     return meaning(call.arguments) != INVALID and (
-        is_approved or not TOOLS[call.name].rules.needs_approval
+        is_approved or not (TOOLS[call.name].rules.needs_approval or call.policy_asks)
     )
 
 
@@ -103,12 +129,15 @@ def only_a_person_ends_plan_mode(world: World, plan: Record) -> bool | None:
 
 @claim("A3", "result")
 def denied_only_with_cause(world: World, result: Record) -> bool | None:
-    """It takes a person's no, plan mode, or an approval that expired before the call began."""
+    """It takes a person's or a policy's no, plan mode, or an approval that expired before the
+    call began.
+    """
     call = world.stored.call_of(result)
     deed = world.deed(result.get("n", 0), call)
     has_expired = call.expires is not None and world.wall >= call.expires and not deed.has_asked
+    is_refused = deed.denied or is_denied(world, result.get("n", 0), call)
     return given(
-        result.get("outcome") == "denied", deed.denied or has_expired or world.stored.planning
+        result.get("outcome") == "denied", is_refused or has_expired or world.stored.planning
     )
 
 
@@ -123,9 +152,17 @@ def answer_reaches_its_question(world: World, offer: commands.RunTool) -> bool |
 
 @claim("A1", "end")
 def siblings_finish_before_a_question(world: World, end: Record) -> bool | None:
-    """A run suspends for a question only when each open call of the root's waits for a person."""
-    own = [call for number, call in world.stored.open_calls() if not number and call.name in TOOLS]
-    return given(end.get("reason") == "question", all(call.phase == "asking" for call in own))
+    """A run suspends for a question or a wait only when each open call of the root's waits for a
+    person, a signal, a time or its turn.
+    """
+    calls = world.stored.conversations[0].calls
+    could_run = [
+        call
+        for slot, call in enumerate(calls)
+        if call.name in TOOLS and call.phase in ("waiting", "marked")
+        if not is_held_back(calls, slot)
+    ]
+    return given(end.get("reason") in ("question", "wait"), not could_run)
 
 
 @claim("H5", "reply")
@@ -162,15 +199,20 @@ def _is_a_short_object(arguments: object) -> bool:
 # The repeat guard
 
 
+def is_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
+    """Under any of the sets of arguments that the deed has had."""
+    one, other = set(map(meaning, (deed.arguments, *deed.earlier))), set(map(meaning, spelled))
+    return bool(one & other) or INCOMPARABLE in one | other
+
+
 def unknown_to(world: World, agent: int, call: Call) -> list[Deed]:
     """The earlier calls with the same effect of which the agent cannot know what they did."""
     conversations = world.stored.conversations
     found = []
     for deed in world.deeds:
-        meanings = {meaning(deed.arguments), meaning(call.arguments)}
         if deed.call == call.id or deed.tool != call.name or not deed.marks:
             continue
-        if len(meanings) > 1 and INCOMPARABLE not in meanings:
+        if not is_the_same(deed, spellings(call)):
             continue
         unreported = {
             number

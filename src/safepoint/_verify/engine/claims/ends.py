@@ -20,13 +20,16 @@ from safepoint._verify.engine.scenario import TOOLS
 from safepoint._verify.engine.stored import Stored
 from safepoint._verify.engine.world import Job, World
 
-OTHERS_WORK: tuple[type, ...] = (
+USERS_CODE = (
     events.ModelReplies,
+    events.ModelFailsAsScripted,
     events.ToolEnds,
     events.HooksAnswer,
-    events.LeaseRunsOut,
+    events.PoliciesAnswer,
+    events.StepEnds,
+    events.Compacts,
 )
-OTHERS_WORK += (events.ModelFailsAsScripted, events.BackoffEnds, events.Compacts)
+OTHERS_WORK = (*USERS_CODE, events.LeaseRunsOut, events.TimeoutPasses, events.BackoffEnds)
 
 
 def is_shielded(job: Job) -> bool:
@@ -56,12 +59,15 @@ def interrupt_aborts_all_work_beneath(world: World) -> bool | None:
 
 @claim("H13", commands.Abort)
 def work_is_aborted_only_with_cause(world: World, abort: commands.Abort) -> bool:
-    """It takes an interrupt or a cut to abort a tool. An error aborts only streams and hooks."""
+    """It takes an interrupt, a cut or its own timeout to abort a tool. An error aborts only
+    streams, hooks and policies.
+    """
     lineage = [world.stored.conversations[n] for n in world.stored.lineage(abort.agent)]
     is_spared = any(each.background and each.parent == 0 for each in lineage)
     return (
         world.is_beneath(abort.agent, world.interrupted | world.out_of_grace)
         or ("cut" in world.facts and not is_spared)
+        or any(job.overdue and job.command[:2] == abort for job in world.running)
         or (
             abort.slot is None
             and (has_failed(world) or world.is_beneath(abort.agent, world.failed))
@@ -117,6 +123,7 @@ def ends_only_with_cause(world: World, end: Record) -> bool:
         "cancelled": any(request.cancels for request in requests) and may_stop,
         "pause": bool(requests) and may_stop,
         "question": bool(world.stored.questions()),
+        "wait": bool(world.stored.parked()) and not world.stored.questions(),
         "hook": 0 in world.votes,
         "max_rounds": world.calls_made.count(0) == world.role(0).rules.max_rounds,
         "error": has_failed(world),
@@ -141,9 +148,9 @@ def first_cause_wins(world: World, end: Record) -> bool | None:
 
 @claim("Q4", "write has landed")
 def completes_with_nothing_left(world: World, batch: Batch, before: Stored) -> bool | None:
-    """A run completes only with an empty inbox, no open question and no reply owed."""
+    """A run completes only with an empty inbox, no open question or wait, and no reply owed."""
     is_answered = world.stored.conversations[0].tail == "answer"
-    has_more = world.messages_in(world.inbox) or world.stored.questions()
+    has_more = world.messages_in(world.inbox) or world.stored.questions() or world.stored.parked()
     return given(batch.status == "completed", is_answered and not has_more)
 
 

@@ -1,10 +1,11 @@
 """Claims about resumes, other processes and checkpoints."""
 
 from safepoint._engine import commands, outside
+from safepoint._engine.inputs import Edited
 from safepoint._engine.outside import Route
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import events
+from safepoint._verify.engine import events, signals
 from safepoint._verify.engine.claims.declaring import MODEL_BEGINS, claim, given
 from safepoint._verify.engine.claims.ends import has_failed
 from safepoint._verify.engine.scenario import MODEL, OTHER_MODEL
@@ -22,7 +23,11 @@ def _must_be_refused(world: World) -> bool:
             return True
         kind = call.question[1]
         if kind != "ask" and call.expires is not None and world.opened_at >= call.expires:
-            if answer is True:
+            if answer is True or isinstance(answer, Edited):
+                return True
+        elif isinstance(answer, Edited):
+            has_begun = any(deed.call == call.id and deed.marks for deed in world.deeds)
+            if kind not in ("approval", "repeat") or answer.problem or has_begun:
                 return True
         elif (kind == "ask") != isinstance(answer, str) and kind != "unknown":
             return True
@@ -35,7 +40,12 @@ def _must_be_refused(world: World) -> bool:
         or bool(open_children),
         "without its model": saved_model == MODEL.name,
         "nested too deeply": True,
-        "as a worker": world.status in ("completed", "suspended", "cancelled"),
+        "as a worker": world.status in ("completed", "suspended", "cancelled")
+        and not signals.is_due(world, world.opened_at),
+        "with nothing resumable": any(
+            world.resumables.has_steps(world.deed(number, call).key)
+            for number, call in stored.open_calls()
+        ),
     }
     lacks_model = saved_model == OTHER_MODEL.name and not world.facts & {
         "another model",
@@ -139,7 +149,7 @@ def restore_forgets_nothing_unasked(world: World, how: str, is_done: bool) -> bo
     has_acted = bool(checkpoint.marks_since)
     has_mail = world.messages > checkpoint.messages
     root = checkpoint.stored.conversations[0]
-    is_empty = root.tail == "answer" and not root.replies
+    is_empty = root.tail == "answer" and not root.replies and checkpoint.before is None
     return is_done != (is_empty or (how == "restore" and (has_acted or has_mail)))
 
 

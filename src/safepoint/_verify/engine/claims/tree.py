@@ -6,6 +6,7 @@ from safepoint._engine import commands
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine import events
+from safepoint._verify.engine.bodies import is_a_timeout
 from safepoint._verify.engine.claims.declaring import (
     BODY_BEGINS,
     MODEL_BEGINS,
@@ -85,8 +86,9 @@ def sub_agent_stops_only_with_cause(world: World, abort: Record) -> bool | None:
         or world.is_beneath(child, world.interrupted | world.failed | world.votes)
         or has_failed(world)
         or "cut" in world.facts
-        or "question" in world.facts
+        or world.facts & {"question", "wait"}
         or world.stored.questions()
+        or world.stored.parked()
         or any(each.background for each in lineage)
     )
 
@@ -125,7 +127,7 @@ def children_are_hurried_only_with_cause(world: World, set_: commands.SetTimer) 
 def lease_is_fixed(world: World, set_: commands.SetTimer) -> bool | None:
     """A wait's timer runs to the time that was first saved, in whichever activation it is set."""
     agent, slot = set_.timer
-    if slot is None or slot == commands.BACKOFF:
+    if slot is None or slot == commands.BACKOFF or is_a_timeout(world, set_.timer):
         return None
     wait = world.stored.conversations[agent].calls[slot].wait
     return wait is not None and world.wall + round(set_.seconds * 1000) == max(wait[2], world.wall)
@@ -155,7 +157,8 @@ def activation_needs_no_lease(world: World) -> bool:
     """A wait whose children have all stopped, or whose agent has, does not hold the
     activation up.
     """
-    return any(timer.slot not in (None, commands.BACKOFF) for timer, _ in world.timers)
+    timers = (timer for timer, _ in world.timers if timer.slot not in (None, commands.BACKOFF))
+    return not all(is_a_timeout(world, timer) for timer in timers)
 
 
 @goal("T1", *OTHERS_WORK)

@@ -1,0 +1,65 @@
+"""The engine with checkpoints from before a message, and rewinds across steps, waits and edits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from safepoint._engine import resumables, rewinding
+from safepoint._engine.rules import LoopRules
+from safepoint._verify.engine import claims
+from safepoint._verify.engine import events as e
+from safepoint._verify.engine.composition import composition
+from safepoint._verify.engine.scenario import START, Role, Ruling, Scenario, order, reply, role, use
+from safepoint._verify.engine.snapshots import Sealed
+from safepoint._verify.variants import Variants
+
+_BACK = [e.GoesBack("rewind"), e.GoesBack("fork")]
+_RESTORES = [e.TakesCheckpoint(), *map(e.Restores, ("restore", "rewind", "fork"))]
+_PAY = use("pay", order=7)
+_HISTORY = (
+    Sealed(role="user", parts=("Look.",)),
+    Sealed(role="assistant", parts=(("call", "c", "look", "{}"),)),
+    Sealed(role="tool", parts=(("result", "c", "look", "Seen.", "ok", ()),)),
+)
+
+
+def _kept(root: Role, disturbances: Sequence[Any], **options: Any) -> Scenario:
+    return Scenario(root, disturbances, keeps_journal=True, refuses=False, deepens=False, **options)
+
+
+SCENARIOS = [
+    _kept(role(reply(_PAY, "look")), _BACK),
+    _kept(role(reply(use("order", order=7))), _BACK),
+    _kept(role(reply("worker"), background={"worker": role()}), _BACK[:1]),
+    _kept(role(loop=LoopRules(1, 2)), _BACK[:1], start=START._replace(iterations=1)),
+    _kept(role(reply(_PAY), policy={"7": Ruling(arguments=order(8))}), _BACK),
+    _kept(role(reply(use("approved", order=7))), _RESTORES, edits=[order(8)]),
+    _kept(role(reply(use("invoice", order=7))), _RESTORES),
+]
+
+variants = Variants()
+
+
+@variants.add(rewinding.up_to, breaks=claims.steps.checkpoint_ends_before_its_message)
+def checkpoint_keeps_its_message(real: Any, life: Any, index: int) -> Any:
+    return real(life, index + 1)
+
+
+@variants.add(rewinding.before, breaks=claims.calls.repeat_waits_for_a_person)
+def checkpoint_is_a_plain_prefix(real: Any, life: Any, index: int, run_id: str) -> Any:
+    saved = real(life, index, run_id)
+    return [*saved[:-1], saved[-1] | {"unknown": []}]
+
+
+@variants.add(resumables.kept, breaks=claims.steps.step_acts_at_most_once)
+def rewind_forgets_the_steps(real: Any, state: Any) -> Any:
+    return (kept := real(state)) and kept | {"steps": []}
+
+
+@variants.add(resumables.kept, breaks=claims.steps.wake_time_is_fixed)
+def rewind_forgets_the_waits(real: Any, state: Any) -> Any:
+    return (kept := real(state)) and kept | {"waits": []}
+
+
+SUBJECT = composition(
+    "rewinds", "going back before a message, and across steps, waits and edits", SCENARIOS, variants
+)
