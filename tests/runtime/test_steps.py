@@ -379,3 +379,28 @@ async def test_a_wait_that_lost_a_race_does_not_hide_a_failure(anyio_backend):
     assert len((await agent.run("Go.", run_id="r")).waits) == 2
     await agent.runs.signal("r", "declined", "No funds.")
     assert outcomes((await resume(agent)).messages) == ["failed"]
+
+
+@rule("D3", "T7")
+@pytest.mark.parametrize("nested", [False, True])
+async def test_a_background_childs_wait_ends_while_its_parent_waits(shop, gate, nested):
+    async def order(ctx: sp.ToolContext):
+        gate.open()
+        await ctx.wait_for("stock")
+        return await ctx.step("ship", shop.act, "ship")
+
+    @sp.tool(resumable=True)
+    async def collect(ctx: sp.ToolContext):
+        await gate()
+        return await ctx.wait_for("paid")
+
+    worker = agent_of(order).as_tool("worker", "Orders.", background=True)
+    model = ScriptedModel([call("worker", task="Order."), call("collect"), "Done."])
+    tools = [worker, collect]
+    if nested:
+        tools = [sp.Agent(model, tools=tools).as_tool("clerk", "Collects.")]
+        model = ScriptedModel([call("clerk", task="Collect."), "Done."])
+    agent = sp.Agent(model, tools=tools, store=sp.MemoryStore())
+    assert len((await agent.run("Go.", run_id="r")).waits) == 2
+    await agent.runs.signal("r", "stock", True)
+    assert (len((await resume(agent)).waits), shop) == (1, {"ship": 1})

@@ -35,6 +35,10 @@ def parked_calls(state: State) -> Iterator[tuple[Conversation, Call]]:
         yield conversation, conversation.calls[index]
 
 
+def ready_calls(state: State, now: int) -> Iterator[tuple[Conversation, Call]]:
+    return (each for each in parked_calls(state) if is_ready(state, each[1], now))
+
+
 def wake_time(state: State) -> int | None:
     """From when a suspended run is due. None if a person stopped it, or no time would wake it."""
     if not state.is_waiting:

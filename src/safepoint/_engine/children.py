@@ -7,6 +7,7 @@ from typing import Any
 
 from safepoint._engine import (
     acts,
+    alarms,
     bodies,
     fold,
     models,
@@ -97,6 +98,20 @@ def start(run: Activation, parent: Agent, child: Agent) -> None:
     for event in tree.adopt(parent.control):
         stopping.send(run, child, event)
     run.wake(child)
+    start_ready(run, child)
+
+
+def start_ready(run: Activation, parent: Agent) -> None:
+    """Start the background children in which a wait is over (D3).
+
+    A parent whose own calls all wait would start none, and the run would be due for ever.
+    """
+    if parent.conversation.parked and parent.conversation.calls:
+        ready = alarms.ready_calls(run.state, run.now.wall)
+        above = {each.number for within, _ in ready for each in run.state.lineage(within)}
+        for number in [number for number in parent.dormant if number in above]:
+            del parent.dormant[number]
+            start(run, parent, run.agents[number])
 
 
 def start_dormant(run: Activation, parent: Agent) -> None:

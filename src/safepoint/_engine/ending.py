@@ -37,6 +37,7 @@ def stop(run: Activation, root: Agent) -> None:
         run.freed_a_call, root.stalled = False, frozenset()
         run.woken |= _ready(run)
         children.rouse(run, root)
+        children.start_ready(run, root)
     else:
         run.stage, run.cause = Stage.ENDING, cause
         save_end(run)
@@ -52,8 +53,7 @@ def tries_again(run: Activation, cause: Cause) -> bool:
 
 
 def _ready(run: Activation) -> set[tuple[str, tuple[str, ...]]]:
-    calls = (call for _, call in alarms.parked_calls(run.state))
-    return {(c.key, c.awaits) for c in calls if alarms.is_ready(run.state, c, run.now.wall)}
+    return {(call.key, call.awaits) for _, call in alarms.ready_calls(run.state, run.now.wall)}
 
 
 def save_end(run: Activation) -> None:

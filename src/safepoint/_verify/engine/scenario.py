@@ -175,6 +175,9 @@ def role(
         timeout = child_timeout if kind is ToolKind.SUB_AGENT else None
         tools[name] = ToolRules(kind, True, True, agent=child.rules, timeout=timeout)
     options.setdefault("has_policies", policy is not None)
+    options["policies_may_wait"] = options["has_policies"] and options.get(
+        "policies_may_wait", False
+    )
     depth = max((child.rules.depth + 1 for child in beneath.values()), default=0)
     rules = AgentRules((MODEL,), tools, has_hooks=cap is not None, depth=depth, **options)
     rounds = [[each] if isinstance(each, Reply) else each for each in script]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint._engine import alarms, ending, inbox, opening, outside, resumables, steps
+from safepoint._engine import alarms, children, ending, inbox, opening, outside, resumables, steps
 from safepoint._engine.activation import Activation
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
@@ -11,6 +11,7 @@ from safepoint._verify.engine.scenario import Scenario, reply, role
 from safepoint._verify.variants import Variants
 
 _WORKER, _CANCEL = e.ResumesOtherwise("as a worker"), e.IMMEDIATE._replace(remotely=True)
+_SLEEPER = {"worker": role(reply("sleep"))}
 
 SCENARIOS = [
     Scenario(role(reply("collect")), [e.Signals(), e.Signals(again=True), e.Crashes()]),
@@ -20,6 +21,15 @@ SCENARIOS = [
     Scenario(role(reply("gather")), [e.IMMEDIATE, e.Signals(), e.WriteFails()]),
     Scenario(
         role(reply("clerk", "look"), children={"clerk": role(reply("collect"))}), [e.Signals()]
+    ),
+    # Neither parent has a call to run when the time of the background child's sleep is up.
+    Scenario(role(reply("worker"), reply("collect"), background=_SLEEPER), budget=0),
+    Scenario(
+        role(
+            reply("clerk"),
+            children={"clerk": role(reply("worker"), reply("collect"), background=_SLEEPER)},
+        ),
+        budget=0,
     ),
 ]
 
@@ -69,6 +79,11 @@ def stopped_child_misses_its_signal(real: Any, run: Activation, cause: Any) -> A
 @variants.add(outside.add_signal, breaks=claims.steps.signal_makes_only_a_waiting_run_due)
 def signal_wakes_a_cancelled_run(real: Any, status: str, *more: Any) -> Any:
     return real("suspended" if status == "cancelled" else status, *more)
+
+
+@variants.add(children.start_ready, breaks=claims.steps.due_run_gets_further)
+def background_child_sleeps_on(real: Any, run: Activation, parent: Any) -> Any:
+    return None
 
 
 @variants.add(outside.would_wake, breaks=claims.steps.cancel_ends_being_due)

@@ -16,7 +16,19 @@ from safepoint._verify.engine import events as e
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.contents import IMPORTING
 from safepoint._verify.engine.environment import Environment
-from safepoint._verify.engine.scenario import ANSWER, START, Role, Scenario, reply, role, use
+from safepoint._verify.engine.scenario import (
+    ANSWER,
+    START,
+    TIMEOUT_SECONDS,
+    TOOLS,
+    Role,
+    Ruling,
+    Scenario,
+    order,
+    reply,
+    role,
+    use,
+)
 from safepoint._verify.engine.views import HUGE, LONG, WITH_PICTURE
 from safepoint._verify.explorer import Model, Progress, Refusal, Step
 from safepoint._verify.subject import Composition
@@ -28,6 +40,7 @@ DISTURBANCES = 8
 MOST_STEPS = 5000
 _RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner that few walks do
 RICH = 100_000  # from this seed on, agents also have the options that are off by default
+TOOLED = 200_000  # and from this one on, turns, timeouts, policies and resumable tools too
 
 _REQUESTS = [
     StopRequest(mode, timeout, recursive)
@@ -81,9 +94,38 @@ def _model_options(chance: random.Random) -> dict[str, Any]:
     }
 
 
-def _random_role(chance: random.Random, depth: int, is_rich: bool, **options: Any) -> Role:
+_TOOLED_KINDS: list[Any] = [
+    e.Signals(),
+    e.Signals(again=True),
+    e.PolicyRaises(),
+    e.ResumesOtherwise("as a worker"),
+]
+_MORE_TOOLS = [
+    name
+    for name, tool in TOOLS.items()
+    if tool.tasks or tool.rules.sequential or tool.rules.timeout
+]
+_RULINGS = [
+    Ruling(),
+    Ruling(ask="Sure?"),
+    Ruling(denial="No."),
+    *(Ruling(arguments=order(n)) for n in (7, 8)),
+]
+
+
+def _tool_options(chance: random.Random) -> dict[str, Any]:
+    policy = {each: chance.choice(_RULINGS) for each in ("7", "8")}
+    return {
+        "max_parallel": chance.choice([None, None, 1, 2]),
+        "child_timeout": chance.choice([None, None, TIMEOUT_SECONDS]),
+        "policy": chance.choice([None, None, policy]),
+        "policies_may_wait": chance.random() < 0.5,
+    }
+
+
+def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -> Role:
     beneath = {
-        name: _random_role(chance, depth - 1, is_rich)
+        name: _random_role(chance, depth - 1, seed)
         for name in ("clerk", "worker")
         if depth and chance.random() < 0.7
     }
@@ -94,7 +136,10 @@ def _random_role(chance: random.Random, depth: int, is_rich: bool, **options: An
     uses += (
         [use("wait", until=until) for until in ("all", "any", "first_error")] * 3 * len(background)
     )
-    if is_rich:
+    if seed >= TOOLED:
+        uses += [use(tool, order=n) for tool in chance.sample(_MORE_TOOLS, 3) for n in (7, 8)] * 6
+        options |= _tool_options(chance)
+    if seed >= RICH:
         uses += [use("look", order=order) for order in (HUGE, LONG, WITH_PICTURE)] * 3
         options |= _model_options(chance)
     script = [
@@ -118,11 +163,13 @@ def _random_scenario(seed: int) -> Scenario:
     has_loop = chance.random() < 0.15
     singly = frozenset(chance.sample(["steer", "follow_up"], chance.randint(0, 2)))
     is_rich, loop = seed >= RICH, LoopRules(2, 99) if has_loop else None
-    root = _random_role(chance, 2, is_rich, singly=singly, loop=loop)
+    root = _random_role(chance, 2, seed, singly=singly, loop=loop)
     start = IMPORTING if is_rich and chance.random() < 0.2 else START
     kinds = [kind for kinds in _KINDS for kind in kinds] + _RICH_KINDS * is_rich
     start = start._replace(iterations=2) if has_loop else start
-    return Scenario(root, kinds, DISTURBANCES, start, races=True)
+    kinds += _TOOLED_KINDS * (seed >= TOOLED)
+    edits = [order(7), order(8)] * (seed >= TOOLED)
+    return Scenario(root, kinds, DISTURBANCES, start, races=True, edits=edits)
 
 
 class Walks(Model):

@@ -72,7 +72,8 @@ def results_tell_the_truth(world: World, result: Record) -> bool | None:
         }
         return bool(outcome == ("ok" if has_returned else told.get(deed.ending or Ending.IS_CUT)))
     if outcome == "ok":
-        return result["text"] == PERSONS_ANSWER and deed.answered
+        said = result["text"].partition("\n")[2] if call.earlier else result["text"]
+        return said == PERSONS_ANSWER and deed.answered
     if outcome == "unknown":
         return deed.marks > 0
     return not deed.began and (not deed.has_asked or "had begun" in result["text"])

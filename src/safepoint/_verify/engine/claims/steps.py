@@ -152,6 +152,16 @@ def live_run_takes_its_signals(world: World, end: Record) -> bool | None:
     return all(world.resumables.next_signal(wait) is None for wait in signals.open_waits(world))
 
 
+@claim("D3", "end")
+def due_run_gets_further(world: World, end: Record) -> bool | None:
+    """A resume runs each call whose wait was over, at any depth, or the run were due for ever."""
+    is_signalled = any(signals.is_posted(world, each.id) for each in world.resumables.signals)
+    if end.get("reason") not in ("question", "wait") or "wait" in world.facts or is_signalled:
+        return None
+    waits = signals.open_waits(world)
+    return given(waits, not any(world.resumables.can_end(each, world.opened_at) for each in waits))
+
+
 @claim("D3", "is signalled")
 def signal_makes_only_a_waiting_run_due(world: World, before: str, was_waiting: bool) -> bool:
     """A signal queues a run whose wait it ends, and none that a person has stopped."""
