@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
@@ -61,8 +62,8 @@ def poll(condition, seconds=60):
         time.sleep(0.02)
 
 
-@pytest.fixture(scope="session")
-def llama(tmp_path_factory):
+@contextmanager
+def serving(folder, window, slots):
     if not (PROGRAM.exists() and WEIGHTS.exists()):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("llama-server or its model is missing. Run: .ci/services llama")
@@ -80,9 +81,10 @@ def llama(tmp_path_factory):
         "--port",
         str(server.port),
     ]
-    command += ["-t", "1", "-c", "4096", "-np", "2", "--jinja", "--chat-template-file", TEMPLATE]
+    command += ["-t", "1", "-c", str(window * slots), "-np", str(slots)]
+    command += ["--jinja", "--chat-template-file", TEMPLATE]
     command += ["--slots", "--metrics", "--offline", "--no-webui"]
-    log = tmp_path_factory.mktemp("llama") / "log"
+    log = folder / "log"
     with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
         try:
             poll(lambda: process.poll() is not None or server.is_ready())
@@ -90,3 +92,9 @@ def llama(tmp_path_factory):
             yield server
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("llama"), window=2048, slots=2) as server:
+        yield server
