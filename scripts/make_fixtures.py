@@ -22,16 +22,21 @@ sys.path.insert(0, str(ROOT))
 
 import safepoint as sp  # noqa: E402
 from safepoint._journal.records import FORMAT  # noqa: E402
-from tests.fixtures import story  # noqa: E402
+from tests.fixtures import second_story, story  # noqa: E402
 from tests.support.postgres import PostgresServer  # noqa: E402
+
+
+async def tell(store: sp.SqliteStore | sp.PostgresStore) -> None:
+    await story.tell(store)
+    await second_story.tell(store)
 
 
 def make_sqlite_and_checkpoint(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "runs.db")
         with closing(sp.SqliteStore(path)) as store:
-            anyio.run(story.tell, store)
-            checkpoint = anyio.run(sp.Runs(store).checkpoint, "main")
+            anyio.run(tell, store)
+            checkpoint = anyio.run(sp.Runs(store).checkpoint, "refund")
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         shutil.copyfile(path, folder / "sqlite.db")
@@ -42,7 +47,7 @@ def make_postgres(folder: Path) -> None:
     with PostgresServer() as server:
         url = server.fresh_database()
         with closing(sp.PostgresStore(url)) as store:
-            anyio.run(story.tell, store)
+            anyio.run(tell, store)
         command = [server.programs / "pg_dump", "--no-owner", "--no-privileges", "--inserts", url]
         dump = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     # Without comments, psql's commands and session settings, any server version can load it.

@@ -14,13 +14,21 @@ from safepoint._engine import fold
 from safepoint._journal import shapes as records
 from safepoint._journal.codec import records_in
 from safepoint._journal.letters import read_body
-from tests.fixtures import story
-from tests.support.runs import outcomes, rule, said
+from safepoint._journal.records import needs_format_2
+from safepoint._verify import auditor
+from safepoint.testing import ScriptedModel, call
+from tests.durable.support import stored
+from tests.fixtures import second_story, story
+from tests.support.runs import Effects, outcomes, rule, said
 
 pytestmark = [pytest.mark.anyio, rule("K2", "K7")]
 
 ROOT = Path(__file__).parents[2]
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+SPEC = (ROOT / "spec/journal.md").read_text()
+KINDS_OF_FORMAT_2 = set(re.findall(r"^\| `(\w+)`² \|", SPEC, re.M))
+ENTRY = records.json_schemas()["journal-entry"]
+SHAPES = ENTRY["items"]["discriminator"]["mapping"]
 
 
 @pytest.fixture
@@ -78,31 +86,109 @@ async def test_the_stored_runs_go_on(store):
     assert (run.state.round.current_round, world.effects) == (4, {})
 
 
-async def test_the_stored_checkpoint_goes_on():
+async def restored_checkpoint():
     store = sp.MemoryStore()
     await sp.Runs(store).restore(
         sp.Checkpoint.from_json((FORMAT_1 / "checkpoint.json").read_text())
     )
-    await finish_main(store)
+    return store
 
 
-async def test_every_kind_of_record_is_stored_and_fits_its_schema(store):
-    schemas, kinds = records.json_schemas() | {"run-state": sp.RunState.model_json_schema()}, set()
+async def test_the_stored_checkpoint_goes_on():
+    await finish_main(await restored_checkpoint())
+
+
+async def checked_records(store, *run_ids):
+    """The records of these runs, once all that is stored of them has been held to its schema."""
+    schemas, found = records.json_schemas() | {"run-state": sp.RunState.model_json_schema()}, []
     fits = {name: jsonschema.Draft202012Validator(s).validate for name, s in schemas.items()}
     runs = sp.Runs(store)
-    for info in await store.runs():
-        snapshot = await store.read(info.run_id)
-        found = list(records_in(snapshot.entries, info.run_id))
-        kinds.update(record["k"] for record in found)
-        records.check("journal-entry", found)
+    for run_id in run_ids:
+        snapshot = await store.read(run_id)
+        found += (of_the_run := list(records_in(snapshot.entries, run_id)))
+        records.check("journal-entry", of_the_run)
         for letter in snapshot.inbox.letters:
             fits["letter"](read_body(letter))
-        fits["run-state"]((await runs.state(info.run_id)).model_dump(mode="json"))
-    fits["checkpoint"](json.loads((await runs.checkpoint("main")).to_json()))
-    described = schemas["journal-entry"]["items"]["discriminator"]["mapping"]
-    assert kinds == set(fold.APPLY) == set(described)
+        fits["run-state"]((await runs.state(run_id)).model_dump(mode="json"))
+    fits["checkpoint"](json.loads((await runs.checkpoint(run_ids[0])).to_json()))
+    return found
+
+
+async def test_every_kind_of_record_of_format_1_is_stored_and_fits_its_schema(store):
+    assert {info.run_id for info in await store.runs()} == {"main", "loop", "rewound"}
+    found = await checked_records(store, "main", "loop", "rewound")
+    assert {record["k"] for record in found} == set(fold.APPLY) - KINDS_OF_FORMAT_2
+    assert set(fold.APPLY) == set(SHAPES)
+    assert not any(map(needs_format_2, found))
+
+
+@pytest.mark.slow
+async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(store):
+    await second_story.tell(store)
+    found = await checked_records(store, "refund", "long")
+    wanted = {
+        (kind, field)
+        for kind, row in re.findall(r"^\| `(\w+)` \| (.*?) \|", SPEC, re.M)
+        for field in re.findall(r"`(\w+)`²", row)
+        if kind in SHAPES
+    }
+    assert ("reply", "by") in wanted
+    for kind in KINDS_OF_FORMAT_2:
+        shape = ENTRY["$defs"][SHAPES[kind].rpartition("/")[2]]
+        wanted |= {(kind, field) for field in shape["properties"] if field != "n"}
+    assert wanted - {(record["k"], field) for record in found for field in record} == set()
+
+    agent = second_story.bank(store, effects := Effects())
+    await agent.runs.signal("refund", "customer", "thanks")
+    result = await agent.resume("refund")
+    assert (result.text, outcomes(result.messages), effects) == ("A paper.", ["ok"], {})
+    assert result.messages[-2].content == (sp.Text("And this?"), second_story.PAPER)
+
+
+async def go_on_into_format_2(store):
+    """The run gets a picture, an edit of its open call under a policy, and then a summary."""
+    before, seen = (await stored(store, "main"))[0], []
+    writer = ScriptedModel(lambda request: "They chose green.")
+    world = story.World(
+        store,
+        before_call=[lambda pending: seen.append(pending.arguments)],
+        max_result=200,
+    )
+    world.open_gates()
+    runs = world.main.runs
+    old = await runs.result("main")
+    [approval] = old.questions
+    await runs.steer("main", second_story.PICTURE)
+    paid = await world.main.resume("main", answers={approval.id: sp.Edit({"what": "half"})})
+    assert [each.content for each in paid.messages].count((second_story.PICTURE,)) == 1
+    assert (world.effects, {"what": "half"} in seen) == ({"pay": 1}, True)
+
+    model = ScriptedModel(lambda request: call("mail"))
+    compact = sp.Summarize(at_tokens=100, keep=0, model=writer)
+    agent = sp.Agent(model, tools=[world.effects.tool("mail")], compact=compact, store=store)
+    result = await agent.resume("main", "Mail it.", model=model)
+    prompt, summary, last = model.requests[0].messages
+    assert (prompt.text, last.text) == (story.ODD_TEXT, "Mail it.")
+    # The call that format 1 left unknown is still told of, and still guarded.
+    assert "They chose green." in summary.text and "mail({}): outcome unknown" in summary.text
+    assert ([each.kind for each in result.questions], world.effects) == (["repeat"], {"pay": 1})
+
+    assert (await runs.result("main")).messages[: len(old.messages) - 1] == old.messages[:-1]
+    entries = (await stored(store, "main"))[0]
+    assert entries[: len(before)] == before and auditor.audit(entries) == []
+    assert [each["k"] for each in await checked_records(store, "main")].count("format") == 1
+    document = (await runs.checkpoint("main")).to_json()
+    assert json.loads(document)["version"] == 2
+    assert sp.Checkpoint.from_json(document) == await runs.checkpoint("main")
+
+
+async def test_a_stored_run_goes_on_into_format_2(store):
+    await go_on_into_format_2(store)
+
+
+async def test_the_stored_checkpoint_goes_on_into_format_2():
+    await go_on_into_format_2(await restored_checkpoint())
 
 
 def test_the_spec_describes_every_kind_of_record():
-    spec = (ROOT / "spec/journal.md").read_text()
-    assert [kind for kind in fold.APPLY if not re.search(rf"\| `{kind}`²? \|", spec)] == []
+    assert [kind for kind in fold.APPLY if not re.search(rf"\| `{kind}`²? \|", SPEC)] == []
