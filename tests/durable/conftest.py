@@ -41,3 +41,11 @@ def store(request, setting, tmp_path):
 @pytest.fixture
 def runs(store):
     return sp.Runs(store)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+def location(request, tmp_path):
+    """Of a durable store that is yet to be made."""
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("postgres_url")

@@ -1,20 +1,23 @@
 """Steering and follow-ups, as a host sends them and sees them wait (Q1, Q4)."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel
 
+from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt, read_prompt
 from safepoint._checks import check_text
-from safepoint._journal import letters
+from safepoint._errors import SafepointError
+from safepoint._journal import codec, letters, records
 from safepoint._journal.content import Encoder, media_of, text_of
 from safepoint._journal.data import copy_json
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import MessageTypes, custom_part
 from safepoint._messages import Custom, Media
-from safepoint.stores import Letter, Store
+from safepoint.stores import Letter, Snapshot, Store, Write
 from safepoint.stores._protocol import LetterWithMedia
 
 MessageQueue = Literal["steer", "follow_up"]
@@ -68,7 +71,27 @@ async def post_message(
     if "media" in fields:
         letter = LetterWithMedia(letter.id, queue, body, counted_size=letters.counted_size(fields))
     posted.run_active = await store.post(run_id, letter)
+    if "media" in fields and not posted.run_active:
+        await _move_to_format_2(store, run_id)
     return posted
+
+
+async def _move_to_format_2(store: Store, run_id: str) -> None:
+    """Have an older release ask for an upgrade, and not call the letter damaged.
+
+    The message is safe without this, so a failure here is no failure to send it.
+    """
+    with suppress(SafepointError):
+        if not _is_in_format_2(await store.read(run_id)):
+            async with owning(store, run_id) as (claim, stored):
+                if not _is_in_format_2(stored):
+                    entry = codec.encode([records.upgrade()])
+                    await store.append(claim, Write(stored.info.length, entry, stored.inbox.stamp))
+
+
+def _is_in_format_2(stored: Snapshot) -> bool:
+    written = codec.records_in(stored.entries, stored.info.run_id)
+    return any(record["k"] == "format" for record in written)
 
 
 def as_message(waiting: Record, types: MessageTypes) -> WaitingMessage:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from safepoint._api.checkpoint import Checkpoint, contents_of
 from safepoint._api.owning import now, owning
-from safepoint._engine import restoring
+from safepoint._engine import recording, restoring
 from safepoint._engine.restoring import Draft
 from safepoint._errors import UnknownRun
-from safepoint._journal import codec
-from safepoint._journal.records import Record
+from safepoint._journal import codec, letters
+from safepoint._journal.records import FORMAT, Record, upgrade
 from safepoint.stores import Claim, Letter, Snapshot, Store, Write
 from safepoint.stores._protocol import whole_journal
 
@@ -37,8 +37,10 @@ def _draft_of(checkpoint: Checkpoint) -> tuple[Draft, list[Letter]]:
     records, waiting = contents_of(checkpoint)
     draft = Draft(records, now(), uuid.uuid4().hex)
     restoring.check_not_empty(draft)
+    if draft.run.state.format < FORMAT and any("media" in each["body"] for each in waiting):
+        recording.add(draft.run, upgrade())
     return draft, [
-        Letter(each["id"], each["queue"], codec.encode(each["body"])) for each in waiting
+        Letter(each["id"], each["queue"], letters.message(each["body"])) for each in waiting
     ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from safepoint._journal import codec
+from safepoint._journal import codec, letters
 from safepoint.adapters._keys import keys_in_use
 from safepoint.stores._protocol import Claim, Letter, Store, Write, Written
 
@@ -134,9 +134,9 @@ class MaskingStore:
 
     async def post(self, run_id: str, letter: Letter) -> bool:
         if self._holds_a_key(letter.body):
-            body = codec.decode(letter.body, "a message")
+            body = letters.read_body(letter)
             self._mask_field(body, "text")
-            letter = replace(letter, body=codec.encode(body))
+            letter = replace(letter, body=letters.message(body))
         return await self.wrapped.post(run_id, letter)
 
     def _holds_a_key(self, document: bytes) -> bool:

@@ -18,19 +18,21 @@ from safepoint._errors import DamagedData
 _STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, prefix: bytes = b"") -> bytes:
     try:
         body = pydantic_core.to_json(value)
     except ValueError:  # a lone surrogate
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         body = text.encode("utf-8", "surrogatepass")
+    body = prefix + body
     return zlib.crc32(body).to_bytes(4) + body
 
 
-def decode(data: bytes, what: str) -> Any:
+def decode(data: bytes, what: str, prefix: bytes = b"") -> Any:
     body = data[4:]
     if zlib.crc32(body).to_bytes(4) != data[:4]:
         raise DamagedData(f"{what} is damaged (wrong checksum); restore the store from a backup")
+    body = body.removeprefix(prefix)
     try:
         return pydantic_core.from_json(body)
     except ValueError:

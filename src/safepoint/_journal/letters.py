@@ -6,6 +6,10 @@ from typing import Any, Protocol
 from safepoint._journal import codec
 from safepoint._journal.records import Record
 
+# A release that knows only format 1 copies any JSON from a letter into the journal. This comes
+# before the JSON of a message with media, so that it stops at the letter and writes nothing.
+_FORMAT_2 = b"format 2 "
+
 
 class Letter(Protocol):
     """What is read of a store's `Letter`."""
@@ -18,8 +22,9 @@ class Letter(Protocol):
     def body(self) -> bytes: ...
 
 
-def message(fields: Mapping[str, Any], cuts: bool) -> bytes:
-    return codec.encode({**fields, "cut": True} if cuts else fields)
+def message(fields: Mapping[str, Any], cuts: bool = False) -> bytes:
+    prefix = _FORMAT_2 if "media" in fields else b""
+    return codec.encode({**fields, "cut": True} if cuts else fields, prefix)
 
 
 def counted_size(body: Mapping[str, Any]) -> int:
@@ -43,7 +48,7 @@ def signal(signal_id: str, name: str, value: str) -> bytes:
 
 
 def read_body(letter: Letter) -> Record:
-    body: Record = codec.decode(letter.body, f"message {letter.id!r}")
+    body: Record = codec.decode(letter.body, f"message {letter.id!r}", _FORMAT_2)
     return body
 
 
