@@ -309,6 +309,27 @@ async def test_a_cancelled_wait_is_not_made_due(shop):
     assert (result.status, result.wake_at) == ("cancelled", None)
 
 
+@rule("D3", "O4")
+async def test_a_cancel_that_meets_the_suspension_ends_the_wait(shop, gate):
+    store, told = Hooked(), []
+
+    async def before(write):
+        if write.status == "suspended":
+            await gate()
+
+    async def cancel():
+        told.append(await agent.runs.cancel("r"))
+
+    store.before, agent = before, agent_of(waiting(shop, timeout=100), store=store)
+    async with anyio.create_task_group() as group, agent.start("Go.", run_id="r"):
+        await gate.reached()
+        group.start_soon(cancel)
+        await anyio.wait_all_tasks_blocked()
+        gate.open()
+    result = await agent.runs.result("r")
+    assert (told, result.status, result.wake_at) == (["cancelled"], "cancelled", None)
+
+
 @rule("D2", "H4")
 @pytest.mark.parametrize(("steps", "outcome"), [("", "not_run"), ("a", "unknown")])
 async def test_a_prompt_closes_a_wait_truthfully(shop, steps, outcome):

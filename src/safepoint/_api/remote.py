@@ -41,13 +41,13 @@ async def stop(
     stored, child = await (store.read(run_id) if address else glance(store, run_id)), None
     if address and (child := load(whole_journal(stored), run_id).state.find(address)) is None:
         raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
-    info = stored.info
+    info, ends_waits = stored.info, request.cancels and child is None
     while True:
         route = outside.route(info.status, info.owner, request, child)
         if route is Route.DEQUEUE:
             if await _dequeue(store, run_id, request):
                 return CancelOutcome.CANCELLED
-        elif info.status == Status.SUSPENDED and request.cancels and child is None:
+        elif info.status == Status.SUSPENDED and ends_waits:
             with suppress(RunBusy):
                 return await _stop_waiting(store, info)
         else:
@@ -57,10 +57,17 @@ async def stop(
     letter = Letter(
         uuid.uuid4().hex, "control", outside.cancel_letter(request, address), info.owner
     )
-    if route is Route.NOBODY or not await store.post(run_id, letter):
+    if route is Route.NOBODY:
         return None
-    end = await _follow(store, info, partial(outside.ends, child), until_released=child is None)
-    return outside.outcome(end)
+    outcome = None
+    if await store.post(run_id, letter):
+        end = await _follow(store, info, partial(outside.ends, child), until_released=child is None)
+        outcome = outside.outcome(end)
+    if ends_waits and outcome in (None, CancelOutcome.ALREADY_ENDED):
+        with suppress(UnknownRun):  # it may have suspended as the letter came, and would wake
+            if (await glance(store, run_id)).info.status == Status.SUSPENDED:
+                return await stop(store, run_id, request, address)
+    return outcome
 
 
 async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
