@@ -135,6 +135,10 @@ def agent(name):
     return "--agent", f"{FIXTURES / 'agents.py'}:{name}"
 
 
+def patient(name):
+    return "--agent", f"{FIXTURES / 'patient.py'}:{name}"
+
+
 def served_by(server, provider="openai"):
     url = server.url if provider == "anthropic" else f"{server.url}/v1"
     return "--model", f"{provider}:scripted", "--base-url", url

@@ -8,7 +8,8 @@ import anyio
 import pytest
 
 import safepoint as sp
-from tests.cli.harness import agent
+from safepoint.testing import ScriptedModel
+from tests.cli.harness import agent, patient
 
 
 def test_runs_lists_the_newest_first(inline):
@@ -62,6 +63,7 @@ def test_show_draws_the_tree_with_questions_and_waiting_messages(inline):
         "│  └─ leaf-3  suspended",
         '│        ? Run pay({"amount": 7})?',
         f"│          --approve {question} or --deny {question}",
+        f"│          also --deny {question}=REASON or --edit {question}=JSON",
         "└─ quick-2  completed",
         "1 message waiting",
         "  steer m1: Hurry.",
@@ -111,3 +113,43 @@ def test_a_restored_run_and_a_fork_are_shown(inline):
         assert "restored\n" in shown.out
         assert f"{run_id}  suspended  1 model call" in shown.out
     assert inline("runs").out.count("Add.") == 2
+
+
+def test_media_are_shown_by_type_and_size(inline):
+    assert "[image/png, 700 bytes]" in inline("run", "Go.", *patient("outgrowing")).err
+    image = sp.Media(b"picture" * 200, "image/gif")
+    history = [sp.Message("user", [image]), sp.Message("assistant", [sp.Text("Nice.")])]
+    with closing(sp.SqliteStore(".safepoint/runs.db")) as store:
+        host = sp.Agent(ScriptedModel(lambda request: "Seen."), store=store)
+        anyio.run(lambda: host.run(["This?", image], run_id="r", history=history))
+        anyio.run(host.runs.steer, "r", image)
+    shown = [inline("show", "r", *flags) for flags in ([], ["--full"], ["--json"])]
+    listed = [inline("steer", "r", "--list", *flags) for flags in ([], ["--json"])]
+    assert all("cGljdHVy" not in done.out and "picture" not in done.out for done in shown + listed)
+    counts = [done.out.count("[image/gif, 1,400 bytes]") for done in (*shown[:2], listed[0])]
+    assert counts == [3, 3, 1]
+    assert listed[1].json[0]["media"] == [{"type": "image/gif", "bytes": 1400}]
+    assert shown[2].json["waiting"] == listed[1].json
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("policed", ['policy    pay: edited to {"amount": 4}']),
+        ("outgrowing", ["✓ photograph: [image/png, 700 bytes] ...", "overflow  the request was"]),
+        ("summarizing", ["summary   by scripted", "The story so far, with sk-***."]),
+    ],
+)
+def test_the_timeline_has_verdicts_overflows_and_summaries(inline, name, lines):
+    inline("run", "Go.", *patient(name), "--run-id", "r")
+    shown = inline("show", "r", "--full").out
+    assert [line for line in lines if line not in shown] == []
+
+
+def test_a_checkpoint_from_before_a_message(inline):
+    inline("run", "Add.", *agent("adder"), "--run-id", "r")
+    export = "checkpoint", "export", "r", "--save-as", "c", "--json", "--before"
+    assert [inline(*export, index).json["messages"] for index in (0, 3, -1)] == [0, 3, 5]
+    for wrong in (*export, 6), (*export, 1, "--pause"), (*export[:2], "--saved=c", "--before=1"):
+        refused = inline(*wrong)
+        assert (refused.code, refused.err.count("\n")) == (2, 1)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safepoint._cli.keys import Keys, StreamMasker
-from tests.cli.harness import agent
+from tests.cli.harness import agent, patient
 from tests.support.provider_server import KEY, ProviderServer
 
 LONG, SHORT = "sk-sk-0123456789", "sk-1234"
@@ -89,3 +89,8 @@ def test_the_key_of_a_wrapped_model_is_masked_too(inline, cli, tmp_path):
         done = inline("run", "Which key?", "--agent", "wrapped.py:agent")
     assert done.out == "It is in-***.\n"
     assert b"It is in-***." in cli.stored_bytes() and key.encode() not in cli.stored_bytes()
+
+
+def test_a_summary_is_saved_without_the_key(inline, cli):
+    assert inline("run", "Go.", *patient("summarizing")).code == 0
+    assert b"with sk-***" in cli.stored_bytes() and KEY.encode() not in cli.stored_bytes()

@@ -11,6 +11,7 @@ from tests.cli.harness import FIXTURES, TOOLS, agent, served_by
 from tests.support.provider_server import KEY, Call, Drop, ErrorEvent, ProviderServer, Stall, Status
 
 slow = pytest.mark.slow
+ONCE = ("--attempts", 1)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +172,7 @@ def test_a_server_that_is_down_is_one_line_and_loses_nothing(cli, inline):
     with socket.socket() as reserved:  # bound but not listening, so connections are refused
         reserved.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"
-        failed = cli("run", "Hi.", "--model", "openai:scripted", "--base-url", url)
+        failed = cli("run", "Hi.", "--model", "openai:scripted", "--base-url", url, *ONCE)
     assert failed.code == 1
     assert f"safepoint: the connection to the model's server at {url}" in failed.err
     with ProviderServer("Hello.") as server:
@@ -182,7 +183,7 @@ def test_a_server_that_is_down_is_one_line_and_loses_nothing(cli, inline):
 @slow
 def test_a_broken_stream_keeps_its_text(cli):
     with ProviderServer(["Half a ", Drop()]) as server:
-        failed = cli("run", "Hi.", *served_by(server), "--json")
+        failed = cli("run", "Hi.", *served_by(server), *ONCE, "--json")
     assert (failed.code, failed.json["status"], failed.json["text"]) == (1, "failed", "Half a ")
     assert failed.json["error"] in failed.err
 
@@ -199,7 +200,7 @@ def test_a_broken_stream_keeps_its_text(cli):
 )
 def test_a_servers_error_is_one_line(inline, reply, words):
     with ProviderServer(reply) as server:
-        failed = inline("run", "Hi.", *served_by(server), "--json")
+        failed = inline("run", "Hi.", *served_by(server), *ONCE, "--json")
     assert (failed.code, failed.err.count("\n")) == (1, 1)
     assert words in failed.err
     assert KEY not in failed.err + failed.out

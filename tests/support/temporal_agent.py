@@ -22,6 +22,11 @@ def effect(name, **options):
     return sp.tool(body, name=name, **options)
 
 
+@sp.tool(resumable=True)
+async def patient(ctx: sp.ToolContext):
+    await ctx.wait_for("go")
+
+
 class Forbidden(Exception):
     status_code = 403
 
@@ -45,5 +50,5 @@ class Model:
             yield call(steps[done])
 
 
-tools = [*map(effect, ("first", "held", "last")), effect("risky", needs_approval=True)]
+tools = [*map(effect, ("first", "held", "last")), effect("risky", needs_approval=True), patient]
 agent = sp.Agent(Model(), tools=tools, instructions="Obey.")

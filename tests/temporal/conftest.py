@@ -1,8 +1,10 @@
 import os
 
 import pytest
+from temporalio.client import Client
 
 from tests.support.temporal import PROGRAM, temporal_server
+from tests.temporal.cluster import Cluster
 
 
 @pytest.fixture
@@ -17,3 +19,8 @@ def address(tmp_path_factory):
         give_up("Temporal is missing. Run: .ci/services temporal")
     with temporal_server(tmp_path_factory.mktemp("temporal")) as address:
         yield address
+
+
+@pytest.fixture
+async def cluster(address):
+    return Cluster(await Client.connect(address))

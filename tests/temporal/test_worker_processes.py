@@ -14,7 +14,7 @@ import safepoint as sp
 from safepoint.adapters.temporal import submit
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.runs import outcomes, rule
-from tests.support.temporal import Workers
+from tests.support.temporal import AGENT, Workers
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow]
 
@@ -116,6 +116,23 @@ async def test_a_question_holds_no_worker_and_no_content_reaches_temporal(worker
         seen = b"".join(event.SerializeToString() for event in history.events)
         assert run_id.encode() in seen and b"secret" not in seen and b"risky" not in seen
     assert "secret" not in (workers.folder / "workers.log").read_text()
+
+
+async def test_the_commands_edit_an_approval_and_signal_a_wait(workers, store, monkeypatch):
+    workers.start(1)
+    monkeypatch.setenv("EFFECTS_FOLDER", str(workers.folder))
+    client, runs = await Client.connect(workers.address), sp.Runs(store)
+    asked = await submit(client, store, "risky patient", task_queue=workers.queue)
+    assert await asked.result() == "suspended"
+    (question,) = (await runs.result(asked.id)).questions
+    edit = ["submit", "--run-id", asked.id, *workers.options, "--edit", f"{question.id}={{}}"]
+    code, _, error = command(*edit)
+    assert (code, error.count("\n")) == (2, 1) and "with --agent" in error
+    assert command(*edit, "--agent", f"{AGENT}:agent")[0] == 0
+    while not (await runs.result(asked.id)).waits:
+        await asyncio.sleep(0.05)
+    assert command("signal", asked.id, "go", "--store", workers.store_url)[0] == 0
+    assert await client.get_workflow_handle(asked.id).result() == "completed"
 
 
 async def test_an_attempt_whose_worker_died_counts_against_the_limit(workers, store):

@@ -74,12 +74,7 @@ class Runs:
 
     async def result(self, run_id: str) -> Result:
         """Where the run stands now. Its status may be idle, running or failed too."""
-        ledger, info = await self._ledger(run_id)
-        summary = summary_of(info)
-        result = replace(result_of(ledger, run_id), status=summary.status)
-        if _is_outdated(ledger, info):
-            result = replace(result, cancel=None, suspension=None, wake_at=None, error=None)
-        return replace(result, error="owner_lost") if summary.owner_lost else result
+        return stored_result(*await self._ledger(run_id))
 
     async def state(self, run_id: str) -> RunState:
         """The control-plane record."""
@@ -254,6 +249,14 @@ class Runs:
         """Remove the run and its waiting messages for good. An active run raises `RunBusy`."""
         async with owning(self._store, _id(run_id)) as (claim, _):
             await self._store.delete(claim)
+
+
+def stored_result(ledger: Ledger, info: RunInfo) -> Result:
+    summary = summary_of(info)
+    result = replace(result_of(ledger, info.run_id), status=summary.status)
+    if _is_outdated(ledger, info):
+        result = replace(result, cancel=None, suspension=None, wake_at=None, error=None)
+    return replace(result, error="owner_lost") if summary.owner_lost else result
 
 
 def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:

@@ -16,6 +16,7 @@ _COMMANDS = {
     "resume": "run",
     "cancel": "control",
     "steer": "control",
+    "signal": "signal",
     "loop": "loop",
     "runs": "show",
     "show": "show",

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from safepoint._api.agent import Agent
@@ -12,6 +12,7 @@ from safepoint._cli.passwords import without_passwords
 from safepoint._errors import Refused
 from safepoint._hooks import Budget, MaxCalls, StopHook
 from safepoint._messages import Model
+from safepoint._options import Retry
 from safepoint._prices import Price
 from safepoint._tools.builtins import SubAgent
 from safepoint._tools.tool import Tool
@@ -38,6 +39,7 @@ class AgentOptions:
     max_tokens: int | None
     max_calls: int | None
     max_rounds: int | None
+    attempts: int | None
     supervised: bool
     stop_timeout: float | None
 
@@ -72,7 +74,17 @@ class AgentOptions:
                 raise Refused("--tools cannot add a sub-agent to --agent; add it in the code")
             agent = internals.copy_with(agent, model=model, tools=tools)
         hooks = self._hooks(internals.models_of(agent)[0].name)
-        return internals.copy_with(agent, stop_hooks=hooks, max_rounds=self.max_rounds), model
+        retry = self._retry(internals.retry_of(agent))
+        agent = internals.copy_with(
+            agent, stop_hooks=hooks, max_rounds=self.max_rounds, retry=retry
+        )
+        return agent, model
+
+    def _retry(self, own: Retry | None) -> Retry:
+        if own is None and self.attempts == 1:  # with no attempt to follow, a slow one may go on
+            return Retry(attempts=1, stall=None)
+        retry = own or Retry()
+        return retry if self.attempts is None else replace(retry, attempts=self.attempts)
 
     def _model(self) -> Model | None:
         if self.model is None:

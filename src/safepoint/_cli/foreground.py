@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TextIO, cast
 
 import anyio
@@ -16,11 +17,11 @@ from safepoint._api.results import Result
 from safepoint._api.run import Run
 from safepoint._cli import internals, keyboard
 from safepoint._cli.agent_options import DEFAULT_STOP_TIMEOUT, AgentOptions
-from safepoint._cli.inputs import as_bad_input
+from safepoint._cli.inputs import Answer, answer_option, as_bad_input
 from safepoint._cli.keys import MASK, Keys, MaskingStore
 from safepoint._cli.options import named_store
 from safepoint._cli.passwords import without_passwords
-from safepoint._cli.render import errors, reports
+from safepoint._cli.render import errors, reports, waits
 from safepoint._cli.render.screen import Screen
 from safepoint._cli.render.transcript import Transcript
 from safepoint._cli.resume_command import resume_command, store_arguments
@@ -88,7 +89,7 @@ class Foreground:
         self._store_is_masked = self._store_arguments[1:] not in ([], [named_store()])
         self._run: Run | None = None  # the last one that opened
         self._has_reported = False
-        self._unsent: dict[str, str | bool] = {}
+        self._unsent: dict[str, tuple[str, str]] = {}  # answers as options, by question id
 
     async def drive(self, make_run: Callable[[Agent, Model | None], Awaitable[Run]]) -> int:
         """Run to the end, and return the exit code."""
@@ -155,24 +156,24 @@ class Foreground:
                 pass
             group.cancel_scope.cancel()
 
-    async def _ask(self, result: Result) -> dict[str, str | bool] | None:
+    async def _ask(self, result: Result) -> dict[str, Answer] | None:
         """The person's answers, or None if the run is to stay as it is."""
         has_questions = result.suspension is not None and result.suspension.reason == "question"
-        if self._keyboard is None or not has_questions:
+        if self._keyboard is None or self._run is None or not has_questions:
             return None
-        answers: dict[str, str | bool] = {}
+        answers: dict[str, Answer] = {}
+        ask, check = self._keyboard.ask, partial(internals.problem_with_edit, self._run)
         loop = current_loop()
         with anyio.CancelScope() as scope:
             self._signals.on_request = lambda: loop.call_soon(scope.cancel)
-            if not self._signals.requests and await self._keyboard.ask(result.questions, answers):
+            if not self._signals.requests and await ask(result.questions, answers, check):
                 return answers
         # The answers so far go into the printed command. One that holds a key would be masked
         # there and reach its tool changed, so its question is shown as still open.
-        self._unsent = {
-            question_id: answer
-            for question_id, answer in answers.items()
-            if self._keys.mask_json(answer) == answer
-        }
+        for question_id, answer in answers.items():
+            flag, value = answer_option(question_id, answer)
+            if self._keys.mask(value) == value:
+                self._unsent[question_id] = flag, value
         return None
 
     def _show_header(self, run: Run) -> None:
@@ -203,7 +204,7 @@ class Foreground:
         arguments = [
             *self._options.arguments(self._keys),
             *self._store_arguments,
-            *self._unsent_arguments(),
+            *(word for option in self._unsent.values() for word in option),
         ]
         if self._as_json:
             command = resume_command(result.run_id, arguments)
@@ -216,20 +217,17 @@ class Foreground:
                 (f"{status.capitalize()}{reports.ending(result)}", reports.status_style(status)),
                 (f" ({reports.tokens(result.usage)})", "dim"),
             )
+            if result.truncated:
+                err.line((reports.TRUNCATED, "yellow"))
         if result.loop is not None:
             err.line((reports.loop_progress(result.loop), "magenta"))
         for question in result.questions:
             if question.id not in self._unsent:
                 reports.show_question(err, question)
+        for line in waits.lines(result, err.encoding):
+            err.line((line, "yellow"))
         err.line((self._resume_hint(result, arguments), "dim"))
         err.line("  ", (resume_command(result.run_id, arguments, err.encoding), "bold"))
-
-    def _unsent_arguments(self) -> Iterator[str]:
-        for question_id, answer in self._unsent.items():
-            if isinstance(answer, str):
-                yield from ("--answer", f"{question_id}={answer}")
-            else:
-                yield from ("--approve" if answer else "--deny", question_id)
 
     def _resume_hint(self, result: Result, arguments: list[str]) -> str:
         needs = []
@@ -237,6 +235,8 @@ class Foreground:
             needs.append("add a prompt")
         elif result.questions:
             needs.append("add the answers")
+        elif result.suspension is not None and result.suspension.reason == "wait":
+            needs.append(waits.way_on(result))
         elif result.suspension is not None and result.suspension.hook in ("Budget", "MaxCalls"):
             needs.append("raise the cap")
         if any(MASK in argument for argument in arguments):
@@ -248,4 +248,4 @@ class Foreground:
 
 def _failed(run: Run) -> Result:
     result = internals.result_so_far(run)
-    return replace(result, status=Status.FAILED, cancel=None, suspension=None)
+    return replace(result, status=Status.FAILED, cancel=None, suspension=None, wake_at=None)

@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from safepoint._api.agent import Agent
+from safepoint._api.prompts import read_answers
 from safepoint._api.reader import Reader
 from safepoint._api.results import Result, result_of
 from safepoint._api.run import Run
 from safepoint._api.seam import changed, definition_of, driver_of
 from safepoint._driver.feed import TextStream
+from safepoint._engine.inputs import Edited, Opening
 from safepoint._events import Event
 from safepoint._hooks import StopHook
 from safepoint._messages import Model
+from safepoint._options import Retry
+from safepoint._tools.policies import Edit
 from safepoint._tools.tool import Tool
 from safepoint.stores import Store
 
@@ -20,8 +24,12 @@ def store_of(agent: Agent) -> Store:
 
 
 def models_of(agent: Agent) -> Sequence[Model]:
-    """The agent's models. New runs use the first."""
-    return definition_of(agent).models
+    """The agent's models. New runs use the first, and the fallbacks come last."""
+    return (*definition_of(agent).models, *definition_of(agent).fallbacks)
+
+
+def retry_of(agent: Agent) -> Retry | None:
+    return definition_of(agent).retry
 
 
 def has_loop(agent: Agent) -> bool:
@@ -37,6 +45,7 @@ def copy_with(
     stop_hooks: Iterable[StopHook] = (),
     max_rounds: int | None = None,
     instructions: str | None = None,
+    retry: Retry | None = None,
 ) -> Agent:
     """A copy of the agent. Tools and hooks add to its own, and the other options replace them."""
     own = definition_of(agent)
@@ -49,6 +58,7 @@ def copy_with(
         hooks=(*own.hooks, *stop_hooks),
         max_rounds=max_rounds or own.max_rounds,
         instructions=own.instructions if instructions is None else instructions or None,
+        retry=retry or own.retry,
     )
 
 
@@ -65,6 +75,14 @@ def model_name(run: Run) -> str:
 def result_so_far(run: Run) -> Result:
     """The result of a run that has failed, or has not stopped yet."""
     return result_of(driver_of(run).ledger, run.run_id)
+
+
+def problem_with_edit(run: Run, question_id: str, edit: Edit) -> str | None:
+    """What the tool's validator says of this answer to a question that the run has left open."""
+    driver, opening = driver_of(run), Opening(answers=read_answers({question_id: edit}))
+    checked = driver.setting.definition.with_edits_checked(opening, driver.ledger.state)
+    answer = (checked.answers or {})[question_id]
+    return answer.problem if isinstance(answer, Edited) else None
 
 
 class EventReader(Reader):

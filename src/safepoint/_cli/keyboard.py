@@ -3,18 +3,25 @@
 import os
 import select
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import anyio
 
 from safepoint._api.results import Question
 from safepoint._api.run import Run
+from safepoint._cli.inputs import Answer, read_edit
 from safepoint._cli.render.lines import label
+from safepoint._cli.render.reports import EDITABLE
 from safepoint._cli.render.screen import Screen
-from safepoint._errors import SafepointError
+from safepoint._errors import Refused, SafepointError
+from safepoint._tools.policies import Deny, Edit
 from safepoint.machines.call import QuestionKind
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
+
+EditCheck = Callable[[str, Edit], str | None]
+"""Given a question's id and an edit, it says what is wrong with that."""
 
 
 def is_terminal() -> bool:
@@ -48,7 +55,9 @@ class Keyboard:
                 when = "before its next reply" if sent.run_active else "when the run resumes"
                 self._screen.line((f"Queued. The model reads it {when}.", "dim"))
 
-    async def ask(self, questions: list[Question], answers: dict[str, str | bool]) -> bool:
+    async def ask(
+        self, questions: list[Question], answers: dict[str, Answer], check: EditCheck
+    ) -> bool:
         """Fill in `answers`, and return whether the person answered all the questions."""
         import termios
 
@@ -57,7 +66,7 @@ class Keyboard:
         termios.tcflush(0, termios.TCIFLUSH)  # what was typed before a question does not answer it
         for question in questions:
             self._screen.line((f"? {label(question.address)}{question.question}", "bold yellow"))
-            if (answer := await self._answer(question.kind)) is None:
+            if (answer := await self._answer(question, check)) is None:
                 return False
             answers[question.id] = answer
         for question in questions:
@@ -66,16 +75,34 @@ class Keyboard:
                 del answers[question.id]
         return True
 
-    async def _answer(self, kind: QuestionKind) -> str | bool | None:
-        if kind is QuestionKind.ASK:
+    async def _answer(self, question: Question, check: EditCheck) -> Answer | None:
+        if question.kind is QuestionKind.ASK:
             return await self._prompt("Your answer: ")
-        takes_result = kind is QuestionKind.UNKNOWN
+        takes_result = question.kind is QuestionKind.UNKNOWN
+        takes_edit = question.kind in EDITABLE
+        hint = "  n REASON tells the model why" + ", and e JSON edits the arguments" * takes_edit
+        self._screen.line((hint, "dim"))
         prompt = "y, n, or =TEXT to give its result: " if takes_result else "Approve? [y/n] "
         while (line := await self._prompt(prompt)) is not None:
             if takes_result and line.startswith("="):
                 return line[1:].strip()
             if line.lower() in _YES_OR_NO:
                 return _YES_OR_NO[line.lower()]
+            word, _, rest = line.partition(" ")
+            if word.lower() in ("n", "no"):
+                return Deny(rest.strip())
+            wants_edit = takes_edit and word.lower() in ("e", "edit")
+            if wants_edit and (edit := self._edit(question, rest, check)) is not None:
+                return edit
+        return None
+
+    def _edit(self, question: Question, text: str, check: EditCheck) -> Edit | None:
+        try:
+            if (problem := check(question.id, edit := read_edit(text))) is None:
+                return edit
+        except Refused as error:
+            problem = str(error)
+        self._screen.line((f"  Not edited: {' '.join(problem.split())}", "red"))
         return None
 
     async def _prompt(self, prompt: str) -> str | None:

@@ -143,12 +143,23 @@ class MaskingStore:
         return any(key in document for key in self._encoded_keys)
 
     def _mask_record(self, record: dict[str, Any]) -> None:
-        if record["k"] == "reply":  # its other parts are calls, and blocks that may be signed
-            record["parts"] = [
-                self._keys.mask(part) if isinstance(part, str) else part for part in record["parts"]
-            ]
+        if record["k"] == "reply":
+            self._mask_parts(record["parts"])
+        elif record["k"] == "view":  # a summary, or what the host's own function has made
+            for message in record["messages"]:
+                if isinstance(message, dict):
+                    self._mask_parts(message["parts"])
         elif record["k"] in _PROSE_FIELDS and record.get("via") != "task":  # a call's argument
             self._mask_field(record, _PROSE_FIELDS[record["k"]])
+            self._mask_parts(record.get("content", []))
+
+    def _mask_parts(self, parts: list[Any]) -> None:
+        """Text and results. The other parts are calls, files, and blocks that may be signed."""
+        for position, part in enumerate(parts):
+            if isinstance(part, str):
+                parts[position] = self._keys.mask(part)
+            elif part[0] == "result":
+                part[3] = self._keys.mask(part[3])
 
     def _mask_field(self, document: dict[str, Any], field: str) -> None:
         if field in document:

@@ -39,7 +39,8 @@ run_argument = click.argument("run_id", metavar="ID", callback=not_blank)
 
 def answer_options(command: Command) -> Command:
     for flag, metavar, meaning in (
-        ("--deny", "ID", "Say no to one."),
+        ("--edit", "ID=JSON", "Say yes to a call, with these arguments in place of all its own."),
+        ("--deny", "ID[=REASON]", "Say no to one. The model is told the reason."),
         ("--approve", "ID", "Say yes to one."),
         ("--answer", "ID=TEXT", "Answer a question."),
     ):

@@ -1,4 +1,4 @@
-"""Writes the `safepoint resume` command that a run prints when it ends."""
+"""Writes the commands that a run prints when it ends: `resume`, and `signal` for a wait."""
 
 import os
 import shlex
@@ -10,8 +10,17 @@ from safepoint._cli.passwords import without_passwords
 
 def resume_command(run_id: str, options: Sequence[str], encoding: str = "utf-8") -> str:
     """The command as one line, quoted so that a shell reads back the same arguments."""
-    arguments = [*options, "--", run_id] if run_id.startswith("-") else [run_id, *options]
-    return " ".join(["safepoint resume", *(_quote(word, encoding) for word in arguments)])
+    return _command("resume", [run_id], options, encoding)
+
+
+def signal_command(run_id: str, name: str, encoding: str) -> str:
+    return _command("signal", [run_id, name], store_arguments(), encoding)
+
+
+def _command(name: str, operands: Sequence[str], options: Sequence[str], encoding: str) -> str:
+    has_dash = any(operand.startswith("-") for operand in operands)
+    words = [*options, "--", *operands] if has_dash else [*operands, *options]
+    return " ".join(["safepoint", name, *(_quote(word, encoding) for word in words)])
 
 
 def _quote(word: str, encoding: str) -> str:

@@ -143,8 +143,10 @@ class Definition:
                 for ancestor in reversed(state.lineage(conversation)[:-1]):
                     agent = getattr(tools.get(ancestor.name), "definition", None)
                     tools = {} if agent is None else agent.as_child.tools
-                if (tool := tools.get(call.request.name)) is not None:  # or the resume is refused
-                    answers[question_id] = answer._replace(problem=problem_with(tool, answer[0]))
+                problem: str | None = f"this agent has no tool {call.request.name!r}"
+                if (tool := tools.get(call.request.name)) is not None:
+                    problem = problem_with(tool, answer.arguments)
+                answers[question_id] = answer._replace(problem=problem)
         return opening._replace(answers=answers) if answers else opening
 
     def family(self) -> list["Definition"]:

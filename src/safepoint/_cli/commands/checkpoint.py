@@ -41,6 +41,12 @@ def checkpoint() -> None:
 @click.argument("run_id", metavar="[ID]", required=False, callback=not_blank)
 @_saved_option
 @click.option("--pause", is_flag=True, help="First suspend the run at its next safe point.")
+@click.option(
+    "--before",
+    type=int,
+    metavar="N",
+    help="End it before message N, to edit or regenerate that. The first is 0, and the last -1.",
+)
 @click.option("-o", "--output", metavar="FILE", callback=not_blank, help="Write it to this file.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @_save_as_option
@@ -50,6 +56,7 @@ def export(
     run_id: str | None,
     saved: str | None,
     pause: bool,
+    before: int | None,
     output: str | None,
     force: bool,
     save_as: str | None,
@@ -59,13 +66,15 @@ def export(
     """Take a run's checkpoint. With no -o or --save-as, it is printed."""
     if (run_id is None) == (saved is None) or (pause and run_id is None):
         raise click.UsageError("give a run's ID, which --pause needs, or else --saved NAME")
+    if before is not None and (pause or run_id is None):
+        raise click.UsageError("--before goes with a run's ID, and without --pause or --saved")
     file = None if output is None or output == "-" else _destination(output, force)
     runs = Runs(store)
     if run_id is None:
         taken = _load(runs, str(saved))
     else:
         paused = anyio.run(runs.pause, run_id) if pause else None
-        taken = paused or anyio.run(runs.checkpoint, run_id)
+        taken = paused or anyio.run(partial(runs.checkpoint, run_id, before=before))
     if file is not None:
         _write(file, taken.to_json())
     if save_as is not None:

@@ -7,6 +7,7 @@ import click
 
 from safepoint._api.runs import Runs
 from safepoint._cli.options import not_blank, not_nan, run_argument, store_option
+from safepoint._cli.render.lines import media_json, with_media
 from safepoint._cli.render.reports import waiting_json
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._engine.requests import Mode, mode_named
@@ -122,9 +123,8 @@ def _list(runs: Runs, run_id: str, as_json: bool) -> None:
     for message in waiting:
         kind = f"[{message.custom.type}] " if message.custom else ""
         queue = "interrupt" if message.interrupt else message.queue
-        click.echo(
-            visible(f"{message.id}  {queue:9}  {kind}{' '.join((message.text or '').split())}")
-        )
+        text = with_media(" ".join((message.text or "").split()), media_json(message.media))
+        click.echo(visible(f"{message.id}  {queue:9}  {kind}{text}"))
     if not waiting:
         click.echo("No message is waiting.", err=True)
 

@@ -11,8 +11,10 @@ from safepoint._api.remote import glance
 from safepoint._api.runs import Runs, summary_of
 from safepoint._cli.options import not_blank, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
-from safepoint._errors import RunBusy, UnknownRun
+from safepoint._engine.ledger import load
+from safepoint._errors import DamagedData, RunBusy, UnknownRun
 from safepoint._text import visible
+from safepoint.machines.lifecycle import Status
 from safepoint.stores import RunInfo, Snapshot, Store
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -70,7 +72,7 @@ def _age(ctx: click.Context, param: click.Parameter, text: str) -> float:
 def prune(
     age: float, statuses: tuple[str, ...], dry_run: bool, store: Store, as_json: bool
 ) -> None:
-    """Delete old runs. One that is active, or has a message waiting, is kept."""
+    """Delete old runs. One that is active, is waiting, or has a message waiting is kept."""
     require_store(store)
     pruned, kept = anyio.run(_prune, store, time.time() - age, statuses, dry_run)
     if as_json:
@@ -79,7 +81,9 @@ def prune(
     for run_id in pruned:
         click.echo(visible(f"{'Would delete' if dry_run else 'Deleted'} run {run_id}."))
     for run_id in kept:
-        click.echo(visible(f"Kept run {run_id}: it is in use, or has a message waiting."))
+        click.echo(
+            visible(f"Kept run {run_id}: it is in use, is waiting, or has a message waiting.")
+        )
     if not pruned and not kept:
         click.echo(f"No {' or '.join(statuses)} run is that old.")
 
@@ -103,7 +107,7 @@ async def _prune(
 
 async def _remove(store: Store, listed: RunInfo, dry_run: bool) -> bool:
     if dry_run:
-        return _is_unused(await glance(store, listed.run_id), listed)
+        return _is_unused(await store.read(listed.run_id), listed)
     async with owning(store, listed.run_id) as (claim, snapshot):
         if unused := _is_unused(snapshot, listed):
             await store.delete(claim)
@@ -111,4 +115,15 @@ async def _remove(store: Store, listed: RunInfo, dry_run: bool) -> bool:
 
 
 def _is_unused(snapshot: Snapshot, listed: RunInfo) -> bool:
-    return snapshot.info.length == listed.length and not snapshot.inbox.letters
+    is_unchanged = snapshot.info.length == listed.length
+    return is_unchanged and not snapshot.inbox.letters and not _is_waiting(snapshot)
+
+
+def _is_waiting(snapshot: Snapshot) -> bool:
+    """However old it is, a run that waits for a signal or a time is in the middle of its work."""
+    if snapshot.info.status != Status.SUSPENDED:
+        return False
+    try:
+        return bool(load(snapshot.entries, snapshot.info.run_id).state.parked)
+    except DamagedData:  # nothing could resume it
+        return False

@@ -64,6 +64,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--max-tokens": _COUNT | {"help": "Suspend once the whole run has used N tokens."},
     "--max-calls": _COUNT | {"help": "Suspend once the whole run has made N model calls."},
     "--max-rounds": _COUNT | {"help": "Suspend after N model calls from now. Default: 200."},
+    "--attempts": _COUNT
+    | {"help": "Make a model call that fails up to N times in all; 1 never retries. Default: 3."},
     "--stop-timeout": {
         "type": click.FloatRange(min=0),
         "metavar": "SECONDS",
@@ -126,6 +128,7 @@ def resume(
     answer: Sequence[str],
     approve: Sequence[str],
     deny: Sequence[str],
+    edit: Sequence[str],
     instructions: str | None,
     iterations: int | None,
     store: Store,
@@ -138,7 +141,7 @@ def resume(
     them, this shows the last ones. A PROMPT closes the open calls instead of running them.
     """
     options = _agent_options(given)
-    answers = read_answers(answer, approve, deny)
+    answers = read_answers(answer, approve, deny, edit)
     prompt = None if prompt is None else read_prompt(prompt)
     if options.agent is None:  # an agent may bring its own store
         _check_resume(options, run_id, anyio.run(_read_last_command, store, run_id))

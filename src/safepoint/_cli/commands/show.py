@@ -101,7 +101,8 @@ def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> 
 async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
     from safepoint._api.runs import summary_of
     from safepoint._cli.render.overview import Overview
-    from safepoint._cli.render.timeline import Timeline, show_item
+    from safepoint._cli.render.timeline import Timeline
+    from safepoint._cli.render.timeline_text import show_item
     from safepoint.machines.lifecycle import ACTIVE
 
     screen, timeline = _screen(), Timeline(run_id)

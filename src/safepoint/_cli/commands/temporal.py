@@ -13,8 +13,9 @@ from safepoint._cli import internals
 from safepoint._cli.inputs import read_answers, read_prompt
 from safepoint._cli.loading import load_agent
 from safepoint._cli.options import answer_options, not_nan, store_option
+from safepoint._cli.render import waits
 from safepoint._cli.render.errors import for_command_line
-from safepoint._cli.render.reports import result_json, ways_to_answer
+from safepoint._cli.render.reports import notes, result_json, ways_to_answer
 from safepoint._cli.terminal import EXIT_CODES, FAILED, complain, json_option, print_json
 from safepoint._errors import Refused, SafepointError, needs_extra
 from safepoint._text import visible
@@ -117,15 +118,18 @@ def worker(
 @click.argument("prompt", required=False)
 @click.option("--run-id", metavar="ID", help="The run to resume, or a new id. Default: random.")
 @click.option("--wait", is_flag=True, help="Wait for the end, and exit as `run` would.")
+@click.option("--agent", "target", metavar="MODULE:NAME", help="The workers', to validate --edit.")
 @answer_options
 @_shared_options
 def submit(
     prompt: str | None,
     run_id: str | None,
     wait: bool,
+    target: str | None,
     answer: Sequence[str],
     approve: Sequence[str],
     deny: Sequence[str],
+    edit: Sequence[str],
     address: str,
     namespace: str,
     task_queue: str,
@@ -140,7 +144,9 @@ def submit(
     if run_id is not None and not run_id.strip():
         raise Refused("--run-id is blank")
     text = None if prompt is None else read_prompt(prompt)
-    answers = read_answers(answer, approve, deny)
+    answers = read_answers(answer, approve, deny, edit)
+    agent = None if target is None else load_agent(target, store)
+    store = store if agent is None else internals.store_of(agent)
 
     async def send() -> int:
         from temporalio.client import WorkflowFailureError
@@ -149,7 +155,13 @@ def submit(
         client = await _connect(address, namespace)
         try:
             handle = await temporal.submit(
-                client, store, text, run_id=run_id, answers=answers, task_queue=task_queue
+                client,
+                store,
+                text,
+                run_id=run_id,
+                answers=answers,
+                task_queue=task_queue,
+                agent=agent,
             )
         except Refused as error:
             raise Refused(for_command_line(str(error))) from None
@@ -182,7 +194,8 @@ async def _report(store: Store, run_id: str, cause: BaseException | None, as_jso
         print_json(result_json(result))
     else:
         lines = [result.text, f"Run {run_id}: {result.status}."]
-        lines += [f"? {q.question}\n  {ways_to_answer(q)}" for q in result.questions]
+        lines += ["\n  ".join([f"? {q.question}", *ways_to_answer(q)]) for q in result.questions]
+        lines += [*waits.lines(result), *notes(result)]
         click.echo(visible("\n".join(filter(None, lines))))
     if code == FAILED:
         complain(f"the workflow ended before the run did: {cause}")

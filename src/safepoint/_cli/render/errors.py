@@ -16,7 +16,8 @@ _AS_OPTIONS = {
     r"Budget\(prices=\{(.*): Price\(.*?\)\}\)": r"--price \1=INPUT/OUTPUT (for a million tokens)",
     r"resume\(model=\.\.\.\)": "--model",
     r"True or False \(approve or deny\), not .*": "given with --approve or --deny",
-    r"must be text, not (True|False)": "must be given with --answer ID=TEXT",
+    r"as agent=": "with --agent",
+    r"must be text, not (True|False|a Deny|an Edit)": "must be given with --answer ID=TEXT",
 }
 
 

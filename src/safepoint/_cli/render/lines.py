@@ -1,13 +1,26 @@
 """The lines for tool calls and their results, in a live run and in a stored one."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from safepoint._cli.render.screen import Screen, Span
-from safepoint._messages import Address
+from safepoint._messages import Address, Media
 from safepoint.machines.call import Outcome
 
 
 def label(address: Address) -> str:
     """The prefix of a sub-agent's lines. The root has none."""
     return f"[{'/'.join(address)}] " if address else ""
+
+
+def media_json(files: Iterable[Media]) -> list[dict[str, Any]]:
+    return [{"type": file.media_type, "bytes": len(file.data)} for file in files]
+
+
+def with_media(text: str, files: Iterable[Mapping[str, Any]]) -> str:
+    """The files of `media_json` come first, since a long text is cut to fit its line."""
+    names = [f"[{file['type']}, {file['bytes']:,} bytes]" for file in files]
+    return " ".join(filter(None, [*names, text]))
 
 
 def call_line(screen: Screen, name: str, arguments: str, *, reserved: int = 0) -> list[Span]:

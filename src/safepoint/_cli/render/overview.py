@@ -1,13 +1,14 @@
 """The present state of a stored run: its tree of agents, its questions, its inbox and its loop."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from safepoint._api.messages import as_message
-from safepoint._api.results import Question, result_of
-from safepoint._api.runs import summary_of
+from safepoint._api.results import Question
+from safepoint._api.runs import stored_result, summary_of
 from safepoint._api.state import state_of
-from safepoint._cli.render import reports
+from safepoint._cli.render import reports, waits
+from safepoint._cli.render.lines import media_json, with_media
 from safepoint._cli.render.screen import Screen
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.state import Conversation
@@ -22,12 +23,9 @@ class Overview:
         self._ledger = ledger
         self._state, self._histories = ledger.state, ledger.transcript.histories
         self._has_owner = snapshot.info.owner is not None
-        # The store's status, since only it shows that a run was queued or cancelled in the queue.
         summary = summary_of(snapshot.info)
         self._owner_lost = summary.owner_lost
-        self._result = replace(result_of(ledger, summary.run_id), status=summary.status)
-        if snapshot.info.status != ledger.state.status:
-            self._result = replace(self._result, cancel=None, suspension=None)
+        self._result = stored_result(ledger, snapshot.info)
         self._waiting = [as_message(letter, {}) for letter in messages_in(snapshot.inbox.letters)]
         self._questions: dict[tuple[str, ...], list[Question]] = {}
         for question in self._result.questions:
@@ -66,12 +64,12 @@ class Overview:
             return "suspended"
         if self._is_live:
             return "running"
-        return "suspended" if agent.open_questions else "unfinished"
+        return "suspended" if agent.open_questions or agent.parked else "unfinished"
 
     def show(self, screen: Screen) -> None:
         self._show_agent(screen, self._state.root, "", "")
-        if self._owner_lost:
-            screen.line(("Its process was lost while it ran. It can be resumed.", "yellow"))
+        for line in *waits.lines(self._result, screen.encoding), *reports.notes(self._result):
+            screen.line((line, "yellow"))
         if self._state.plan.phase is not plan.Phase.OFF:
             screen.line((f"Plan mode: {self._state.plan.phase.replace('_', ' ')}", "cyan"))
         if (loop := self._result.loop) is not None:
@@ -83,7 +81,8 @@ class Overview:
             screen.line((f"{reports.count(len(self._waiting), 'message')} waiting", "blue"))
         for message in self._waiting:
             head = f"  {message.queue.replace('_', '-')} {screen.brief(message.id)}: "
-            text = message.text or f"({message.custom and message.custom.type})"
+            text = with_media(message.text or "", media_json(message.media))
+            text = text or f"({message.custom and message.custom.type})"
             screen.line((head, "dim"), screen.brief(text, reserved=len(head)))
 
     def _show_agent(self, screen: Screen, agent: Conversation, branch: str, margin: str) -> None:
@@ -101,7 +100,8 @@ class Overview:
         for question in self._questions.get(agent.address, ()):
             for line in f"? {question.question}".splitlines():
                 screen.line((inner, "dim"), (line, "yellow"))
-            screen.line((inner, "dim"), f"  {reports.ways_to_answer(question)}")
+            for ways in reports.ways_to_answer(question):
+                screen.line((inner, "dim"), f"  {ways}")
         for child in self._state.children(agent):
             is_last = child.number == agent.children[-1]
             child_branch = screen.mark("last" if is_last else "branch")

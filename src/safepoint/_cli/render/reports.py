@@ -5,12 +5,16 @@ from typing import Any
 
 from safepoint._api.messages import WaitingMessage
 from safepoint._api.results import Question, Result
-from safepoint._cli.render.lines import label
+from safepoint._cli.render import waits
+from safepoint._cli.render.lines import label, media_json
 from safepoint._cli.render.screen import Screen
 from safepoint._engine.requests import Mode
 from safepoint._messages import Usage
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
+
+EDITABLE = (QuestionKind.APPROVAL, QuestionKind.REPEAT)
+TRUNCATED = "The token limit cut the last reply."
 
 _STATUS_STYLES = {"completed": "green", "failed": "red", "running": "cyan"}
 
@@ -47,22 +51,38 @@ def ending(result: Result) -> str:
         return ""
     if suspension.reason == "question":
         return f" with {count(len(result.questions), 'open question')}"
+    if suspension.reason == "wait":
+        return f" with {count(len(result.waits), 'open wait')}"
     cause = {"pause": "a pause", "restored": "a restore", "max_rounds": "its limit on rounds"}
     by = suspension.hook or cause.get(suspension.reason, suspension.reason)
     return f" by {by}: {suspension.detail}" if suspension.detail else f" by {by}"
 
 
-def ways_to_answer(question: Question) -> str:
+def notes(result: Result) -> list[str]:
+    """Why a stored run has failed, and whether its last reply is whole."""
+    lines = [TRUNCATED] * result.truncated
+    if result.error == "owner_lost":
+        lines.append("Its process was lost while it ran. It can be resumed.")
+    elif result.error is not None:
+        lines.append(f"It failed with {result.error}. It can be resumed.")
+    return lines
+
+
+def ways_to_answer(question: Question) -> list[str]:
+    """The options that answer it, as lines."""
     text, verdict = f"--answer {question.id}=TEXT", f"--approve {question.id}"
     if question.kind is QuestionKind.ASK:
-        return text
+        return [text]
     verdict += f" or --deny {question.id}"
-    return f"{verdict}, or {text}" if question.kind is QuestionKind.UNKNOWN else verdict
+    ways = [f"{verdict}, or {text}" if question.kind is QuestionKind.UNKNOWN else verdict]
+    edit = f" or --edit {question.id}=JSON" * (question.kind in EDITABLE)
+    return [*ways, f"also --deny {question.id}=REASON{edit}"]
 
 
 def show_question(screen: Screen, question: Question) -> None:
     screen.line((f"? {label(question.address)}{question.question}", "yellow"))
-    screen.line(f"  {ways_to_answer(question)}")
+    for ways in ways_to_answer(question):
+        screen.line(f"  {ways}")
 
 
 def question_json(question: Question) -> dict[str, Any]:
@@ -85,9 +105,14 @@ def result_json(result: Result) -> dict[str, Any]:
         "suspension": result.suspension and asdict(result.suspension),
         "plan": result.plan and asdict(result.plan),
         "loop": result.loop,
+        "waits": [waits.as_json(wait) for wait in result.waits],
+        "wake_at": result.wake_at and result.wake_at.isoformat(),
+        "truncated": result.truncated,
+        "error": result.error,
     }
 
 
 def waiting_json(message: WaitingMessage) -> dict[str, Any]:
     custom = message.custom and {"type": message.custom.type, "data": message.custom.data}
-    return asdict(replace(message, custom=None)) | {"custom": custom}
+    fields = asdict(replace(message, custom=None, media=()))
+    return fields | {"custom": custom, "media": media_json(message.media)}

@@ -1,24 +1,28 @@
 """Turns a run's journal into a timeline of what happened, for `safepoint show`."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from safepoint._api.results import moment
-from safepoint._cli.render.lines import call_line, label, result_line
-from safepoint._cli.render.reports import status_style
-from safepoint._cli.render.screen import Screen, Span
+from safepoint._cli.render.lines import media_json
 from safepoint._engine.ledger import load
 from safepoint._engine.state import Conversation
 from safepoint._errors import DamagedData
 from safepoint._journal.codec import records_in
+from safepoint._journal.content import media_of, text_of
 from safepoint._journal.records import Record
 from safepoint.machines import IllegalEvent
 
 Item = dict[str, Any]
 """One thing that happened: its `time` (or None), `address` and `event`, and the event's fields."""
 
-_SENDERS = {"prompt": "user", "follow_up": "follow-up"}
+_STEP_STATES = {
+    "start": "started",
+    "withdraw": "withdrawn",
+    "abort": "interrupted",
+    "result": "finished",
+}
 
 
 class Timeline:
@@ -26,6 +30,7 @@ class Timeline:
         self.ledger = load((), run_id)
         self.entries: list[bytes] = []
         self._run_id = run_id
+        self._files: dict[str, Item] = {}  # the type and size of each, by digest
 
     def extend(self, entries: Sequence[bytes]) -> list[Item]:
         self.entries += entries
@@ -53,6 +58,8 @@ class Timeline:
             return {"call_id": request.id, "name": request.name, "arguments": request.arguments}
 
         match record["k"]:
+            case "media":
+                (self._files[record["digest"]],) = media_json([media_of(record)])
             case "begin":
                 yield {"event": "resumed" if self.ledger.transcript.begin else "started"}
             case "end":
@@ -62,21 +69,54 @@ class Timeline:
             case "model" if not conversation.address or conversation.model.name:
                 yield {"event": "model"} | fields("provider", "name")
             case "user" | "custom":
-                yield {"event": "message"} | fields("via", "text", "type", "data")
+                files = self._media(_digests(record.get("content", ())))
+                yield {"event": "message"} | fields("via", "text", "type", "data") | files
+            case "history":
+                files = self._media(_digests(p for m in record["messages"] for p in m["parts"]))
+                yield {"event": "history", "messages": len(record["messages"])} | files
             case "reply":
                 parts = record["parts"]
+                if "by" in record:
+                    yield {"event": "fallback"} | _model(record["by"])
                 yield {
                     "event": "reply",
                     "text": "".join(part for part in parts if isinstance(part, str)),
                     "calls": [p[2] for p in parts if not isinstance(p, str) and p[0] == "call"],
                     "partial": "cut" in record,
+                    "truncated": record.get("finish") == "length",
                 }
+            case "clip":
+                yield {"event": "clip", "limit": record.get("limit")}
+            case "overflow":
+                yield {"event": "overflow", "drops_media": "drops_media" in record}
+            case "summary":
+                yield {"event": "summary"} | _model(record["by"])
+            case "view":
+                made = [m for m in record["messages"] if isinstance(m, dict) and "synthetic" in m]
+                yield {"event": "view", "text": "\n".join(text_of(m["parts"]) for m in made)}
+            case "policy":
+                verdict = {"edit": record.get("arguments"), "ask": record.get("ask")}
+                yield {"event": "policy"} | call() | verdict
+            case "step":
+                yield {"event": "step"} | call() | _step(record)
+            case "await":
+                until = moment(record["until"]).isoformat() if "until" in record else None
+                yield {"event": "wait", "signal": record.get("signal"), "until": until} | call()
+            case "wake":
+                yield {"event": "woke", "signal_id": record.get("id")} | call()
+            case "park" | "unpark" as kind:
+                yield {"event": f"tool_{kind}ed"} | call()
+            case "signal":
+                yield {"event": "signal", "value": json.loads(record["value"])} | fields(
+                    "id", "name"
+                )
             case "start" | "withdraw" | "abort" as kind:
                 event = {"start": "started", "withdraw": "withdrawn", "abort": "interrupted"}[kind]
                 yield {"event": f"tool_{event}"} | call()
             case "result":
                 outcome = record.get("outcome", "ok")
-                yield {"event": "tool_finished", "outcome": outcome} | call() | fields("text")
+                content = fields("text") | self._media(record.get("media", ()))
+                yield {"event": "tool_finished", "outcome": outcome} | call() | content
             case "ask":
                 yield {"event": "question"} | fields("id", "kind", "text")
             case "answer":
@@ -85,81 +125,31 @@ class Timeline:
                     "event": "answer",
                     "id": question and question.id,
                     "answer": record.get("text", True),
+                    "edit": record.get("arguments"),
                 }
             case "child_end":
                 yield {"event": "child_ended"} | fields("status")
             case "plan":
                 yield {"event": "plan", "step": record.get("to", record["event"])}
 
-
-def _describe_end(end: Item) -> str:
-    words = [end["status"]]
-    if cancel := end.get("cancel"):
-        at_once = cancel["escalated"] or "immediate" in cancel["mode"]
-        if cancel["timed_out"]:
-            words.append("after a timeout")
-        else:
-            words.append("at once" if at_once else "at a safe point")
-    elif end.get("reason") == "owner_lost":
-        words.append("(its process was lost)")
-    elif cause := ": ".join(filter(None, (end.get("hook", end.get("reason")), end.get("detail")))):
-        words.append(f"({cause})")
-    return " ".join(words)
+    def _media(self, digests: Iterable[str]) -> Item:
+        files = [self._files[digest] for digest in digests]
+        return {"media": files} if files else {}
 
 
-def show_item(screen: Screen, item: Item, *, full: bool) -> None:
-    prefix = label(item["address"])
-    reserved = len(prefix) + 21
-
-    def labelled(name: str, style: str, text: str) -> list[Span]:
-        text = (
-            text.strip().replace("\n", "\n" + " " * reserved)
-            if full
-            else screen.brief(text, reserved=reserved)
-        )
-        return [(f"{name:<10}", style), text]
-
-    def with_text(spans: list[Span], text: str) -> list[Span]:
-        indented = f" {text}".rstrip().replace("\n", "\n" + " " * reserved)
-        return [" " * 10, *([spans[0], (indented, "dim")] if full else spans)]
-
-    match item["event"]:
-        case "started" | "resumed" | "restored" as event:
-            spans: list[Span] = [(event, "bold")]
-        case "ended":
-            spans = [(_describe_end(item), f"bold {status_style(item['status'])}")]
-        case "model":
-            spans = labelled("uses", "dim", f"{item['provider']}:{item['name']}".lstrip(":"))
-        case "message":
-            name = _SENDERS.get(item["via"], str(item["via"]))
-            spans = labelled(name, "blue", item.get("text") or f"({item['type']})")
-        case "reply":
-            summary = f"(calls {', '.join(item['calls'])})" if item["calls"] else "(nothing)"
-            text = item["text"].strip() or summary
-            spans = labelled("cut off" if item["partial"] else "model", "magenta", text)
-        case "tool_started":
-            line = call_line(screen, item["name"], item["arguments"], reserved=reserved)
-            spans = with_text(line, item["arguments"])
-        case "tool_finished":
-            line = result_line(
-                screen, item["name"], item["outcome"], item["text"], reserved=reserved
-            )
-            spans = with_text(line, item["text"])
-        case "tool_withdrawn":
-            spans = labelled("", "", f"{item['name']} was stopped before it began")
-        case "tool_interrupted":
-            spans = labelled("", "", f"{item['name']} was left unfinished")
-        case "question":
-            spans = labelled("question", "yellow", f"{item['id']}: {item['text']}")
-        case "answer":
-            answer = "approved" if item["answer"] is True else str(item["answer"])
-            spans = labelled("answer", "yellow", f"{item['id']}: {answer}")
-        case "child_ended":
-            spans = labelled(item["status"], status_style(item["status"]), "")
-        case _:
-            spans = labelled("plan", "cyan", item["step"])
-    screen.line((f"{_clock(item['time']):<8}  ", "dim"), spans[0], (prefix, "dim"), *spans[1:])
+def _digests(parts: Iterable[Any]) -> Iterator[str]:
+    for part in parts:
+        match part:
+            case ["media", digest]:
+                yield digest
+            case ["result", *_, digests]:
+                yield from digests
 
 
-def _clock(time: str | None) -> str:
-    return "" if time is None else f"{datetime.fromisoformat(time).astimezone():%H:%M:%S}"
+def _model(by: Sequence[str]) -> Item:
+    return {"provider": by[0], "name": by[1]}
+
+
+def _step(record: Record) -> Item:
+    step = {"step": record["name"], "state": _STEP_STATES[record["event"]]}
+    return step | {name: json.loads(record[name]) for name in ("value", "error") if name in record}

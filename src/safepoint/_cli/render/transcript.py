@@ -6,10 +6,17 @@ from dataclasses import dataclass
 from safepoint._api.run import Run
 from safepoint._cli.internals import EventReader
 from safepoint._cli.keys import StreamMasker
-from safepoint._cli.render.lines import call_line, label, result_line
+from safepoint._cli.render.lines import call_line, label, media_json, result_line, with_media
 from safepoint._cli.render.screen import Screen
 from safepoint._driver.feed import TextStream
-from safepoint._events import Event, IterationStarted, ToolFinished, ToolOutput, ToolStarted
+from safepoint._events import (
+    Event,
+    IterationStarted,
+    ReplyDiscarded,
+    ToolFinished,
+    ToolOutput,
+    ToolStarted,
+)
 from safepoint._messages import TextDelta
 
 _MAX_BUFFERED = 200  # characters that a sub-agent holds back while another has the line
@@ -24,7 +31,7 @@ class _Stream:
 
 
 class Transcript:
-    """The root's replies go to `out`, and all else to `err`."""
+    """The root's replies go to `out`, and all else to `err`. Thinking is not shown."""
 
     def __init__(self, out: Screen, err: Screen) -> None:
         self._out = out
@@ -88,9 +95,13 @@ class Transcript:
             case ToolStarted(call):
                 spans = call_line(screen, call.name, call.arguments, reserved=reserved)
             case ToolFinished(result):
-                spans = result_line(
-                    screen, result.name, result.outcome, result.text, reserved=reserved
-                )
+                text = with_media(result.text, media_json(result.media))
+                spans = result_line(screen, result.name, result.outcome, text, reserved=reserved)
+            case ReplyDiscarded(text, address, reason):
+                if not address:  # the next attempt's text must not run on from this one's
+                    self._out.end_line()
+                withdrawn = " Its text is withdrawn." * bool(text)
+                spans = [(f"The model call failed ({reason}).{withdrawn} Trying again.", "yellow")]
             case IterationStarted(iteration, limit, objective):
                 head = f"Iteration {iteration} of {limit}"
                 spans = [

@@ -4,15 +4,17 @@ One heartbeating activity is one activation. The journal stays in the store, and
 payloads hold only ids and statuses.
 """
 
-import hashlib
 import uuid
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from safepoint._api.agent import Agent
+from safepoint._api.prompts import GivenAnswers, Prompt
+from safepoint._api.runs import Runs
 from safepoint._checks import check_count, check_seconds, check_text
 from safepoint._errors import Refused, needs_extra
-from safepoint.adapters.temporal._internals import Answers, queue_run
+from safepoint.adapters.temporal._internals import queue_run, shared_store
 from safepoint.stores import Store
 
 with needs_extra("temporal"):
@@ -20,9 +22,11 @@ with needs_extra("temporal"):
     from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
     from safepoint.adapters.temporal._activities import Activities
-    from safepoint.adapters.temporal._workflow import HEARTBEAT_TIMEOUT, RunWorkflow
+    from safepoint.adapters.temporal._starting import start_run
+    from safepoint.adapters.temporal._waking import Waking, start_if_due
+    from safepoint.adapters.temporal._workflow import HEARTBEAT_TIMEOUT, AlarmWorkflow, RunWorkflow
 
-__all__ = ["submit", "worker"]
+__all__ = ["signal", "submit", "worker"]
 
 TASK_QUEUE = "safepoint"
 
@@ -36,6 +40,7 @@ def worker(
     stop_timeout: float = 20.0,
     heartbeat: float = 0.5,
     max_attempts: int = 10,
+    deps: Callable[[str], Any] | None = None,
 ) -> Worker:
     """A Temporal worker that runs `agent`, whose store every worker of the task queue must share.
 
@@ -50,21 +55,33 @@ def worker(
             reaches the run with the next one.
         max_attempts: The workflow fails after this many attempts in a row that made no progress.
             Those that met an outage of the provider or the store do not count.
+        deps: A function of the run's id, sync or async, that gives each activation its `deps`.
     """
     longest = HEARTBEAT_TIMEOUT.total_seconds() / 2
     if not 0 < heartbeat <= longest:
         raise ValueError(f"heartbeat must be above 0 and at most {longest:g} s, not {heartbeat}")
+    if deps is not None and not callable(deps):
+        raise TypeError("deps must be a function of the run's id, such as lambda run_id: deps")
     activities = Activities(
         agent,
         stop_timeout=check_seconds("stop_timeout", stop_timeout),
         heartbeat=heartbeat,
         max_attempts=check_count("max_attempts", max_attempts),
+        deps=deps,
     )
+    waking = Waking(client, shared_store(agent), task_queue)
     return Worker(
         client,
         task_queue=task_queue,
-        workflows=[RunWorkflow],
-        activities=[activities.activate, activities.cancel],
+        workflows=[RunWorkflow, AlarmWorkflow],
+        activities=[
+            activities.activate,
+            activities.cancel,
+            waking.look,
+            waking.poll,
+            waking.set_alarm,
+            waking.start_if_due,
+        ],
         workflow_runner=UnsandboxedWorkflowRunner(),  # the workflow runs no user code
         max_concurrent_activities=check_count("concurrency", concurrency),
         graceful_shutdown_timeout=timedelta(seconds=stop_timeout + 10),
@@ -77,39 +94,44 @@ def worker(
 async def submit(
     client: Client,
     store: Store,
-    prompt: str | None = None,
+    prompt: Prompt | None = None,
     *,
     run_id: str | None = None,
-    answers: Answers | None = None,
+    answers: GivenAnswers | None = None,
     task_queue: str = TASK_QUEUE,
+    agent: Agent | None = None,
 ) -> WorkflowHandle[Any, str]:
     """Start a run on the workers, or resume it if `run_id` exists, as `Agent.resume` would.
 
     The workflow's result is the run's status. Its id is the run's, with a suffix if a workflow on
     another task queue is using that. The prompt or answers are saved first: if Temporal cannot
-    then be reached, submit the id alone.
+    then be reached, submit the id alone. An `Edit` needs the workers' `agent`, to validate it.
     """
-    is_named = run_id is not None
-    run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
-    if not run_id.isprintable() or len(run_id) > 200:
+    is_new_id = run_id is None
+    run_id = uuid.uuid4().hex[:16] if run_id is None else _check_id(run_id)
+    await queue_run(store, run_id, prompt, answers, agent)
+    return await start_run(client, run_id, task_queue, is_new_id=is_new_id)
+
+
+async def signal(
+    client: Client,
+    store: Store,
+    run_id: str,
+    name: str,
+    value: Any = None,
+    *,
+    id: str | None = None,
+    task_queue: str = TASK_QUEUE,
+) -> None:
+    """`Runs.signal`, and if that ends a wait, the workers hear of it at once.
+
+    The signal is saved first: if Temporal cannot then be reached, the run wakes within a minute.
+    """
+    await Runs(store).signal(_check_id(run_id), name, value, id=id)
+    await start_if_due(client, store, run_id, task_queue)
+
+
+def _check_id(run_id: str) -> str:
+    if not check_text("run_id", run_id).isprintable() or len(run_id) > 200:
         raise Refused("Temporal needs a run id of at most 200 printable characters")
-    prompt = None if prompt is None else check_text("the prompt", prompt)
-    await queue_run(store, run_id, prompt, answers)
-    handle = await _start_or_wake(client, run_id, run_id, task_queue)
-    # Ids are unique in a store, but workflows' ids in a whole namespace. A task queue serves one
-    # store, so a workflow on another queue is another run's, and waking it has changed nothing.
-    if is_named and (await handle.describe()).task_queue != task_queue:
-        suffix = hashlib.sha256(task_queue.encode()).hexdigest()[:12]
-        handle = await _start_or_wake(client, run_id, f"{run_id}~{suffix}", task_queue)
-    return handle
-
-
-async def _start_or_wake(
-    client: Client, run_id: str, workflow_id: str, task_queue: str
-) -> WorkflowHandle[Any, str]:
-    # With the signal, a workflow that is just about to close looks at the run once more.
-    started = await client.start_workflow(
-        RunWorkflow.run, run_id, id=workflow_id, task_queue=task_queue, start_signal="wake"
-    )
-    # Bound to this execution, since a later one with the same id may be another store's.
-    return client.get_workflow_handle(workflow_id, run_id=started.result_run_id, result_type=str)
+    return run_id

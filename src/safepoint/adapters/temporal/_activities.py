@@ -1,7 +1,10 @@
-"""The workflow's two activities: one activation of a run, and the cancel of a run between two."""
+"""The activities that change a run: one activation, and the cancel of a run between two."""
 
 import asyncio
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
@@ -23,21 +26,28 @@ class _NotOpened(Exception):
 
 class Activities:
     def __init__(
-        self, agent: Agent, *, stop_timeout: float, heartbeat: float, max_attempts: int
+        self,
+        agent: Agent,
+        *,
+        stop_timeout: float,
+        heartbeat: float,
+        max_attempts: int,
+        deps: Callable[[str], Any] | None,
     ) -> None:
         self._agent = agent
         self._store = internals.shared_store(agent)
         self._stop_timeout = stop_timeout
         self._heartbeat = heartbeat
         self._max_attempts = max_attempts
+        self._deps = deps
 
     @activity.defn(name=ACTIVATE)
     async def activate(self, run_id: str) -> str:
         """Run until the run stops, and return its status."""
         attempts = await self._begin_attempt(run_id)
-        # A retry may come after the run has been cancelled or suspended.
-        run = internals.resume_if_due(self._agent, run_id)
         try:
+            # A retry may come after the run has been cancelled or suspended.
+            run = internals.resume_if_due(self._agent, run_id, await self._deps_of(run_id))
             result = await self._supervise(run, attempts)
         except _NotOpened as not_opened:
             (error,) = not_opened.args
@@ -59,10 +69,15 @@ class Activities:
 
     @activity.defn(name=CANCEL)
     async def cancel(self, run_id: str) -> str:
-        """Cancel the run unless it has come to rest, and return its status."""
+        """Cancel the run unless it is at rest for good, and return its status."""
         try:
             with suppress(RunBusy):
                 status = await internals.set_status_if_due(self._store, run_id, Status.CANCELLED)
+                if status is Status.SUSPENDED:  # a signal or a time may yet wake it
+                    await self._agent.runs.cancel(run_id, SAFE_POINTS, timeout=self._stop_timeout)
+                    status = await internals.set_status_if_due(
+                        self._store, run_id, Status.CANCELLED
+                    )
                 return status.value
             # The owner is an attempt that Temporal gave up on, or a dead worker's lease.
             await self._agent.runs.cancel(run_id, SAFE_POINTS, timeout=self._stop_timeout)
@@ -71,6 +86,10 @@ class Activities:
         except Exception as error:
             raise retries.failure(error) from None
         raise retries.try_again("the run had an owner", seconds=0.2)
+
+    async def _deps_of(self, run_id: str) -> Any:
+        deps = None if self._deps is None else self._deps(run_id)
+        return await deps if inspect.iscoroutine(deps) else deps
 
     async def _begin_attempt(self, run_id: str) -> retries.Attempts:
         attempts = retries.Attempts.from_last_heartbeat()

@@ -1,12 +1,15 @@
 """All that the adapter needs of agents, runs and stores beyond their public methods."""
 
+from typing import Any
+
 from safepoint._api.agent import Agent
 from safepoint._api.owning import owning
+from safepoint._api.prompts import GivenAnswers, Prompt, opening_with, read_answers
 from safepoint._api.queueing import enqueue
 from safepoint._api.remote import glance
 from safepoint._api.run import Run
 from safepoint._api.seam import definition_of, driver_of
-from safepoint._engine.inputs import Answers, Opening
+from safepoint._engine.inputs import Edited, Opening
 from safepoint._engine.opening import NotDue
 from safepoint._engine.requests import SAFE_POINTS, pause_request
 from safepoint._errors import Refused, UnknownRun
@@ -15,7 +18,6 @@ from safepoint.machines.lifecycle import Status, is_due
 from safepoint.stores import Store, Write
 
 __all__ = [
-    "Answers",
     "NotDue",
     "hand_over",
     "queue_run",
@@ -33,24 +35,35 @@ def shared_store(agent: Agent) -> Store:
     return definition_of(agent).store
 
 
-async def queue_run(store: Store, run_id: str, prompt: str | None, answers: Answers | None) -> None:
+async def queue_run(
+    store: Store,
+    run_id: str,
+    prompt: Prompt | None,
+    answers: GivenAnswers | None,
+    agent: Agent | None,
+) -> None:
     """Save the prompt or the answers, and mark the run as waiting for a worker.
 
     A prompt creates the run if the store lacks it.
     """
-    is_new = False
+    if agent is not None and not isinstance(agent, Agent):
+        raise TypeError(f"agent must be an Agent, not {type(agent).__name__}")
+    given = read_answers(answers)
+    if agent is None and any(isinstance(answer, Edited) for answer in given.values()):
+        raise Refused("an edit is validated before it is saved; give the workers' agent as agent=")
+    opening = opening_with(prompt)._replace(answers=given)
     try:
         await glance(store, run_id)
     except UnknownRun:
         if prompt is None:
             raise
-        is_new = True
-    await enqueue(store, run_id, Opening(is_start=is_new, prompt=prompt, answers=answers))
+        opening = opening._replace(is_start=True)
+    await enqueue(store, run_id, opening, None if agent is None else definition_of(agent))
 
 
-def resume_if_due(agent: Agent, run_id: str) -> Run:
-    """A resume that raises `NotDue` if the run is completed, suspended or cancelled."""
-    run = agent.resume(run_id)
+def resume_if_due(agent: Agent, run_id: str, deps: Any) -> Run:
+    """A resume that raises `NotDue` if the run is at rest, and nothing has woken it."""
+    run = agent.resume(run_id, deps=deps)
     driver_of(run).opening = Opening(only_if_due=True)
     return run
 
