@@ -8,6 +8,8 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._engine import ledger
+from safepoint._journal import records
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import Hooked, crashed, outcomes, results, resume, rule
 
@@ -425,3 +427,29 @@ async def test_a_background_childs_wait_ends_while_its_parent_waits(shop, gate, 
     assert len((await agent.run("Go.", run_id="r")).waits) == 2
     await agent.runs.signal("r", "stock", True)
     assert (len((await resume(agent)).waits), shop) == (1, {"ship": 1})
+
+
+_WAIT = {"k": "await", "i": 0, "name": "#0 "}
+_WAKE = {"k": "wake", "i": 0, "name": "#0 "}
+
+
+@rule("K7")
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ([{"k": "step", "i": 0, "name": "a", "event": "skip"}], "no event is called 'skip'"),
+        ([records.signal(0, "s", "paid", "1")] * 2, "its id has been used"),
+        ([_WAIT, _WAIT], "its wake time is fixed already"),
+        ([_WAIT, _WAKE, _WAKE], "it has woken already"),
+    ],
+)
+def test_records_that_no_body_can_have_made_are_refused(damage, cause):
+    begun = [
+        records.run("salt"),
+        records.begin(0, 1, 200, None),
+        records.user(0, "Go.", "prompt"),
+        {"k": "reply", "t": 0, "parts": [["call", "c", "order", "{}"]], "usage": [0] * 5},
+        records.start(0, 0, False, False, None, resumable=True),
+    ]
+    with pytest.raises(sp.DamagedData, match=cause):
+        ledger.read([*begun, *damage], "the run")

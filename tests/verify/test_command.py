@@ -107,7 +107,7 @@ NO_DECISIONS = {
     "requests.mode_named",
 }
 # Where a damaged journal or a wrong argument is refused. Example tests hold those lines.
-REFUSES = {"fold", "ledger", "requests"}
+REFUSES = {"fold", "ledger", "requests", "resumables"}
 
 
 def decides_nothing(module, function, line, text):

@@ -26,24 +26,24 @@ def moved(state: call.State, *events: Any) -> call.State:
 
 def on_step(state: State, owner: Call, record: Record) -> None:
     steps, name = state.steps.setdefault(owner.key, {}), record["name"]
-    match record["event"]:
-        case "start":
-            before = steps.get(name, Step()).state
-            steps[name] = Step(moved(before, call.Mark("repeatable" in record)))
-            # From here on, any end but the body's own return leaves the call unknown (D2).
-            owner.state = moved(owner.state, call.Abort(), call.Mark(True), call.Begin())
-        case "withdraw":
-            steps[name] = Step(moved(steps[name].state, call.Withdraw()))
-            if not steps[name].state.doubt:
-                del steps[name]
-        case "abort":
-            steps[name] = Step(moved(steps[name].state, call.Abort()))
-        case "result":
-            finish = call.Finish(Outcome.FAILED if "failed" in record else Outcome.OK)
-            done = moved(steps[name].state, call.Begin(), finish)
-            steps[name] = Step(done, record.get("value"), record.get("error"), len(steps))
-        case event:
-            raise IllegalEvent(f"step: no event is called {event!r:.40}")
+    event = record["event"]
+    if event == "start":
+        before = steps.get(name, Step()).state
+        steps[name] = Step(moved(before, call.Mark("repeatable" in record)))
+        # From here on, any end but the body's own return leaves the call unknown (D2).
+        owner.state = moved(owner.state, call.Abort(), call.Mark(True), call.Begin())
+    elif event == "withdraw":
+        steps[name] = Step(moved(steps[name].state, call.Withdraw()))
+        if not steps[name].state.doubt:
+            del steps[name]
+    elif event == "abort":
+        steps[name] = Step(moved(steps[name].state, call.Abort()))
+    elif event == "result":
+        finish = call.Finish(Outcome.FAILED if "failed" in record else Outcome.OK)
+        done = moved(steps[name].state, call.Begin(), finish)
+        steps[name] = Step(done, record.get("value"), record.get("error"), len(steps))
+    else:
+        raise IllegalEvent(f"step: no event is called {event!r:.40}")
     if not steps:
         del state.steps[owner.key]
 

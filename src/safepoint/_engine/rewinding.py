@@ -33,16 +33,16 @@ def before(life: list[Record], index: int, run_id: str) -> list[Record]:
 def up_to(life: list[Record], index: int) -> list[Record]:
     """The records before the first that makes this message, or a later result of its batch."""
     so_far = ledger.Ledger(State(), Transcript())
-    messages = so_far.transcript.root.messages
-    for position, record in enumerate(life):
-        count = len(messages)
+    messages, position = so_far.transcript.root.messages, 0
+    while True:
+        count, record = len(messages), life[position]
         so_far.apply(record)
         if record["k"] == "history" and len(messages) > index:
             return [*life[:position], _imported_before(record, index)]
         is_a_result = record["k"] == "result" and record.get("n", ROOT) == ROOT
         if count + record["i"] >= index if is_a_result else len(messages) > index:
-            break
-    return life[: _start_of_its_act(life, position)]
+            return life[: _start_of_its_act(life, position)]
+        position += 1
 
 
 def _start_of_its_act(life: list[Record], position: int) -> int:

@@ -8,18 +8,13 @@ from safepoint._engine.rules import LoopRules
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
 from safepoint._verify.engine.composition import composition
+from safepoint._verify.engine.contents import IMPORTING
 from safepoint._verify.engine.scenario import START, Role, Ruling, Scenario, order, reply, role, use
-from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.variants import Variants
 
 _BACK = [e.GoesBack("rewind"), e.GoesBack("fork")]
 _RESTORES = [e.TakesCheckpoint(), *map(e.Restores, ("restore", "rewind", "fork"))]
 _PAY = use("pay", order=7)
-_HISTORY = (
-    Sealed(role="user", parts=("Look.",)),
-    Sealed(role="assistant", parts=(("call", "c", "look", "{}"),)),
-    Sealed(role="tool", parts=(("result", "c", "look", "Seen.", "ok", ()),)),
-)
 
 
 def _kept(root: Role, disturbances: Sequence[Any], **options: Any) -> Scenario:
@@ -27,6 +22,7 @@ def _kept(root: Role, disturbances: Sequence[Any], **options: Any) -> Scenario:
 
 
 SCENARIOS = [
+    _kept(role(), _BACK[:1], start=IMPORTING),
     _kept(role(reply(_PAY, "look")), _BACK),
     _kept(role(reply(use("order", order=7))), _BACK),
     _kept(role(reply("worker"), background={"worker": role()}), _BACK[:1]),

@@ -15,9 +15,11 @@ _SLEEPER = {"worker": role(reply("sleep"))}
 
 SCENARIOS = [
     Scenario(role(reply("collect")), [e.Signals(), e.Signals(again=True), e.Crashes()]),
-    Scenario(role(reply("invoice")), [e.Signals(), e.TimePasses(), e.PAUSE], 2),
-    Scenario(role(reply("sleep")), [e.Crashes(), e.TimePasses(), _WORKER, _CANCEL, e.Prompts()], 2),
-    Scenario(role(reply("expiring")), [e.TimePasses(), _WORKER, _CANCEL], 2, refuses=False),
+    Scenario(role(reply("invoice")), [e.Signals(), e.PAUSE]),
+    Scenario(role(reply("sleep")), [e.Crashes(), e.TimePasses(), _WORKER, e.Prompts()]),
+    Scenario(role(reply("remind")), [e.Signals(), _CANCEL], 2, deepens=False),
+    Scenario(role(reply("remind", "sleep")), budget=0),
+    Scenario(role(reply("expiring")), [e.TimePasses(), _WORKER], 2, refuses=False),
     Scenario(role(reply("gather")), [e.IMMEDIATE, e.Signals(), e.WriteFails()]),
     Scenario(
         role(reply("clerk", "look"), children={"clerk": role(reply("collect"))}), [e.Signals()]

@@ -217,7 +217,11 @@ class Walks(Model):
 
 def build(deep: bool) -> Model:
     plain, rich = (3000, 1500) if deep else (150, 50)
-    return Walks(sorted({*range(plain), *_RARE_SEEDS, *range(RICH, RICH + rich)}))
+    return Walks(
+        sorted(
+            {*range(plain), *_RARE_SEEDS, *range(RICH, RICH + rich), *range(TOOLED, TOOLED + rich)}
+        )
+    )
 
 
 variants = Variants()

@@ -100,7 +100,8 @@ def childs_handles_tell_its_saved_end(world: World, resolved: commands.Resolve) 
     """
     if not resolved.agent:
         return None
-    end = world.stored.conversations[resolved.agent].end
+    saved = world.stored.conversations  # a timeout may come before the child itself is saved
+    end = saved[resolved.agent].end if resolved.agent < len(saved) else None
     if resolved.outcome != "already_ended":
         return end == resolved.outcome
     is_closed = end is not None or ("child_end", resolved.agent) in world.unsaved
