@@ -308,5 +308,6 @@ def _rewound(world: World, checkpoint: Checkpoint) -> tuple[Deed, ...]:
             marks = max(deed.marks, old.marks if old else 0)
             deeds.append(deed._replace(marks=marks, ending=Ending.IS_CUT, hidden=False))
         else:
-            deeds.append(old or deed._replace(hidden=deed.marks > 0, agent=0))
+            may_have_acted = deed.marks > 0 and not TOOLS[deed.tool].rules.read_only
+            deeds.append(old or deed._replace(hidden=may_have_acted, agent=0))
     return tuple(deeds)
