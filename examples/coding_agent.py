@@ -121,7 +121,7 @@ def main():
     parser.add_argument("--yes", dest="ask", action="store_false", help="run commands unasked")
     options = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)  # a tool's failure is shown without its traceback
-    with closing(sp.SqliteStore(STORE)) as store, suppress(KeyboardInterrupt, EOFError):
+    with closing(sp.SqliteStore(STORE)) as store:
         result = anyio.run(work, store, options, options.task)
         while result.questions:
             answers = {q.id: input(f"\n{q.question} [y/N] ") == "y" for q in result.questions}
@@ -130,4 +130,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (KeyboardInterrupt, EOFError, sp.SafepointError) as error:
+        raise SystemExit(f"\n[stopped] {error}") from None
