@@ -31,6 +31,15 @@ STREAMS = ("CallModel", "Compact")
 MOST_REFUSALS, MOST_HALVINGS = 3, 5
 TEXT = "Half"
 
+
+class _Range(list[int]):
+    """Positions of the old view. A record needs a list, and an input has to be hashable."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+
+_PROMPT = _Range([0, 1])
 _MARK = Sealed(role="user", parts=["Left out."], synthetic=True)
 _MARK_WITH_CHART = Sealed(role="user", parts=["Left out.", ["media", CHART["digest"]]])
 _KEPT = Sealed(role="user", parts=["A round."])
@@ -205,7 +214,7 @@ def on_compacted(world: World, job: Job, shortens: bool) -> inputs.Compacted:
         return inputs.Compacted(agent, True)
     kept = (_KEPT,) * (view.rounds // 2 if was_refused else 0)
     if not calls_a_model(world, job):
-        return inputs.Compacted(agent, True, ((0, 1), _MARK_WITH_CHART, *kept), (Sealed(CHART),))
+        return inputs.Compacted(agent, True, (_PROMPT, _MARK_WITH_CHART, *kept), (Sealed(CHART),))
     _update(world, agent, bill=_bill(world, offer))
     call = inputs.Replied(agent, ("A summary.",), True, Usage(view.size, 1))
-    return inputs.Compacted(agent, True, ((0, 1), _MARK, *kept), call=call)
+    return inputs.Compacted(agent, True, (_PROMPT, _MARK, *kept), call=call)

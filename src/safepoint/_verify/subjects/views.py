@@ -87,6 +87,13 @@ SCENARIOS = [
         role(reply("worker"), reply("wait"), background={"worker": role(faults=[_REFUSES])}),
         budget=0,
     ),
+    # A checkpoint from before or after the summary, the file and the change of format
+    Scenario(
+        role(reply(use("put", order=WITH_PICTURE)), compact=AHEAD),
+        [e.Restores("rewind"), e.Restores("fork"), e.TakesCheckpoint()],
+        keeps_journal=True,
+        deepens=False,
+    ),
     Scenario(
         role(_HUGE, faults=[None, _REFUSES], max_result=100),
         [e.ResumesOtherwise("without its limit")],
