@@ -4,9 +4,10 @@ import importlib
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, get_args
 
-from safepoint._engine.commands import Command, Offer
+from safepoint._engine.commands import Command, Offer, Write
 from safepoint._engine.inputs import Input, Now, Open
 from safepoint._engine.rules import AgentRules
 from safepoint._errors import SafepointError
@@ -66,17 +67,38 @@ class _Recorder(Forks):
 
 
 def paths() -> Iterator[Path]:
+    """A stop between an offer and its beginning is rare, so more paths are tried for each kind."""
+    offering: dict[type, dict[str, Scenario]] = {}
+    dropped: set[type] = {Write}  # which always begins
+    for name, scenario in _scenarios():
+        for path in _through(name, scenario, range(PATHS_PER_SCENARIO)):
+            dropped |= _offers(path, begins=False)
+            for kind in _offers(path, begins=True):
+                offering.setdefault(kind, {})[name] = scenario
+            yield path
+    for kind in (each for each in get_args(Offer) if each not in dropped):
+        seeds = range(PATHS_PER_SCENARIO, 5 * PATHS_PER_SCENARIO)
+        more = (path for each in offering[kind].items() for path in _through(*each, seeds))
+        yield from islice((path for path in more if kind in _offers(path, begins=False)), 1)
+
+
+def _scenarios() -> Iterator[tuple[str, Scenario]]:
     for name in registry.names():
         module = importlib.import_module(f"{subjects.__name__}.{name}")
         for number, scenario in enumerate(getattr(module, "SCENARIOS", ()), 1):
-            yield from _through(f"{name} {number}", scenario)
+            yield f"{name} {number}", scenario
 
 
-def _through(name: str, scenario: Scenario) -> Iterator[Path]:
+def _offers(path: Path, begins: bool) -> set[type]:
+    exchanges = (each for activation in path.activations for each in activation.exchanges)
+    return {type(each.told) for each in exchanges if each.begins is begins}
+
+
+def _through(name: str, scenario: Scenario, seeds: range) -> Iterator[Path]:
     recorder = _Recorder()
     wider = replace(scenario, budget=scenario.budget + 1)
     environment = Environment(name, "", [wider], forks=lambda: recorder)
-    for seed in range(PATHS_PER_SCENARIO):
+    for seed in seeds:
         recorder.path = Path(f"{name}, path {seed}", [], [])
         chance = random.Random(recorder.path.name)
         state = environment.starts[0]

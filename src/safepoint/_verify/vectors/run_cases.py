@@ -133,6 +133,11 @@ def _choose(tiers: list[list[Features]], costs: list[int], budget: int) -> list[
 
 def _kinds_in(activation: Activation) -> Features:
     found: Features = set(map(_told_kind, activation.exchanges))
+    unwritten: Features = set()  # a crash may come first
+    for told, _, _, given in activation.exchanges:
+        if isinstance(told, commands.Write):
+            found |= unwritten
+        unwritten |= {each.record["k"] for each in given if isinstance(each, commands.Transcribe)}
     return found.union(*(map(_command_kind, each.commands) for each in activation.exchanges))
 
 
