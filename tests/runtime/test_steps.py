@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -453,3 +454,24 @@ def test_records_that_no_body_can_have_made_are_refused(damage, cause):
     ]
     with pytest.raises(sp.DamagedData, match=cause):
         ledger.read([*begun, *damage], "the run")
+
+
+@rule("D2")
+async def test_a_failure_stands_though_the_step_after_it_had_begun_before():
+    faults, ran = [sp.OutcomeUnknown, ValueError, ValueError, ValueError], []
+
+    async def act(name):
+        ran.append(name)
+        if faults:
+            raise faults.pop(0)
+
+    async def order(ctx: sp.ToolContext):
+        with suppress(Exception):
+            await ctx.step("mail", act, "mail")
+        await ctx.step("charge", act, "charge")
+
+    agent = agent_of(order, calls=3)
+    result = await agent.run("Go.", run_id="r")
+    while result.questions:
+        result = await resume(agent, answers={result.questions[0].id: True})
+    assert ran == ["mail", "charge", "mail", "charge", "charge"]

@@ -29,12 +29,16 @@ def on_step(state: State, owner: Call, record: Record) -> None:
     event = record["event"]
     if event == "start":
         before = steps.get(name, Step()).state
+        if name in steps:
+            _recount(steps, -1)
         steps[name] = Step(moved(before, call.Mark("repeatable" in record)))
         # From here on, any end but the body's own return leaves the call unknown (D2).
         owner.state = moved(owner.state, call.Abort(), call.Mark(True), call.Begin())
     elif event == "withdraw":
         steps[name] = Step(moved(steps[name].state, call.Withdraw()))
-        if not steps[name].state.doubt:
+        if steps[name].state.doubt:
+            _recount(steps, 1)
+        else:
             del steps[name]
     elif event == "abort":
         steps[name] = Step(moved(steps[name].state, call.Abort()))
@@ -46,6 +50,12 @@ def on_step(state: State, owner: Call, record: Record) -> None:
         raise IllegalEvent(f"step: no event is called {event!r:.40}")
     if not steps:
         del state.steps[owner.key]
+
+
+def _recount(steps: dict[str, Step], by: int) -> None:
+    """A step that begins again makes the table no longer, yet it follows each that has ended."""
+    ended = {name: step for name, step in steps.items() if step.state.phase is Phase.DONE}
+    steps |= {name: step._replace(steps=max(step.steps + by, 0)) for name, step in ended.items()}
 
 
 def recover(state: State, key: str) -> None:
@@ -63,7 +73,7 @@ def allow_again(state: State, key: str) -> None:
     steps = state.steps.get(key, {})
     asked, answered = call.Ask(QuestionKind.UNKNOWN), call.Answer(QuestionKind.UNKNOWN)
     for name, step in steps.items():
-        ended_the_call = step.state.outcome is Outcome.FAILED and step.steps == len(steps)
+        ended_the_call = step.state.outcome is Outcome.FAILED and step.steps >= len(steps)
         if step.state.phase is Phase.WAITING or ended_the_call:
             steps[name] = Step(moved(_CUT, asked, answered))
 

@@ -72,7 +72,7 @@ class Step(NamedTuple):
     state: CallState = call.initial
     value: str | None = None
     error: str | None = None
-    steps: int = 0  # how many of the call's had begun when it ended
+    steps: int = 0  # how many of the call's had begun when it ended, less those begun again since
 
 
 class ToolWait(NamedTuple):

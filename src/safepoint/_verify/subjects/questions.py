@@ -102,7 +102,7 @@ def question_stops_its_siblings(real: Any, run: Activation, agent: Agent) -> Any
 
 
 @variants.add(wording.begun, breaks=claims.calls.results_tell_the_truth)
-def call_that_asked_is_said_to_have_had_no_effect(real: Any, outcome: Any) -> Any:
+def call_that_asked_is_said_to_have_had_no_effect(real: Any, *facts: Any) -> Any:
     return wording.NOT_RUN
 
 

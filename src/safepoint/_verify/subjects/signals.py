@@ -19,6 +19,7 @@ SCENARIOS = [
     Scenario(role(reply("sleep")), [e.Crashes(), e.TimePasses(), _WORKER, e.Prompts()]),
     Scenario(role(reply("remind")), [e.Signals(), _CANCEL], 2, deepens=False),
     Scenario(role(reply("remind", "sleep")), budget=0),
+    Scenario(role(reply("look"), max_rounds=1), [_WORKER, _CANCEL]),
     Scenario(role(reply("expiring")), [e.TimePasses(), _WORKER], 2, refuses=False),
     Scenario(role(reply("gather")), [e.IMMEDIATE, e.Signals(), e.WriteFails()]),
     Scenario(
