@@ -106,12 +106,45 @@ def command(action, revision, sender="host", id=None, grant_id=None, **fields):
     return loop("command", command=given | fields, **more)
 
 
+def step(event, name="a", **more):
+    return of_call("step", name=name, event=event, **more)
+
+
+def awaiting(signal="paid", count=0, **more):
+    return of_call("await", name=f"#{count} {signal}", signal=signal, **more)
+
+
+def wake(signal="paid", count=0, **more):
+    return of_call("wake", name=f"#{count} {signal}", **more)
+
+
+def park(signal="paid"):
+    return of_call("park", names=[f"#0 {signal}"])
+
+
+def signal(id, name="paid", t=0):
+    return record("signal", t=t, id=id, name=name, value="1")
+
+
+def message(role, *parts, **flags):
+    return {"role": role, "parts": list(parts), **flags}
+
+
+def view(*messages):
+    return record("view", t=0, messages=list(messages))
+
+
+def history(*messages):
+    return record("history", messages=list(messages))
+
+
 def restored(salt="s2", **more):
     return record("restored", t=0, salt=salt, **more)
 
 
 HEADER = record("run", format=1, salt="s")
 MODEL = record("model", provider="", name="m")
+FORMAT = record("format", format=2)
 RESTORE = record("restore")
 OPEN = [HEADER, begin(1), MODEL, user()]
 ABORT, ANSWER, WITHDRAW = of_call("abort"), of_call("answer"), of_call("withdraw")

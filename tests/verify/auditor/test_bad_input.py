@@ -10,6 +10,7 @@ from safepoint._verify.auditor import Check, audit, examine
 from safepoint._verify.auditor.findings import MAX_FINDINGS
 from safepoint._verify.auditor.reading import MAX_BYTES, MAX_ENTRIES
 from tests.verify.auditor.forging import (
+    FORMAT,
     HEADER,
     OPEN,
     RESTORE,
@@ -22,6 +23,7 @@ from tests.verify.auditor.forging import (
     result,
     start,
     user,
+    view,
     wait,
 )
 from tests.verify.auditor.test_forgeries import CASES, SCOUT_PAID, WAITING
@@ -55,6 +57,13 @@ def test_a_journal_past_a_limit_is_refused_before_it_is_decoded():
         audit([b""] * (MAX_ENTRIES + 1))
     with pytest.raises(Refused, match="at most 1,073,741,824"):
         audit([bytes(MAX_BYTES // 1024)] * 1025)
+
+
+def test_views_that_keep_doubling_are_refused(monkeypatch):
+    monkeypatch.setattr("safepoint._verify.auditor.views.MAX_MESSAGES", 1000)
+    doublings = [view([0, 2**power], [0, 2**power]) for power in range(64)]
+    with pytest.raises(Refused, match="more than 1,000 messages"):
+        audit(entries(OPEN, FORMAT, *doublings))
 
 
 def test_the_audit_stops_at_its_limit_of_failures():

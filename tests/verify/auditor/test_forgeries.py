@@ -5,6 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from safepoint._verify.auditor import Check, audit
+from tests.verify.auditor.forgeries_of_format_2 import FORGERIES
 from tests.verify.auditor.forging import (
     ABORT,
     ANSWER,
@@ -600,6 +601,7 @@ CASES = [
         [RESTORE, *OPEN, restored()],
         [RESTORE, *OPEN, restored(spent=SPENT)],
     ),
+    *(case(name, *each) for name, forgeries in FORGERIES.items() for each in forgeries),
 ]
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.check.name)
 
@@ -639,6 +641,11 @@ def test_a_restore_lists_equal_calls_once_and_its_spent_calls_count_in_a_key():
 def test_a_repeat_may_take_the_key_of_a_background_call_that_is_still_running():
     paying = [OPEN, background(), [reply("pay", n=1), start(n=1)]]
     assert audit(entries(*paying, [reply("pay"), *APPROVED, start(key=SCOUT_KEY)])) == []
+
+
+def test_an_open_call_that_began_in_another_store_has_the_guarded_key_already():
+    moved = [RESTORE, *OPEN, reply("pay"), restored(unknown=LISTED)]
+    assert audit(entries(moved, begin(2), [*APPROVED, start()])) == []
 
 
 def test_a_finding_names_the_rule_and_the_records():

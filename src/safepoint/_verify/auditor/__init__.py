@@ -8,15 +8,26 @@ stood before that record, and the record is then applied, whether it broke a rul
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from safepoint._verify.auditor import activations, calls, children, history
+from safepoint._verify.auditor import (
+    activations,
+    calls,
+    children,
+    history,
+    policies,
+    signals,
+    steps,
+)
+from safepoint._verify.auditor.attempts import AttemptChecks
 from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.findings import Finding, Findings
+from safepoint._verify.auditor.formats import FormatChecks
 from safepoint._verify.auditor.loop import LoopChecks
 from safepoint._verify.auditor.plan import PlanChecks
 from safepoint._verify.auditor.reading import Record, read
 from safepoint._verify.auditor.repeats import RepeatChecks
 from safepoint._verify.auditor.restores import RestoreChecks
 from safepoint._verify.auditor.state import Run
+from safepoint._verify.auditor.views import ViewChecks
 
 __all__ = ["Audit", "Check", "Finding", "audit", "examine"]
 
@@ -57,8 +68,14 @@ class _Life:
         self.run = Run(findings)
         self._groups = (
             activations.check,
+            FormatChecks().check,
             history.check,
+            AttemptChecks().check,
+            ViewChecks().check,
             calls.check,
+            policies.check,
+            steps.check,
+            signals.check,
             children.check,
             RepeatChecks(self.run).check,
             PlanChecks().check,

@@ -4,7 +4,10 @@ from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.reading import Record
 from safepoint._verify.auditor.state import Run
 
-_WORK = frozenset({"reply", "start", "withdraw", "abort", "ask", "child", "wait"})
+_WORK = frozenset(
+    {"reply", "summary", "overflow", "view"}
+    | {"policy", "start", "withdraw", "abort", "ask", "child", "wait", "unpark"}
+)
 
 
 def check(run: Run, record: Record) -> None:
@@ -26,16 +29,18 @@ def check(run: Run, record: Record) -> None:
 
 
 def _check_cause(run: Run, end: Record, begin: Record) -> None:
-    question = run.open_question()
+    question, park = run.open_question(), run.first_park()
     match end["status"], end.get("reason"):
         case "completed", _ if run.root.tail != "answer":
             run.report(Check.completes_with_nothing_left, end, run.root.last)
-        case "completed", _ if question:
-            run.report(Check.completes_with_nothing_left, end, question)
+        case "completed", _ if question or park:
+            run.report(Check.completes_with_nothing_left, end, question or park)
         case "suspended", "question" if not question:
             run.report(Check.end_has_its_cause, end)
-        case "suspended", "hook" | "max_rounds" if question:
+        case "suspended", "wait" if question or not park:
             run.report(Check.end_has_its_cause, end, question)
+        case "suspended", "hook" | "max_rounds" if question or park:
+            run.report(Check.end_has_its_cause, end, question or park)
         case "suspended", "max_rounds" if run.rounds < begin["max_rounds"]:
             run.report(Check.end_has_its_cause, end, begin)
 

@@ -4,6 +4,8 @@ from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.reading import Record
 from safepoint._verify.auditor.state import Call, Run
 
+_OF_A_RESUMABLE_BODY = ("step", "await", "wake", "park")
+
 
 def check(run: Run, record: Record) -> None:
     if "i" not in record.fields:
@@ -37,7 +39,7 @@ def _needs_a_mark(record: Record) -> bool:
             return bool(record["kind"] == "ask")
         case "child":
             return not record.get("background")
-    return record.kind in ("withdraw", "abort", "wait")
+    return record.kind in ("withdraw", "abort", "wait", *_OF_A_RESUMABLE_BODY)
 
 
 def _check_attempt(run: Run, call: Call, record: Record) -> None:
@@ -46,7 +48,7 @@ def _check_attempt(run: Run, call: Call, record: Record) -> None:
         return
     # A sub-agent or a wait has no body of its own, which could act before the write.
     has_body = not (call.child or call.wait or record.get("reports"))
-    is_from_the_body = has_body and record.kind in ("result", "ask")
+    is_from_the_body = has_body and record.kind in ("result", "ask", *_OF_A_RESUMABLE_BODY)
     if is_from_the_body and record.entry == call.mark.entry and not record.is_copy:
         run.report(Check.mark_is_saved_first, record, call.mark)
     if record.get("outcome") in ("denied", "not_run"):
@@ -67,7 +69,7 @@ def _check_start(run: Run, call: Call, start: Record) -> None:
 def _check_answer(run: Run, call: Call, answer: Record) -> None:
     kind = call.question["kind"] if call.question else None
     fitting = ("ask",) if "text" in answer.fields else ("approval", "repeat", "unknown")
-    if kind not in fitting:
+    if kind not in fitting or ("arguments" in answer.fields and kind in ("ask", "unknown")):
         run.report(Check.answer_fits_its_question, answer, call.question)
 
 
@@ -79,5 +81,6 @@ def _check_settlement(run: Run, call: Call, result: Record) -> None:
             run.report(Check.answer_fits_its_question, result, call.question)
     elif (outcome == "unknown") != (call.doubt is not None):
         run.report(Check.results_tell_the_truth, result, call.attempt, call.doubt)
-    elif outcome == "ok" and call.approval and not call.child:  # its body was never run
+    elif outcome == "ok" and call.approval and not (call.child or call.demand):
+        # Its body was never run: only a policy asks approval for a tool that has none.
         run.report(Check.results_tell_the_truth, result, call.approval)

@@ -21,15 +21,32 @@ class Check(Enum):
     end_has_its_cause = "C13", "A run suspends for the first cause that holds."
     outcome_fits_the_end = "C8", "What the cancel handles report agrees with the end."
 
+    # What records rely on
+    format_comes_before_its_use = "K7", "One `format` record comes before all that needs format 2."
+    media_is_stored_once = "M4", "A file is stored once, under the digest of its content."
+    media_comes_before_its_use = "M4", "A record names only files that are stored before it."
+
     # History
     subject_exists = "K1", "A record names a conversation and a call that exist."
-    each_call_has_its_result = "H1", "No message or round comes while a call is open."
+    each_call_has_its_result = "H1", "No message, round or view comes while a call is open."
     request_ends_on_input = "H5", "A reply follows a user's message or a batch of results."
     cut_reply_has_no_calls = "H5", "A reply that was cut off keeps none of its calls."
     call_ids_are_distinct = "H7", "The calls of a reply have ids, and no two are the same."
     model_is_saved = "K6", "A conversation names its model before its first reply."
     delivered_once = "Q1", "A prompt, a task or a letter comes once, and a letter has an id."
     follow_ups_come_last = "Q3", "A follow-up is delivered only after a final answer."
+    imported_history_is_valid = "M5", "An imported history is valid, and comes before all messages."
+
+    # Attempts and views
+    fallback_serves_one_call = "E4", "A fallback follows a discarded attempt, and the model stays."
+    overflow_follows_a_refusal = "M2", "A discarded attempt comes before each recovery."
+    overflows_are_bounded = "M2", "An activation recovers from at most three overflows in a row."
+    view_is_valid = "M1", "A view is a valid history that does not end with a reply."
+    view_keeps_what_it_must = (
+        "M1",
+        "A view keeps the first prompt, all that is unanswered and a note of each unknown outcome, "
+        "and has a mark if it is shorter.",
+    )
 
     # Calls
     results_are_final = "H3", "A call that has its result takes no further step."
@@ -43,6 +60,31 @@ class Check(Enum):
     question_ids_are_distinct = "A1", "No two calls share a question's id."
     answer_fits_its_question = "A3", "An answer is to an open question, and of the kind it takes."
     approval_is_in_time = "A3", "A call does not first begin after its approval has expired."
+
+    # Policies and edits
+    policies_judge_once = "E3", "A valid call gets one verdict, and one more after a person's edit."
+    policy_gets_its_approval = "E3", "A call of which a policy asks approval waits for a yes."
+    begun_call_is_not_edited = "E3", "A call that has begun keeps its arguments."
+
+    # Steps
+    only_resumable_calls_step = "D2", "Only a call that is marked as resumable steps or waits."
+    step_is_marked_first = "D1", "What a step did is in a later write than its mark."
+    finished_steps_are_final = "D1", "A finished step stands, unless a yes clears its failure."
+    cut_step_is_not_rerun = (
+        "D1",
+        "A step that has begun starts again only if repeatable or cleared.",
+    )
+    steps_never_end_in_failure = "D2", "A body that has steps ends `ok` or `unknown`."
+
+    # Waits and signals
+    wake_time_is_fixed = "D3", "A wait is first asked for once."
+    wait_ends_once_and_for_cause = (
+        "D3",
+        "A wait ends once: by a timely signal, or else by its time.",
+    )
+    signal_comes_once = "D3", "No two signals share an id."
+    signals_are_taken_in_order = "D3", "A wait takes the oldest signal of its name that is left."
+    parks_until_a_wait_can_end = "D3", "A call parks on its own waits, and stays until one can end."
 
     # Repeats
     repeat_needs_approval = "H3", "The repeat of an unknown call is repeatable or approved."
@@ -86,4 +128,5 @@ class Check(Enum):
     restore_is_one_write = "K4", "`restore` opens an entry, and `restored` is in that entry."
     salt_is_fresh = "K2", "A restore or a fork has a salt that the run has not had."
     restore_keeps_effects = "K4", "A restore forgets no started call that is not read-only."
+    restore_keeps_steps = "D1", "A restore keeps each step, wait and signal as it was."
     restore_keeps_usage = "S4", "A restore forgets no model call and no token."

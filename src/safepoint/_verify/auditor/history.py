@@ -4,6 +4,8 @@ from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.reading import Record
 from safepoint._verify.auditor.state import Conversation, Run
 
+_BETWEEN_BATCHES = frozenset({"user", "custom", "reply", "summary", "view"})
+
 
 def has_its_subject(run: Run, record: Record) -> bool:
     """Report a record of a conversation or a call that is not there. Nothing else can judge it."""
@@ -21,14 +23,14 @@ def check(run: Run, record: Record) -> None:
     if record.kind == "verdict" and (first := run.delivered.get(record["id"])):
         run.report(Check.delivered_once, record, first)
     is_round = record.kind == "loop" and record["event"]["op"] == "round"
-    if not is_round and record.kind not in ("user", "custom", "reply"):
+    if not is_round and record.kind not in _BETWEEN_BATCHES:
         return
     conversation = run.conversation(record)
     if conversation.tail == "calls":
         run.report(Check.each_call_has_its_result, record, conversation.last)
     elif record.kind == "reply":
         _check_reply(run, conversation, record)
-    elif not is_round:
+    elif record.kind in ("user", "custom"):
         _check_message(run, conversation, record)
 
 

@@ -104,17 +104,24 @@ def _mark_copies(write: list[Record]) -> None:
         record.is_copy = True
         if record.kind != "restored":
             continue
-        while index > 0 and write[index - 1].kind == "abort":
-            abort, first = write[index - 1], index - 1
-            for kind in ("start", "answer"):
-                before = write[first - 1]
-                if before.kind == kind and before.place()[3:] == abort.place()[3:]:
-                    first -= 1
-            if write[first].kind == "abort":
+        position = _before(write, index)
+        while write[position].kind == "abort":
+            attempt = [write[position]]
+            position = _before(write, position)
+            for kind in ("start", "policy", "answer", "unpark"):
+                if write[position].place()[2:] == (kind, *attempt[0].place()[3:]):
+                    attempt.append(write[position])
+                    position = _before(write, position)
+            if len(attempt) == 1 or attempt[1].kind != "start":
                 break
-            for replayed in write[first:index]:
+            for replayed in attempt:
                 replayed.is_replayed = True
-            index = first - (write[first - 1].kind == "begin")
+            position -= write[position].kind == "begin"
+
+
+def _before(write: list[Record], index: int) -> int:
+    """A `format` may stand before any record."""
+    return index - 1 - (write[index - 1].kind == "format")
 
 
 # The journal's schema leaves a loop's event open. These are the fields that the checks read.

@@ -16,15 +16,24 @@ class _Guard:
 
     def __init__(self) -> None:
         self.causes: dict[Signature, tuple[Record | None, Record]] = {}
-        self._by_key: dict[str, set[Signature]] = defaultdict(set)
+        self.by_key: dict[str, set[Signature]] = defaultdict(set)
 
     def add(self, call: Signature, key: str, attempt: Record | None, cause: Record) -> None:
         self.causes.setdefault(call, (attempt, cause))
-        self._by_key[key].add(call)
+        self.by_key[key].add(call)
+
+    def add_call(self, call: Call, attempt: Record | None, cause: Record) -> None:
+        for each in call.guarded_as:
+            self.add(each, call.key, attempt, cause)
+
+    def causes_for(self, call: Call) -> tuple[Record | None, ...]:
+        if not self.causes:
+            return ()
+        return next(filter(None, map(self.causes.get, call.compared_as)), ())
 
     def lift(self, call: Call) -> None:
         if self.causes:
-            for lifted in (call.signature, *self._by_key.pop(call.key, ())):
+            for lifted in (call.signature, *self.by_key.pop(call.key, ())):
                 self.causes.pop(lifted, None)
 
 
@@ -56,22 +65,25 @@ class RepeatChecks:
                 for name, arguments, key in record.get("unknown", ()):
                     self._unknown.add(signature(name, arguments), key, None, record)
                     self._sources.add((name, key))
+            case "history":
+                self._note_imported(record)
 
     def _check_start(self, call: Call, start: Record) -> None:
         report = self._run.report
         key = start.get("key", call.key)
         is_borrowed = key != call.own_key
-        is_allowed = bool(start.get("repeatable") or call.approval)
+        is_approved = call.approval and (call.attempt or not call.is_unwarned)
+        is_allowed = bool(start.get("repeatable") or is_approved)
         if is_borrowed and (call.name, key) not in self._sources:
             report(Check.key_has_a_source, start)
         if start.get("read_only"):
             return
         if call.conversation.parent:  # a background child's call is guarded while it runs
             self._sources.add((call.name, key))
-        causes = self._unknown.causes.get(call.signature) if self._unknown.causes else None
+        causes = self._unknown.causes_for(call)
         if (causes or is_borrowed) and not is_allowed:
-            report(Check.repeat_needs_approval, start, *causes or ())
-        elif call.attempt:  # the same call again, under the key that it has used
+            report(Check.repeat_needs_approval, start, *causes)
+        elif call.attempt or key in self._unknown.by_key:  # it has the key that has been used
             return
         elif causes and not is_borrowed:
             report(Check.repeat_keeps_its_key, start, *causes)
@@ -80,11 +92,14 @@ class RepeatChecks:
 
     def _unreported(self, call: Call) -> tuple[Record | None, ...]:
         """The records of an equal call, if one was begun where this agent has not heard of it."""
-        if self._abandoned.causes and call.signature in self._abandoned.causes:
-            return self._abandoned.causes[call.signature]
-        begun = self._background.get(call.signature) if self._background else None
-        if not begun:
-            return ()
+        if causes := self._abandoned.causes_for(call):
+            return causes
+        for each in call.compared_as if self._background else ():
+            if (begun := self._background.get(each)) and (causes := self._unheard(call, begun)):
+                return causes
+        return ()
+
+    def _unheard(self, call: Call, begun: dict[Conversation, Call]) -> tuple[Record | None, ...]:
         own = set()
         child = call.conversation.background
         while child:
@@ -105,21 +120,34 @@ class RepeatChecks:
         if conversation.parent:
             self._beneath[conversation].append(call)
         if conversation.background:
-            self._background[call.signature].setdefault(conversation.background, call)
+            for each in call.guarded_as:
+                self._background[each].setdefault(conversation.background, call)
+
+    def _note_imported(self, history: Record) -> None:
+        calls: dict[str, tuple[str, str]] = {}
+        for position, message in enumerate(history["messages"]):
+            for part in message["parts"]:
+                match part:
+                    case ["call", id, name, arguments]:
+                        calls[id] = name, arguments
+                    case ["result", id, _, _, "unknown", _] if id in calls:
+                        key = f"{self._run.salt}-imported-{position}"
+                        self._unknown.add(signature(*calls[id]), key, None, history)
+                        self._sources.add((calls[id][0], key))
 
     def _note_result(self, call: Call, result: Record) -> None:
         if "outcome" not in result.fields:
             self._unknown.lift(call)
             self._abandoned.lift(call)
         elif result["outcome"] == "unknown":
-            self._unknown.add(call.signature, call.key, call.attempt or call.mark, result)
+            self._unknown.add_call(call, call.attempt or call.mark, result)
             self._sources.add((call.name, call.key))
 
     def _note_end(self, child: Conversation, end: Record) -> None:
         calls = self._beneath.pop(child, [])
         if end["status"] != "completed":
             for call in calls:
-                self._abandoned.add(call.signature, call.key, call.attempt, end)
+                self._abandoned.add_call(call, call.attempt, end)
         elif child.parent and child.parent is not self._run.root:
             # The shorter list joins the longer, so that a deep tree is not copied at each level.
             shorter, longer = sorted((calls, self._beneath[child.parent]), key=len)

@@ -1,9 +1,10 @@
-"""Checks that reach across a restore: fencing tokens, effects and usage outlive the state."""
+"""Checks that reach across a restore: tokens, effects, steps and usage outlive the state."""
 
 from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.findings import Findings
 from safepoint._verify.auditor.reading import Record
 from safepoint._verify.auditor.state import Call, Run, Signature, signature
+from safepoint._verify.auditor.tables import Facts, Tables
 
 
 class RestoreChecks:
@@ -15,13 +16,14 @@ class RestoreChecks:
         self._closing: Record | None = None  # the `restored` of the restore under way
         self._effects: dict[str, Call] = {}  # those from before the last restore
         self._listed: set[Signature] = set()  # what a `restored` has as unknown
+        self._facts: Facts = {}  # of the steps, waits and signals before the last restore
         self._usage = self._usage_before = (0, 0)  # model calls, and tokens
 
     def check(self, run: Run, record: Record) -> None:
         match record.kind:
             case "begin":
                 self._check_token(record)
-            case "reply":
+            case "reply" | "summary":
                 self._count(record["usage"])
             case "run":
                 self._salts[record["salt"]] = record
@@ -53,6 +55,7 @@ class RestoreChecks:
             self._report(Check.restore_is_one_write, restore)
         run.abort_all(restore)
         self._effects.update(run.effects)
+        self._facts = run.tables.facts()
         self._usage_before, self._usage = self._usage, (0, 0)
         self._salts, self._listed, self._copied_begin = {}, set(), None
 
@@ -68,6 +71,10 @@ class RestoreChecks:
         if restored is not self._closing:  # the checkpoint had been restored before
             return
         self._check_effects(run, restored)
+        kept = Tables()
+        kept.merge(restored)
+        if kept.facts() != self._facts:
+            self._report(Check.restore_keeps_steps, restored, restored.write[0])
         if any(now < before for now, before in zip(self._usage, self._usage_before, strict=True)):
             self._report(Check.restore_keeps_usage, restored, restored.write[0])
 
@@ -77,7 +84,7 @@ class RestoreChecks:
         for key, call in self._effects.items():
             if key in started:
                 continue
-            if call.signature in self._listed:
+            if self._listed.issuperset(call.guarded_as):
                 listed[call.signature] = key, call
             else:
                 self._report(Check.restore_keeps_effects, restored, call.attempt)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from safepoint._verify.auditor.findings import Findings
 from safepoint._verify.auditor.reading import Record
+from safepoint._verify.auditor.tables import Step, Tables
 
 Signature = tuple[str, str]
 
@@ -35,17 +36,39 @@ class Call:
     key: str  # its own, or the last that a `start` gave it
     mark: Record | None = None  # the `start` of the attempt under way
     attempt: Record | None = None  # the first `start` that may have led to a body
-    doubt: Record | None = None  # what cut an attempt off
+    doubt: Record | None = None  # what cut an attempt off, or its first step
     question: Record | None = None  # the open one
     approval: Record | None = None  # the last question, not the tool's own, that got a yes
     is_cleared: bool = False  # a person allows one more attempt
     child: "Conversation | None" = None
     wait: Record | None = None
     result: Record | None = None
+    verdict: Record | None = None  # the policies', of the arguments that it has now
+    demand: Record | None = None  # a verdict that asks for approval
+    earlier: list[Signature] = field(default_factory=list)  # before each edit
+    is_unwarned: bool = False  # a person has edited it, and has not been asked about a repeat
+    clears_steps: bool = False  # at its next `start`
+    steps: dict[str, Step] = field(default_factory=dict)  # those that it has under way
+    park: Record | None = None
 
     @cached_property
     def signature(self) -> Signature:
         return signature(self.name, self.arguments)
+
+    @property
+    def guarded_as(self) -> list[Signature]:
+        return [self.signature, *self.earlier]
+
+    @property
+    def compared_as(self) -> list[Signature]:
+        """A policy's edit does not make a repeat into a new call (E3)."""
+        was_edited = self.verdict and "arguments" in self.verdict.fields
+        return [self.signature, *(self.earlier[-1:] if was_edited else ())]
+
+    def edit(self, record: Record) -> None:
+        self.earlier.append(self.signature)
+        self.arguments = record["arguments"]
+        del self.signature
 
 
 @dataclass(eq=False)
@@ -84,6 +107,8 @@ class Run:
         # Dicts serve as sets that keep their order, so that an audit always reads the same.
         self.marked: dict[Call, None] = {}
         self.asking: dict[Call, None] = {}
+        self.parked: dict[Call, None] = {}
+        self.tables = Tables()
         self.effects: dict[str, Call] = {}  # by key, the calls that began and are not read-only
         self.unreviewed: list[Call] = []  # calls that have begun, for the repeat guard to take
 
@@ -97,6 +122,9 @@ class Run:
 
     def open_question(self) -> Record | None:
         return next(iter(self.asking)).question if self.asking else None
+
+    def first_park(self) -> Record | None:
+        return next(iter(self.parked)).park if self.parked else None
 
     def apply(self, record: Record) -> None:
         self.first = self.first or record
@@ -114,6 +142,9 @@ class Run:
                 self.root.model_calls += len(record.get("spent", ()))
                 self.begin, self.end = None, record
                 self.abort_all(record)
+                self.tables.merge(record)
+            case "signal":
+                self.tables.add_signal(record.fields, record)
             case "model":
                 conversation.has_model = True
             case "user" | "custom":
@@ -135,7 +166,7 @@ class Run:
     def abort_all(self, cause: Record) -> None:
         marked, self.marked = self.marked, {}
         for call in marked:
-            self._end_attempt(call)
+            self._end_attempt(call, cause)
             call.doubt = cause
 
     def _apply_reply(self, conversation: Conversation, record: Record) -> None:
@@ -160,32 +191,75 @@ class Run:
             case "start":
                 call.mark, call.key = record, record.get("key", call.key)
                 self.marked[call] = None
+                if call.clears_steps:
+                    call.clears_steps = False
+                    self.tables.clear(call.key)
             case "withdraw":
                 call.mark = None
                 self.marked.pop(call, None)
             case "abort":
-                self._end_attempt(call)
+                self._end_attempt(call, record)
                 call.doubt = record
             case "ask":
-                self._end_attempt(call)
+                self._end_attempt(call, record)
                 call.question = record
                 self.asking[call] = None
                 self.asked[record["id"]] = call, record
             case "answer":
-                if call.question and call.question["kind"] != "ask":
-                    call.approval = call.question
-                call.is_cleared = True
-                self._close_question(call)
+                self._apply_answer(call, record)
+            case "policy":
+                call.verdict = record
+                call.demand = record if "ask" in record.fields else call.demand
+                if "arguments" in record.fields:
+                    call.edit(record)
             case "child":
                 self._add_child(call, record)
             case "wait":
                 call.wait = record
             case "result" if call.result is None:
                 self._apply_result(call, record)
+            case _:
+                self._apply_within(call, record)
 
-    def _end_attempt(self, call: Call) -> None:
+    def _apply_answer(self, call: Call, answer: Record) -> None:
+        kind = call.question["kind"] if call.question else "ask"
+        if kind != "ask":
+            call.approval = call.question
+        if kind in ("repeat", "unknown"):
+            call.clears_steps, call.is_unwarned = True, False
+        if "arguments" in answer.fields:
+            call.edit(answer)
+            call.verdict, call.is_unwarned = None, kind == "approval"
+        call.is_cleared = True
+        self._close_question(call)
+
+    def _apply_within(self, call: Call, record: Record) -> None:
+        match record.kind:
+            case "step":
+                step = self.tables.apply_step(call.key, record)
+                if record["event"] == "start":
+                    call.steps[record["name"]], call.doubt = step, call.doubt or record
+                else:
+                    call.steps.pop(record["name"], None)
+            case "await" | "wake":
+                self.tables.apply_wait(call.key, record)
+            case "park":
+                self._end_attempt(call, record)
+                call.park, self.parked[call] = record, None
+            case "unpark":
+                call.is_cleared = True
+                self._unpark(call)
+
+    def _unpark(self, call: Call) -> None:
+        call.park = None
+        self.parked.pop(call, None)
+
+    def _end_attempt(self, call: Call, cause: Record) -> None:
         if (mark := call.mark) is None:
             return
+        while call.steps:
+            _, step = call.steps.popitem()
+            self.tables.cut(call.key, step, cause)
         self.marked.pop(call, None)
         call.mark, call.is_cleared = None, False
         if not mark.get("read_only"):
@@ -203,8 +277,9 @@ class Run:
         self.conversations.append(child)
 
     def _apply_result(self, call: Call, record: Record) -> None:
-        self._end_attempt(call)
+        self._end_attempt(call, record)
         self._close_question(call)
+        self._unpark(call)
         call.result = record
         conversation = call.conversation
         conversation.open_calls -= 1
