@@ -180,3 +180,23 @@ async def test_a_rewind_never_runs_the_arguments_that_a_person_replaced(bank):
     await agent.runs.restore(checkpoint, rewind=True)
     await resume(agent)
     assert bank == [9, 9]
+
+
+@rule("H11")
+@pytest.mark.parametrize("verdict", [sp.Deny(), sp.Edit({"task": "Another."}), sp.Ask()])
+async def test_a_sub_agent_that_is_denied_on_resume_ends_and_its_work_is_guarded(bank, verdict):
+    async def confirm(ctx: sp.ToolContext):
+        return await ctx.ask("Sure?")
+
+    script = [call("pay", amount=5), call("confirm")]
+    helper = sp.Agent(ScriptedModel(script), tools=[bank.tool(), confirm]).as_tool("helper", "?")
+    model = ScriptedModel([call("helper", task="Pay."), call("pay", amount=5), "Done."])
+    options = {"tools": [helper, bank.tool()], "store": sp.MemoryStore()}
+    await sp.Agent(model, **options).run("Go.", run_id="r")
+    stricter = sp.Agent(
+        model, before_call=lambda pending: verdict if pending.name == "helper" else None, **options
+    )
+    result = await resume(stricter)
+    if isinstance(verdict, sp.Ask):
+        result = await resume(stricter, answers={result.questions[0].id: False})
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [5])

@@ -19,7 +19,8 @@ def take_all(run: Recorder, answers: Answers) -> None:
                 f"{question_id!r} is not an open question of this run: it is unknown or already "
                 f"answered. The open ones are: {', '.join(open_ids) or 'none'}"
             )
-    for question_id in open_ids:
+    # A no to a sub-agent's call closes the questions beneath it.
+    for question_id in filter(run.state.questions.__contains__, open_ids):
         conversation, call, question = run.state.open_question(question_id)
         if has_expired(run, question):
             if (late := answers.get(question_id)) is True or isinstance(late, Edited):

@@ -129,6 +129,7 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         ask(run, agent, call, tool, QuestionKind.REPEAT)
     elif agent.threads and tool.sequential:
         recording.settle(run, conversation, call, machine.close(call.state), wording.THREAD_LIVES)
+        children.forget_ended(run, agent)
     elif kind in _WITH_A_BODY:
         key = None if call.attempts else first_key  # a call that has begun keeps the key it had
         flags = (policy.repeatable, tool.read_only)

@@ -1,6 +1,6 @@
 """Puts a call before the `before_call` policies, and records their verdict (E3)."""
 
-from safepoint._engine import recording, stopping, wording
+from safepoint._engine import children, recording, stopping, wording
 from safepoint._engine.activation import Activation, Activity, Agent
 from safepoint._engine.commands import Consult
 from safepoint._engine.inputs import Consulted
@@ -31,6 +31,7 @@ def record(run: Activation, agent: Agent, verdict: Consulted) -> None:
     if denial is not None:
         text = wording.denied_by_policy(denial)
         recording.settle(run, agent.conversation, call, machine.refuse(call.state), text)
+        children.forget_ended(run, agent)
         return
     recording.add(run, records.policy(agent.number, call.index, verdict.arguments, verdict.ask))
     if verdict.arguments is not None:

@@ -95,8 +95,11 @@ def settle(
     run: Recorder, conversation: Conversation, call: Call, verdict: Settle, text: str
 ) -> None:
     """Give a call that does not run now its result. `text` gives way if it says too little."""
+    child = None if call.child is None else run.state.conversations[call.child]
+    if child is not None and child.end is None and not child.background:
+        end_child(run, child, "cancelled", wording.CHILD_CLOSED)
     if verdict.outcome is Outcome.UNKNOWN:
-        beneath = () if call.child is None else run.state.conversations[call.child].effects.values()
+        beneath = () if child is None else child.effects.values()
         text = wording.with_effects(wording.UNKNOWN, beneath)
     elif call.attempts and verdict.outcome is not Outcome.OK:
         text = wording.begun(verdict.outcome, call.is_resumable)
@@ -107,8 +110,6 @@ def settle(
 def close_calls(run: Recorder, conversation: Conversation) -> None:
     """Close each open call truthfully, and all that is open beneath it."""
     for call in conversation.open_calls():
-        if call.child is not None and (child := run.state.conversations[call.child]).end is None:
-            end_child(run, child, "cancelled", wording.CHILD_CLOSED)
         if call.question is not None and call.question.kind is QuestionKind.PLAN:
             add(run, records.plan("reject"))
         settle(run, conversation, call, call_machine.close(call.state), wording.NOT_RUN)
