@@ -35,6 +35,7 @@ def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
 
 
 @pytest.mark.rule(*RULES)
+@pytest.mark.rule("E1", "E2", "E3", "E4", "D1", "D2", "D3", "M1", "M2", "M3")
 @asyncio_only_in_ci
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
 def test_a_sample_of_the_sweep(scenario, loop):

@@ -11,7 +11,7 @@ from safepoint._verify.simulator.world import Process
 
 _PROMPT_STOP = SLOW / 3
 _ERRORS = {"model-error", *WRITE_FAULTS}
-_OTHER_REASONS = ("pause", "hook", "max_rounds")
+_OTHER_REASONS = ("pause", "wait", "hook", "max_rounds")
 
 
 async def check_activation(process: Process, run: sp.Run, raised: BaseException | None) -> None:
@@ -28,6 +28,7 @@ async def check_activation(process: Process, run: sp.Run, raised: BaseException 
             events: list[object] = [event async for event in run.events(children=True)]
         except sp.Refused:  # it never opened
             return
+        process.discarded = [e.text for e in events if isinstance(e, sp.ReplyDiscarded)]
         result = None
         try:
             result = await run.wait()
@@ -54,7 +55,7 @@ def _check_after_error(process: Process, error: BaseException) -> None:
     if moment is not None:
         went_on = process.last_progress - moment
         world.demand(went_on <= 0, "an error stops all streams", f"one went on for {went_on:.3f} s")
-        if set(+world.struck) <= _ERRORS:
+        if set(+world.struck) <= _ERRORS and not world.has_timeouts:
             world.demand(error not in process.cut_after, "tools finish after an error", repr(error))
 
 

@@ -58,6 +58,9 @@ def _check_call(world: World, what: str, attempts: list[Attempt], calls: list[Ca
     for call in calls:
         if what in world.questioners and call.outcome in _NO_EFFECT:
             world.demand("no effect" not in call.text, "a result admits that its body began", call)
+        if call.name == "overdue_read" and call.outcome == "failed":
+            world.demand(attempts, "results are truthful", call)
+            continue
         if call.name != "broken":
             world.demand(call.outcome != "failed", "a body that returned has not failed", call)
         if call.outcome in ("ok", "failed"):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from safepoint import Mode, Refused, Run, StoreError
-from safepoint._verify.simulator import internals, run_checks
+from safepoint._verify.simulator import internals, run_checks, steps
 from safepoint._verify.simulator.loop import at_once
 from safepoint._verify.simulator.records import Journal
 from safepoint._verify.simulator.scripted import TOOLS
@@ -102,6 +102,14 @@ def _send(queue: str, interrupt: bool, delay: float, world: World, process: Proc
     world.notice_delay = 0
     world.accepted[queue].append(text)
     world.closes_calls |= interrupt
+    world.cuts += [world.loop.now() + delay] * interrupt
+    return True
+
+
+def _signal(world: World, process: Process) -> bool:
+    if world.stored() is None:
+        return False
+    steps.send_signal(world)
     return True
 
 
@@ -216,4 +224,5 @@ STEP_FAULTS: dict[str, StepFault] = {
     "crash": _crash,
     "lease-lost": partial(_lose_lease, False),
     "lease-lost-told": partial(_lose_lease, True),
+    "signal": _signal,
 }

@@ -13,9 +13,10 @@ Record = dict[str, Any]
 @dataclass(eq=False)
 class Call:
     name: str
-    arguments: dict[str, Any]
+    arguments: dict[str, Any]  # after its edits
     child: "Conversation | None" = field(default=None, repr=False)
     result: Record | None = None
+    has_verdict: bool = False  # of the policies, and no person has edited it since
 
     @property
     def outcome(self) -> str | None:
@@ -70,6 +71,11 @@ class Journal:
                 conversation.calls += conversation.last_calls
             case "result":
                 conversation.last_calls[record["i"]].result = record
+            case "policy" | "answer":
+                call = conversation.last_calls[record["i"]]
+                if "arguments" in record:
+                    call.arguments, call.has_verdict = json.loads(record["arguments"]), False
+                call.has_verdict |= record["k"] == "policy"
             case "child":
                 call = conversation.last_calls[record["i"]]
                 call.child = Conversation(

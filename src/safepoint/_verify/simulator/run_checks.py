@@ -23,14 +23,23 @@ async def check_is_over(process: Process, because: str) -> None:
 
 
 async def check_checkpoint(world: World, checkpoint: sp.Checkpoint) -> None:
-    """Its JSON makes the same run in another store, and a fork with a valid history."""
-    runs = sp.Runs(sp.MemoryStore())
+    """Its JSON makes the same run in another store, which can be forked and rewound."""
+    runs = sp.Runs(store := sp.MemoryStore())
     read = sp.Checkpoint.from_json(checkpoint.to_json())
     if not read.messages:
         return
     restored = await runs.restore(read)
     world.demand(restored.messages == checkpoint.messages, "a checkpoint restores", restored)
     _check_history(world, (await runs.fork(read, "fork")).messages)
+    earlier = await runs.checkpoint(RUN_ID, before=world.loop.steps % len(read.messages))
+    await runs.restore(earlier, rewind=True)
+    for run_id in (RUN_ID, "fork"):
+        _audit(world, (await store.read(run_id)).entries)
+
+
+def _audit(world: World, entries: Sequence[bytes]) -> None:
+    for finding in audit(entries, RUN_ID):
+        world.demand(False, "the journal passes its audit", finding)
 
 
 def _check_history(world: World, messages: Sequence[sp.Message]) -> None:
@@ -49,8 +58,7 @@ def check_run(world: World, journal: Journal, result: sp.Result) -> None:
     _check_messages(world, result, any(record["k"] == "loop" for record in journal.records))
     _check_model_calls(world, journal, result)
     check_effects(world, journal, result)
-    for finding in audit(world.entries(), RUN_ID):
-        world.demand(False, "the journal passes its audit", finding)
+    _audit(world, world.entries())
 
 
 def _check_messages(world: World, result: sp.Result, has_loop: bool) -> None:
@@ -87,7 +95,9 @@ def _check_model_calls(world: World, journal: Journal, result: sp.Result) -> Non
         if "cut" not in record:
             world.demand(call.finished_at is not None, "a cut reply is marked", call.mark)
             answered.setdefault((call.task, call.place), position)
-        if call.process.could_save:
+        if call.streamed and any(t.startswith(call.streamed) for t in call.process.discarded):
+            world.demand(call.mark not in saved, "discarded text leaves the history", call.mark)
+        elif call.process.could_save:
             kept = record["parts"][0].startswith(call.streamed)
             world.demand(kept, "streamed text is kept", call.mark)
         if call.process.had_time_to_save(call.finished_at):
@@ -95,8 +105,11 @@ def _check_model_calls(world: World, journal: Journal, result: sp.Result) -> Non
     for call in world.model_calls:
         is_new = call.stored <= answered.get((call.task, call.place), call.stored)
         world.demand(is_new or call.process.deposed, "no saved model call again", call.mark)
-    counted = len(journal.replies)
-    least = sum(call.process.could_save for call in world.model_calls)
-    world.demand(least <= counted <= len(world.model_calls), "usage is kept", counted)
-    tokens = sum(record["usage"][1] for _, record in journal.replies)
+    made, counted = (
+        world.model_calls + world.summaries,
+        [r for r in journal.records if "usage" in r],
+    )
+    least = sum(call.process.could_save for call in made)
+    world.demand(least <= len(counted) <= len(made), "usage is kept", len(counted))
+    tokens = sum(record["usage"][1] for record in counted)
     world.demand(result.usage.output_tokens == tokens, "usage is kept", result.usage)

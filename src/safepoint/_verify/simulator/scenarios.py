@@ -7,10 +7,12 @@ from typing import Any
 import anyio
 
 import safepoint as sp
+from safepoint._verify.simulator import policies, retries, steps, turns, views
 from safepoint._verify.simulator.records import Journal
 from safepoint._verify.simulator.scripted import (
     AGAIN,
     COUNT_CHANGED,
+    TIMEOUT,
     TOOLS,
     Reply,
     ScriptedModel,
@@ -37,16 +39,27 @@ class Scenario:
     """What the host does inside each activation's block."""
     check: Callable[[World], None] | None = None
     """What else must hold at the very end."""
+    model: type[ScriptedModel] = ScriptedModel
+    answer: Callable[[World, sp.Question], sp.Deny | sp.Edit | None] = lambda world, question: None
+    """A person's answer, where it is not left to the seed."""
+    at_rest: Callable[[World, sp.Result], Awaitable[None]] | None = None
+    """What happens between two activations."""
+    has_timeouts: bool = False
 
     def agent(self, world: World, store: Store) -> sp.Agent:
         options = {"store": store, "stop_hooks": self.hooks(world), **self.options}
-        return _agent(self.script, self.children, options)
+        return _agent(self.script, self.children, options, self.model)
 
 
-def _agent(script: tuple[Reply, ...], children: tuple[sp.Tool, ...], options: Any) -> sp.Agent:
+def _agent(
+    script: tuple[Reply, ...],
+    children: tuple[sp.Tool, ...],
+    options: Any,
+    model: type[ScriptedModel],
+) -> sp.Agent:
     names = {name for reply in script for name, _ in reply}
-    tools = [tool for tool in TOOLS.values() if tool.name in names]
-    return sp.Agent(ScriptedModel(*script), tools=[*tools, *children], grace=GRACE, **options)
+    tools = [tool for tool in (*TOOLS.values(), *steps.RESUMABLE) if tool.name in names]
+    return sp.Agent(model(*script), tools=[*tools, *children], grace=GRACE, **options)
 
 
 def child(
@@ -54,9 +67,10 @@ def child(
     *script: Reply,
     children: tuple[sp.Tool, ...] = (),
     background: bool = False,
+    model: type[ScriptedModel] = ScriptedModel,
     **options: Any,
 ) -> sp.Tool:
-    return _agent(script, children, options).as_tool(name, "Helps.", background=background)
+    return _agent(script, children, options, model).as_tool(name, "Helps.", background=background)
 
 
 def calls(names: str) -> Reply:
@@ -173,6 +187,11 @@ _RESPELLED = (
     [use("charge", amount="5", what="card"), use("refund", what="order", note="Once more.")],
     [use("charge", what="card", amount=5.0, card={"number": "1"})],
 )
+_RETRIED = (calls("helper write"),)
+_ORDER, _OVERDUE = use("order", what="order"), use("overdue", what="overdue")
+_UNSURE, _DOUBTFUL = use("unsure", what="repeated"), use("doubtful", what="twice")
+_VETTED = [use("noted", what=what) for what in ("denied", "edited", "asked", "asked-and-edited")]
+_LONG = ([_DOUBTFUL], calls("bulky"), calls("bulky bulky"), [_DOUBTFUL])
 
 _ALL = (
     Scenario("single", (calls("write"),)),
@@ -285,6 +304,58 @@ _ALL = (
         ([_START_LOOP, use("write")], (), calls("write")),
         options={"loop": _CEILINGS},
         check=_check_loop,
+    ),
+    Scenario(
+        "turns",
+        (calls("shielded write idempotent guarded alone read write write"),),
+        options={"max_parallel": turns.MAX_PARALLEL},
+        check=turns.check_turns,
+    ),
+    Scenario(
+        "timeouts",
+        ([_OVERDUE, *calls("overdue_read timely tardy")], [_OVERDUE]),
+        (child("tardy", calls("write"), calls("slow")).with_options(timeout=4 * TIMEOUT),),
+        {"max_parallel": turns.MAX_PARALLEL},
+        check=turns.check_timeouts,
+        has_timeouts=True,
+    ),
+    Scenario(
+        "policies",
+        ([*_VETTED, _UNSURE, use("helper")], [_UNSURE]),
+        (child("helper", [use("noted", what="beneath")], before_call=policies.childs_policy),),
+        {"before_call": policies.roots_policy},
+        check=policies.check,
+        answer=policies.answer,
+    ),
+    Scenario(
+        "retries",
+        _RETRIED,
+        (child("helper", model=retries.FlakyModel),),
+        {"retry": retries.retry_for(_RETRIED)},
+        check=retries.check,
+        model=retries.FlakyModel,
+    ),
+    Scenario("steps", ([_ORDER, use("write")], [_ORDER]), check=steps.check),
+    Scenario(
+        "waits",
+        ([use("shipment", what="shipment"), use("helper")],),
+        (child("helper", [use("reminder", what="reminder")]),),
+        check=steps.check,
+        at_rest=steps.wait_until_due,
+    ),
+    Scenario(
+        "summarized",
+        _LONG,
+        options={"compact": views.SUMMARIZE},
+        check=views.check,
+        model=views.WindowedModel,
+    ),
+    Scenario(
+        "forgetful",
+        _LONG,
+        options={"compact": views.forget_all},
+        check=views.check,
+        model=views.StubbornModel,
     ),
 )
 SCENARIOS = {scenario.name: scenario for scenario in _ALL}

@@ -1,7 +1,8 @@
 """The scenarios' model and tools. They write what they really do into the world's record."""
 
 import json
-from collections.abc import AsyncIterator, Iterator, Sequence
+import math
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +16,11 @@ from safepoint.testing import check_history
 AGAIN = " again"  # ends a task that is delegated a second time
 COUNT_CHANGED = "ctx.data['count']"  # how the runtime names the value that `count` changes
 SLOW = 0.5  # seconds: far longer than any stop may take
-_REPEATED = ("doubtful", "charge", "refund", "helper")
+TIMEOUT = 0.01
+BULK = 12_000  # characters: more than an overflow leaves of a result
+_REPEATED = ("doubtful", "charge", "refund", "helper", "order")
+
+Item = sp.TextDelta | sp.ToolCall | sp.Usage
 
 Reply = Sequence[tuple[str, dict[str, Any]]]
 """The calls of one scripted reply. A reply with none is a final answer."""
@@ -35,7 +40,7 @@ def _has_succeeded(name: str, messages: Sequence[sp.Message]) -> bool:
     return any(result.name == name and result.outcome == "ok" for result in results)
 
 
-def _check_start(process: Process, what: str) -> None:
+def check_start(process: Process, what: str) -> None:
     world = process.world
     world.note(f"{process.name} begins {what}")
     process.last_progress = world.loop.now()
@@ -44,12 +49,14 @@ def _check_start(process: Process, what: str) -> None:
 
 
 @contextmanager
-def _in_flight(process: Process) -> Iterator[None]:
+def in_flight(process: Process, work: ModelCall | Attempt) -> Iterator[None]:
     process.in_flight += 1
+    work.began_at = process.world.loop.now()
     try:
         yield
     finally:
         process.in_flight -= 1
+        work.left_at = process.world.loop.now()
 
 
 class ScriptedModel:
@@ -64,28 +71,45 @@ class ScriptedModel:
     def __init__(self, *script: Reply) -> None:
         self.script = script
 
-    async def stream(
-        self, request: sp.Request
-    ) -> AsyncIterator[sp.TextDelta | sp.ToolCall | sp.Usage]:
+    def place(self, process: Process, messages: Sequence[sp.Message]) -> int:
+        return sum(map(is_whole_reply, messages))
+
+    def admit(self, call: ModelCall, messages: Sequence[sp.Message]) -> None:
+        """May refuse the request."""
+
+    def mishaps(self, call: ModelCall) -> Iterable[Item | float | Exception]:
+        """What follows the reply's text: items, pauses in seconds, and an error."""
+        return ()
+
+    async def stream(self, request: sp.Request) -> AsyncIterator[Item]:
         process = PROCESS.get()
         call = self._begin(process, list(request.messages))
-        with _in_flight(process):
+        with in_flight(process, call):
+            self.admit(call, request.messages)
             for text in (call.mark, " speaks."):
                 await anyio.sleep(0.002)
                 if process.model_fails:
                     process.model_fails = False
-                    raise process.inject(sp.ModelError("the provider fails"))
+                    raise call.fail(sp.ModelError("the provider fails"))
                 process.last_progress = process.world.loop.now()
                 yield sp.TextDelta(text)
                 call.streamed += text
+            for mishap in self.mishaps(call):
+                if isinstance(mishap, Exception):
+                    raise call.fail(mishap)
+                if isinstance(mishap, int | float):
+                    await anyio.sleep(mishap)
+                else:
+                    yield mishap
             reply = self.script[call.place] if call.place < len(self.script) else ()
             for index, (name, arguments) in enumerate(reply):
                 label = f"{call.task}/{call.place}.{index}"
                 if name in TOOLS and not TOOLS[name].read_only:
                     label = label.replace(AGAIN, "")
+                named_by = "what" if name in TOOLS or "what" in arguments else "task"
                 if name in _REPEATED and _has_succeeded(name, request.messages):
                     arguments = {}  # it repeats a call only if it has not heard of its success
-                arguments = arguments or {"what" if name in TOOLS else "task": label}
+                arguments = arguments or {named_by: label}
                 yield sp.ToolCall("", name, json.dumps(arguments))
             yield sp.Usage(7, 3)
             call.finished_at = process.world.loop.now()
@@ -95,14 +119,16 @@ class ScriptedModel:
         call = ModelCall(
             process,
             messages[0].text,
-            sum(map(is_whole_reply, messages)),
+            self.place(process, messages),
             len(world.entries()),
             f"<{len(world.model_calls)}>",
+            self.name,
+            bool(process.handles) and "/" not in messages[0].text,
         )
         if not process.dead:
             world.model_calls.append(call)
-            _check_start(process, f"model call {call.mark}, reply {call.place} to {call.task}")
-            process.calls_since_cancel += bool(process.handles) and "/" not in call.task
+            check_start(process, f"model call {call.mark}, reply {call.place} to {call.task}")
+            process.calls_since_cancel += call.is_after_a_cancel
             try:
                 check_history(messages)
             except AssertionError as fault:
@@ -114,17 +140,22 @@ def _attempt(tool: str, what: str, ctx: sp.ToolContext) -> Attempt:
     process = PROCESS.get()
     attempts = process.world.attempts
     attempt = Attempt(process, tool, what, ctx.idempotency_key, f"effect <{len(attempts)}>")
+    attempt.beside = [a for a in attempts if a.process is process and a.left_at == math.inf]
     if not process.dead:
         attempts.append(attempt)
-    ctx.data.setdefault("effects", []).append(attempt.text)
+    if not tool.startswith("overdue"):  # the text of a timeout does not name the attempt
+        ctx.data.setdefault("effects", []).append(attempt.text)
     return attempt
 
 
-async def _work(tool: str, what: str, ctx: sp.ToolContext, seconds: float) -> Attempt:
+async def _work(
+    tool: str, what: str, ctx: sp.ToolContext, seconds: float, note: str = ""
+) -> Attempt:
     attempt = _attempt(tool, what, ctx)
+    attempt.note = note
     if not attempt.process.dead:
-        _check_start(attempt.process, f"{tool}({what}): {attempt.text}")
-    with _in_flight(attempt.process):
+        check_start(attempt.process, f"{tool}({what}): {attempt.text}")
+    with in_flight(attempt.process, attempt):
         try:
             await anyio.sleep(seconds)
         except anyio.get_cancelled_exc_class():
@@ -175,6 +206,18 @@ async def refund(what: str, ctx: sp.ToolContext, note: str = "") -> str:
     raise sp.OutcomeUnknown((await _work("refund", what, ctx, 0.002)).text)
 
 
+async def noted(what: str, ctx: sp.ToolContext, note: str = "") -> str:
+    return _finish(await _work("noted", what, ctx, 0.002, note))
+
+
+async def unsure(what: str, ctx: sp.ToolContext, note: str = "") -> str:
+    raise sp.OutcomeUnknown((await _work("unsure", what, ctx, 0.002, note)).text)
+
+
+async def bulky(what: str, ctx: sp.ToolContext) -> str:
+    return (await _act("bulky", what, ctx, 0.002)).ljust(BULK, ".")
+
+
 async def unwieldy(what: str, ctx: sp.ToolContext) -> object:
     """Returns what JSON cannot hold."""
     text = await _act("unwieldy", what, ctx, 0.002)
@@ -223,6 +266,13 @@ TOOLS: dict[str, sp.Tool] = {
         _plain("shielded", 0.008, shield=True),
         _plain("guarded", 0.002, needs_approval=True),
         _plain("expiring", 0.002, needs_approval=True, approval_timeout=0.02),
+        _plain("alone", 0.002, sequential=True),
+        _plain("timely", 0.8 * TIMEOUT, timeout=TIMEOUT),
+        _plain("overdue", SLOW, timeout=TIMEOUT),
+        _plain("overdue_read", SLOW, timeout=TIMEOUT, read_only=True),
+        sp.tool(noted),
+        sp.tool(unsure),
+        sp.tool(bulky),
         sp.tool(broken),
         sp.tool(doubtful),
         sp.tool(charge),

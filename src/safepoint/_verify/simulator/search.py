@@ -28,6 +28,7 @@ def kinds_for(scenario: str, loop: str) -> list[str]:
     """The kinds of fault that can find a target in this scenario, on this loop."""
     pointless = [] if SCENARIOS[scenario].children else ["cancel-child", "child-after-model"]
     pointless += [] if "loop" in SCENARIOS[scenario].options else ["stop-loop"]
+    pointless += [] if SCENARIOS[scenario].at_rest else ["signal"]
     pointless += [] if loop == "asyncio" else ["cancel-task-natively"]
     return [kind for kind in KINDS if kind not in pointless]
 

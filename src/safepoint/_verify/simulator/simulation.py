@@ -96,6 +96,7 @@ class _Simulation:
     def __init__(self, schedule: Schedule) -> None:
         self.scenario = SCENARIOS[schedule.scenario]
         self.world = world = World(LOOPS[schedule.loop](schedule.seed, self._strike))
+        world.has_timeouts = world.closes_calls = self.scenario.has_timeouts
         self.steps = 0  # until the run was over
         self._due: dict[int, list[str]] = {}
         self._prompts: list[str] = []
@@ -135,6 +136,8 @@ class _Simulation:
             await process.gone.wait()
             if process.offline:
                 world.end_lease(process)
+            while world.senders and world.result().status is sp.Status.COMPLETED:
+                await anyio.sleep(0.002)  # a signal is written even to a run that has completed
             last = None if world.stored() is None else world.result()
             if last is not None and self._is_over(last):
                 self._due.clear()
@@ -143,6 +146,8 @@ class _Simulation:
                 return
             if all(process.ended for process in world.processes) and world.random.random() < 0.5:
                 await self._check_quiet()
+            if last is not None and self.scenario.at_rest is not None:
+                await self.scenario.at_rest(world, last)
 
     def _is_over(self, result: sp.Result) -> bool:
         stored = self.world.stored()
@@ -208,8 +213,10 @@ class _Simulation:
         world.note(f"{process.name} resumes" + (f" with {answers}" if answers else ""))
         return agent.resume(RUN_ID, answers=answers), None
 
-    def _answer(self, question: sp.Question) -> str | bool:
+    def _answer(self, question: sp.Question) -> str | bool | sp.Deny | sp.Edit:
         world, roll = self.world, self.world.random.random()
+        if (own := self.scenario.answer(world, question)) is not None:
+            return own
         if question.kind == "ask" or (question.kind == "unknown" and roll < 0.3):
             return answer_to(question.question)
         # Taking the run takes time too, and approving too late is refused.

@@ -13,6 +13,7 @@ import anyio
 
 import safepoint as sp
 from safepoint._verify.simulator.loop import SimulatedLoop, at_once
+from safepoint._verify.simulator.records import Journal
 from safepoint.stores import Claim, Snapshot, Watcher
 
 Error = TypeVar("Error", bound=Exception)
@@ -54,6 +55,7 @@ class Process:
     handles: list[sp.CancelHandle] = field(default_factory=list)  # for the root
     calls_since_cancel: int = 0
     in_flight: int = 0  # model streams and async bodies
+    discarded: list[str] = field(default_factory=list)  # the texts that its readers were told are
 
     @property
     def could_save(self) -> bool:
@@ -61,6 +63,10 @@ class Process:
 
     def had_time_to_save(self, moment: float | None) -> bool:
         return moment is not None and moment + _TIME_TO_SAVE < self.cut_off_at
+
+    def journal(self) -> Journal:
+        """As far as it has saved or read it."""
+        return Journal(self.world.entries()[: self.length])
 
     def inject(self, error: Error) -> Error:
         self.errors[error] = self.world.loop.now()
@@ -84,19 +90,35 @@ class ModelCall:
     place: int  # the number of whole replies before it
     stored: int  # the journal's length as it began
     mark: str  # begins its text
+    model: str = ""
+    is_after_a_cancel: bool = False  # it is the root's, and began after a request to stop
     streamed: str = ""
+    began_at: float = 0
+    left_at: float = math.inf  # whether it finished, failed or was cut
     finished_at: float | None = None
+    failed_at: float = math.inf
+    stalled_at: float | None = None
+    retry_after: float = 0
+    was_refused: bool = False  # as too long
+
+    def fail(self, error: Error) -> Error:
+        self.failed_at = self.process.world.loop.now()
+        return self.process.inject(error)
 
 
 @dataclass(eq=False)
 class Attempt:
-    """A tool's body began to act."""
+    """A tool's body, or one of its steps, began to act."""
 
     process: Process
     tool: str
     what: str  # names the call
     key: str
     text: str  # its result, which no other attempt gives
+    note: str = ""  # the argument that edits change
+    beside: list["Attempt"] = field(default_factory=list)  # under way in its process as it began
+    began_at: float = 0
+    left_at: float = math.inf
     finished_at: float | None = None
 
 
@@ -112,12 +134,20 @@ class World:
         self.processes: list[Process] = []
         self.model_calls: list[ModelCall] = []
         self.attempts: list[Attempt] = []
+        self.summaries: list[ModelCall] = []
+        self.steps: list[Attempt] = []
+        self.received: dict[tuple[str, str], str] = {}  # by call, and by step or wait
+        self.signals: list[str] = []
+        self.senders = 0  # of signals that are on their way
+        self.vetted: set[tuple[str, str]] = set()  # each call and note that the policies passed
         self.questioners: set[str] = set()  # the calls whose bodies have run up to a question
         self.accepted: dict[str, list[str]] = {"steer": [], "follow_up": [], "prompt": []}
         self.withdrawn: set[str] = set()
         self.approved: dict[str, tuple[str, str]] = {}  # by question: its kind and its call
         self.struck: Counter[str] = Counter()  # the faults that found something to act on
         self.closes_calls = False  # a prompt, a cut or a child's end may leave calls not run
+        self.cuts: list[float] = []  # when an owner could hear of each interrupting steer
+        self.has_timeouts = False  # so a body may be cut with no stop
         self.hook_stops = 0
         self.facts: dict[str, Any] = {}  # a scenario's own
         self.violations: list[str] = []
