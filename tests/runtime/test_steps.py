@@ -475,3 +475,25 @@ async def test_a_failure_stands_though_the_step_after_it_had_begun_before():
     while result.questions:
         result = await resume(agent, answers={result.questions[0].id: True})
     assert ran == ["mail", "charge", "mail", "charge", "charge"]
+
+
+@rule("D1", "H12")
+async def test_what_an_aborted_step_raises_is_not_passed_off_as_its_failure(shop, gate):
+    async def charge():
+        shop["charge"] += 1
+        try:
+            await gate()
+        except anyio.get_cancelled_exc_class():
+            raise ConnectionError("closed") from None
+
+    async def order(ctx: sp.ToolContext):
+        try:
+            await ctx.step("charge", charge)
+        except ConnectionError:
+            return "Nothing was charged."
+
+    agent = agent_of(order)
+    async with agent.start("Go.", run_id="r") as run:
+        await gate.reached()
+        run.cancel()
+    assert (outcomes((await resume(agent)).messages), shop) == (["unknown"], {"charge": 1})

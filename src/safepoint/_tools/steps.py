@@ -70,7 +70,7 @@ class Steps:
             self._under_way -= 1
             self._changed.notify()
         if answer.verdict is Verdict.UNKNOWN:
-            raise OutcomeUnknown(f"Its step {name!r} was cut off.")
+            raise _cut_off(name)
         if answer.error is not None:
             raise exceptions.load(answer.error)
         return json.loads(answer.value or "null")
@@ -121,8 +121,11 @@ class Steps:
             is_known = not any(isinstance(each, OutcomeUnknown) for each in leaves(error))
             if isinstance(error, Exception) and is_known and not self._call.is_interrupted():
                 await self._ask(ended._replace(error=exceptions.save(error), failed=True))
-            elif not self._is_over:
+                raise
+            if not self._is_over:
                 self._channel.ask_for_body(ended)
+            if isinstance(error, Exception) and is_known:  # the abort may have caused it
+                raise _cut_off(offer.name) from error
             raise
         finally:
             with suppress(ValueError):  # an abandoned task may be closed in another context
@@ -130,6 +133,10 @@ class Steps:
         answer = await self._ask(_with_value(ended, value))
         assert isinstance(answer, AnswerBody)
         return answer
+
+
+def _cut_off(name: str) -> OutcomeUnknown:
+    return OutcomeUnknown(f"Its step {name!r} was cut off.")
 
 
 def _with_value(ended: StepEnded, value: object) -> StepEnded:
