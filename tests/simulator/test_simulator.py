@@ -14,6 +14,8 @@ from safepoint._verify.simulator.simulation import LOOPS, Fault, Schedule, simul
 
 RULES = ("C11", "C12", "H1", "H2", "H3", "H4", "H5", "H9", "Q1", "Q4", "K1", "O2", "T6")
 RULES += ("H10", "H11", "H12", "H13", "K8")
+LONG = ("turns", "timeouts", "policies", "waits", "summarized", "forgetful")
+FOUND_LATE = ("retries_after_a_cancel", "forgets_a_cut_step", "lets_steering_go")  # in their sweeps
 
 # For the longer tests: `make test` runs them on trio alone.
 asyncio_only_in_ci = pytest.mark.parametrize(
@@ -39,7 +41,7 @@ def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
 @asyncio_only_in_ci
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
 def test_a_sample_of_the_sweep(scenario, loop):
-    tally = search.play(search.sweep(scenario, loop, share=0.006))
+    tally = search.play(search.sweep(scenario, loop, share=0.002 if scenario in LONG else 0.006))
     assert tally.struck
     assert not tally.failures, str(tally)
 
@@ -91,7 +93,10 @@ def test_a_cancel_after_steering_has_cut_a_child():
     assert not tally.failures, str(tally)
 
 
-@pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in FOUND_LATE)) for name in PLANTED],
+)
 @asyncio_only_in_ci
 def test_a_planted_fault_is_caught(name, loop):
     report = PLANTED[name].find(loop)

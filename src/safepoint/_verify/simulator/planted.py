@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from safepoint._driver import streams
@@ -277,9 +278,9 @@ def hides_an_edit(real: Function, text: str, *arguments: object) -> str:
     return text
 
 
-@_plant(repeats, "spellings", "an effect at most once", "policies", "follow-up")
-def takes_an_edited_repeat_for_new(real: Function, call: Any) -> Any:
-    return real(call)[:1]
+@_plant(repeats, "first_key", "an effect at most once", "policies", "follow-up")
+def takes_an_edited_repeat_for_new(real: Function, run: Activation, asker: Any, call: Any) -> Any:
+    return real(run, asker, replace(call, before_policies=None))
 
 
 # Retries

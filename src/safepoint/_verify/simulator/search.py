@@ -65,6 +65,7 @@ def seeded(seed: int, loop: str) -> Schedule:
     scenario = chooser.choice(list(SCENARIOS))
     steps, writes = extent(scenario, 0, loop)
     kinds = [*kinds_for(scenario, loop), *("crash", "lease-lost", "steer-interrupt") * 2]
+    kinds += ["signal"] * 8 * ("signal" in kinds)  # one scenario alone has a use for it
     step, faults = chooser.randint(1, steps), []
     for kind in chooser.choices(kinds, k=chooser.randint(2, 6)):
         if kind in WRITE_FAULTS:
