@@ -143,6 +143,8 @@ async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(st
     result = await agent.resume("refund")
     assert (result.text, outcomes(result.messages), effects) == ("A paper.", ["ok"], {})
     assert result.messages[-2].content == (sp.Text("And this?"), second_story.PAPER)
+    for run_id in ("refund", "long"):
+        assert auditor.audit((await store.read(run_id)).entries) == []
 
 
 async def go_on_into_format_2(store):
