@@ -140,17 +140,9 @@ def _check_view(run: Run, view: _View, record: Record) -> None:
     if len(whole) + sum(stop - start for start, stop in spans) > MAX_MESSAGES:
         raise Refused(f"a view has more than {MAX_MESSAGES:,} messages, which no audit reads")
     dropped, added = _difference(old, spans)
-    new: list[Message] = []
-    seams = []
-    for item in items:
-        if isinstance(item, list):
-            new += old[item[0] : item[1]]
-        else:
-            new.append(view.decode(item))
-            added.append(new[-1])
-        seams.append(len(new))
-    gone, come = _held_by(dropped), _held_by(added)
-    view.messages = new
+    length = len(old)
+    seams = _splice(view, items, added)
+    new, gone, come = view.messages, _held_by(dropped), _held_by(added)
     view.held.subtract(gone)
     view.held.update(come)
     if (
@@ -163,8 +155,24 @@ def _check_view(run: Run, view: _View, record: Record) -> None:
     lost = [h for h in gone if view.held[h] < max(h in view.for_good, view.unanswered[h])]
     if lost:
         run.report(Check.view_keeps_what_it_must, record, view.for_good.get(lost[0]))
-    elif len(new) < len(old) and not view.held[_MARK]:
+    elif len(new) < length and not view.held[_MARK]:
         run.report(Check.view_keeps_what_it_must, record)
+
+
+def _splice(view: _View, items: list[Any], added: list[Message]) -> list[int]:
+    """Change the view, but for a beginning that stays. Gives the position after each item."""
+    same = items[0][1] if items and isinstance(items[0], list) and items[0][0] == 0 else 0
+    rest: list[Message] = []
+    seams = [same]
+    for item in items[bool(same) :]:
+        if isinstance(item, list):
+            rest += view.messages[item[0] : item[1]]
+        else:
+            rest.append(view.decode(item))
+            added.append(rest[-1])
+        seams.append(same + len(rest))
+    view.messages[same:] = rest
+    return seams
 
 
 def _difference(old: list[Message], spans: list[list[int]]) -> tuple[list[Message], list[Message]]:
