@@ -179,3 +179,17 @@ async def test_a_checkpoint_opens_from_before_every_message_of_a_rich_run(effect
         await agent.runs.fork(sp.Checkpoint.from_json(checkpoint.to_json()), f"f{before}")
     with pytest.raises(sp.Refused, match="none has the index"):
         await agent.runs.checkpoint("r", before=len(result.messages))
+
+
+@rule("M5", "H11")
+async def test_a_sub_agent_whose_answer_a_fork_has_lost_is_guarded(effects):
+    child = sp.Agent(ScriptedModel([call("pay"), "Paid."]), tools=[effects.tool("pay")])
+
+    def reply(request):
+        return "Done." if request.messages[-1].text == "Paid." else call("clerk", task="Pay.")
+
+    agent = sp.Agent(ScriptedModel(reply), tools=[child.as_tool("clerk", "Pays.")])
+    await agent.run("Go.", run_id="r")
+    await agent.runs.fork(await agent.runs.checkpoint("r", before=2), "f")
+    result = await agent.resume("f")
+    assert ([question.kind for question in result.questions], effects) == (["repeat"], {"pay": 1})

@@ -1,6 +1,9 @@
 """Policies that see each call before it starts, and people who deny or edit one."""
 
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator, SecretStr
 
 import safepoint as sp
 from safepoint.testing import ScriptedModel, call
@@ -200,3 +203,20 @@ async def test_a_sub_agent_that_is_denied_on_resume_ends_and_its_work_is_guarded
     if isinstance(verdict, sp.Ask):
         result = await resume(stricter, answers={result.questions[0].id: False})
     assert ([question.kind for question in result.questions], bank) == (["repeat"], [5])
+
+
+async def test_an_edit_leaves_the_other_arguments_as_the_model_gave_them():
+    got = []
+
+    async def pay(
+        cents: Annotated[int, AfterValidator(lambda n: 100 * n)], pin: SecretStr, to: list
+    ):
+        got.extend([cents, pin.get_secret_value(), to])
+
+    def copy_the_auditor(pending):
+        pending.arguments["to"].append("auditor")
+        return sp.Edit(pending.arguments)
+
+    model = ScriptedModel([call("pay", cents=5, pin="1234", to=[]), "Done."])
+    await sp.Agent(model, tools=[pay], before_call=[copy_the_auditor]).run("Go.")
+    assert got == [500, "1234", ["auditor"]]

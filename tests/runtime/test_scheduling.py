@@ -7,7 +7,7 @@ import pytest
 
 import safepoint as sp
 from safepoint.testing import ScriptedModel, call
-from tests.support.runs import Gate, Hooked, crashed, outcomes, results, resume, rule, until
+from tests.support.runs import Gate, Hooked, crashed, outcomes, results, resume, rule
 
 pytestmark = pytest.mark.anyio
 
@@ -152,7 +152,8 @@ def test_a_timeout_that_meets_the_save_of_a_sub_agents_end_changes_nothing(on_vi
 
 
 @rule("E2")
-async def test_no_sequential_call_runs_beside_an_abandoned_thread(effects):
+@pytest.mark.parametrize("delegated", [False, True])
+async def test_no_sequential_call_runs_beside_an_abandoned_thread(effects, delegated):
     may_end, threads = threading.Event(), []
 
     @sp.tool(timeout=0.001)
@@ -164,12 +165,15 @@ async def test_no_sequential_call_runs_beside_an_abandoned_thread(effects):
         may_end.set()
         await anyio.to_thread.run_sync(threads[0].join)
 
-    script = [[call("stuck"), call("edit")], [release, call("edit")], "Done."]
+    first = call("stuck")
+    if delegated:
+        child = sp.Agent(ScriptedModel([first, "Gave up."]), tools=[stuck])
+        first, stuck = call("child", task="Try."), child.as_tool("child", "Tries.")
+    script = [[first, call("edit")], [release, call("edit")], "Done."]
     agent = sp.Agent(ScriptedModel(script), tools=[stuck, effects.tool("edit", sequential=True)])
-    async with agent.start("Go.") as run:
-        await until(run, sp.ToolFinished)
-        result = await run.wait()
-    assert (outcomes(result.messages), effects) == (["unknown", "not_run", "ok"], {"edit": 1})
+    result = await agent.run("Go.")
+    assert outcomes(result.messages) == ["ok" if delegated else "unknown", "not_run", "ok"]
+    assert effects == {"edit": 1}
 
 
 @rule("E1", "E2", "E4", "M2", "M3")

@@ -1,12 +1,18 @@
 """Resumable tools: their steps, their waits, and the signals that end those."""
 
 import asyncio
+import json
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 
+
+from pathlib import Path
+
 import anyio
 import pytest
+from pydantic import TypeAdapter
 
 import safepoint as sp
 from safepoint._engine import ledger
@@ -497,3 +503,107 @@ async def test_what_an_aborted_step_raises_is_not_passed_off_as_its_failure(shop
         await gate.reached()
         run.cancel()
     assert (outcomes((await resume(agent)).messages), shop) == (["unknown"], {"charge": 1})
+
+
+@rule("D3")
+async def test_each_branch_keeps_its_own_wait_in_whichever_order_they_come():
+    got = {}
+
+    async def order(ctx: sp.ToolContext):
+        async def nothing():
+            pass
+
+        async def branch(name, first):
+            await ctx.step(f"ask {name}", first)
+            got.setdefault(name, []).append(await ctx.wait_for("answer"))
+
+        async def late():
+            await anyio.wait_all_tasks_blocked()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(branch, "a", late)
+            group.start_soon(branch, "b", nothing)
+        await ctx.wait_for("end")
+
+    agent = agent_of(order)
+    async with agent.start("Go.", run_id="r"):
+        for value in (1, 2):
+            await agent.runs.signal("r", "answer", value)
+    await agent.runs.signal("r", "end")
+    await resume(agent)
+    assert got == {"b": [1, 1], "a": [2, 2]}
+
+
+@rule("D1")
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: Path("absent").read_text(),
+        lambda: b"\xff".decode(),
+        lambda: {}["key"],
+        lambda: json.loads("{"),
+        lambda: TypeAdapter(int).validate_python("x"),
+        lambda: throw(ExceptionGroup("two", [KeyError(1), OSError(5, "io")])),
+        lambda: throw(Declined(51, bank=object())),
+    ],
+)
+async def test_a_step_raises_the_same_the_first_time_and_on_replay(fail):
+    seen = []
+
+    def facts(error):
+        inner = list(map(facts, getattr(error, "exceptions", ())))
+        return type(error), str(error), getattr(error, "errno", None), list(vars(error)), inner
+
+    async def order(ctx: sp.ToolContext):
+        try:
+            await ctx.step("a", fail)
+        except Exception as error:
+            seen.append(error)
+        await ctx.wait_for("end")
+
+    agent = agent_of(order)
+    await agent.run("Go.", run_id="r")
+    await agent.runs.signal("r", "end")
+    await resume(agent)
+    first, again = seen
+    assert facts(first) == facts(again)
+    assert isinstance(first.__cause__, type(first)) and type(first) is not Exception
+    assert getattr(first, "errno", None) == getattr(first.__cause__, "errno", None)
+    assert str(first.__cause__) in "".join(traceback.format_exception_only(again))
+
+
+def throw(error):
+    raise error
+
+
+@rule("D2", "H10")
+async def test_two_equal_repeats_each_go_on_from_their_own_steps(shop):
+    async def order(ctx: sp.ToolContext):
+        await ctx.step("a", shop.act, "a")
+        await ctx.step("b", shop.act, f"b{await ctx.wait_for('go')}")
+
+    twice = [call("order"), call("order")]
+    agent = sp.Agent(ScriptedModel([twice, twice, "Done."]), tools=[sp.tool(order, resumable=True)])
+    await agent.run("Go.", run_id="r")
+    questions = (await resume(agent, "Again.")).questions
+    for value in (1, 2):
+        await agent.runs.signal("r", "go", value)
+    await resume(agent, answers={question.id: True for question in questions})
+    assert shop == {"a": 2, "b1": 1, "b2": 1}
+
+
+@rule("D2", "D3")
+async def test_an_approved_repeat_waits_anew_where_a_timeout_ended_the_call(shop, clock):
+    async def order(ctx: sp.ToolContext):
+        with suppress(TimeoutError):
+            await ctx.wait_for("veto", timeout=0)
+        await ctx.step("a", shop.act, "a")
+        return await ctx.wait_for("paid", timeout=100)
+
+    agent = agent_of(order, calls=2)
+    await agent.run("Go.", run_id="r")
+    clock.append(200)
+    result = await resume(agent)
+    await agent.runs.signal("r", "paid", "Late.")
+    result = await approve(agent, result)
+    assert (results(result.messages)[1].text, shop) == ("Late.", {"a": 1})

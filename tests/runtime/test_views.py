@@ -285,3 +285,19 @@ async def test_one_wide_batch_does_not_end_a_run_for_good():
     )
     assert (await sp.Agent(model, tools=[reader(9000)], compact=compact).run("Go.")).text == "Done."
     assert len(results(model.requests[-1].messages)) == 1
+
+
+@rule("M3")
+@pytest.mark.parametrize("reply", [" ", call("read"), ["I cannot.", sp.Finish("refusal")]])
+async def test_a_reply_that_is_no_summary_replaces_nothing(reply):
+    replies = iter([reply, reply, "They read."])
+    writer, model = ScriptedModel(lambda request: next(replies)), windowed(10**9, 6)
+    compact, retry = (
+        sp.Summarize(at_tokens=600, keep=2, model=writer),
+        sp.Retry(attempts=2, backoff=0),
+    )
+    agent = sp.Agent(model, tools=[reader(500)], compact=compact, retry=retry)
+    with pytest.raises(sp.ModelError, match="no summary"):
+        await agent.run("Read.", run_id="r")
+    await resume(agent)
+    assert "<0" in writer.requests[-1].messages[0].text

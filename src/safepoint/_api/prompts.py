@@ -62,4 +62,4 @@ def read_answers(answers: GivenAnswers | None) -> Answers:
 def _read_answer(answer: str | bool | Deny | Edit) -> Answer:
     if isinstance(answer, Deny):
         return Denial(answer.reason)
-    return Edited(policies.text_of(answer)) if isinstance(answer, Edit) else answer
+    return Edited(policies.text_of(answer.arguments)) if isinstance(answer, Edit) else answer

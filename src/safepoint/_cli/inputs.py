@@ -109,7 +109,7 @@ def answer_option(question_id: str, answer: Answer) -> tuple[str, str]:
         case Deny():
             return "--deny", f"{question_id}={answer.reason}"
         case Edit():
-            return "--edit", f"{question_id}={text_of(answer)}"
+            return "--edit", f"{question_id}={text_of(answer.arguments)}"
     return "--answer", f"{question_id}={answer}"
 
 

@@ -23,8 +23,10 @@ from safepoint._tools.context import Asked, ToolContext
 from safepoint._tools.results import describe, leaves, sole, with_media
 from safepoint._tools.steps import Channel, Steps
 
-# A thread outlives the activation that abandoned it. Each is noted with its store, run and agent.
-_abandoned: weakref.WeakKeyDictionary[threading.Thread, object] = weakref.WeakKeyDictionary()
+Owner = tuple[object, ...]  # a store, a run, and the parts of an agent's address
+
+# A thread outlives the activation that abandoned it.
+_abandoned: weakref.WeakKeyDictionary[threading.Thread, Owner] = weakref.WeakKeyDictionary()
 
 
 def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
@@ -43,13 +45,14 @@ def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked
 
 
 def count_threads(setting: Setting, asked: CountThreads) -> ThreadsCounted:
+    """Those of the agent's sub-agents count too."""
     owner = _owner(setting, asked.agent)
-    threads = [thread for thread, of in _abandoned.copy().items() if of == owner]
+    threads = [thread for thread, of in _abandoned.copy().items() if of[: len(owner)] == owner]
     return ThreadsCounted(asked.agent, sum(thread.is_alive() for thread in threads))
 
 
-def _owner(setting: Setting, agent: int) -> object:
-    return id(setting.definition.store), setting.run_id, agent
+def _owner(setting: Setting, agent: int) -> Owner:
+    return id(setting.definition.store), setting.run_id, *setting.member(agent).history.address
 
 
 async def consult(setting: Setting, offer: Consult, work: Work) -> Consulted:
@@ -69,7 +72,6 @@ class Attempt:
 
     __slots__ = (
         "_asked",
-        "_channel",
         "_data",
         "_is_over",
         "_offer",
@@ -85,10 +87,11 @@ class Attempt:
 
     def __init__(self, setting: Setting, offer: RunTool, work: Work, channel: Channel) -> None:
         self.key, self.run_id = offer.key, setting.run_id
-        self.address = setting.member(offer.agent).history.address
+        member = setting.member(offer.agent)
+        self.address = member.history.address
         self._setting, self._offer, self._work = setting, offer, work
-        self._channel = channel
-        self._steps: Steps | None = None
+        is_resumable = member.role.rules.tools[offer.call.name].resumable
+        self._steps = Steps(channel, offer, self) if is_resumable else None
         self._asked = 0
         self._question: tuple[int, str] | None = None  # the first that had no answer
         self._data: tuple[dict[str, Any], dict[str, Any]] | None = None  # as it was, and as it is
@@ -100,14 +103,11 @@ class Attempt:
         return self._setting.deps
 
     def steps(self) -> Steps:
-        name = self._offer.call.name
-        if not self._setting.member(self._offer.agent).role.rules.tools[name].resumable:
+        if self._steps is None:
+            name = self._offer.call.name
             raise TypeError(f"steps and waits need @tool(resumable=True), which {name} lacks")
         if not self.is_on_loop():
             raise TypeError("steps and waits are awaited on the run's own event loop")
-        self._steps = self._steps or Steps(self._channel, self._offer, self)
-        if self._is_over:
-            self._steps.close()
         return self._steps
 
     def abandon(self, thread: threading.Thread) -> None:

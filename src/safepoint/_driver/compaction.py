@@ -9,11 +9,15 @@ from safepoint._driver.feed import Feed
 from safepoint._driver.setting import Member, Setting
 from safepoint._engine.commands import Compact, Measure
 from safepoint._engine.inputs import Compacted, Measured
+from safepoint._errors import ModelError
+from safepoint._failures import Failure
 from safepoint._journal import compaction
 from safepoint._journal.content import Encoder
 from safepoint._journal.view import clip, size_of, tokens_in
-from safepoint._messages import Message, Request, Text
+from safepoint._messages import Message, Request, Text, ToolCall
 from safepoint._options import Compactor, Summarize
+
+_REFUSALS = ("refusal", "content_filter")
 
 
 def measure(setting: Setting, asked: Measure) -> Measured:
@@ -74,7 +78,12 @@ async def _summarize(
     call = await streams.read(setting, offer, work, model, request, unseen, size_of(prompt))
     if not call.whole:
         return Compacted(offer.agent, False, call=call, error=call.error)
-    summary = "".join(part for part in call.parts if isinstance(part, str)).strip() or "(none)"
+    summary = "".join(part for part in call.parts if isinstance(part, str)).strip()
+    if not summary or call.finish in _REFUSALS or any(isinstance(p, ToolCall) for p in call.parts):
+        error = ModelError("the model gave no summary, so the view is as it was; resume the run")
+        call = call._replace(failure=Failure(may_pass=True))
+        return Compacted(offer.agent, False, call=call, error=error)
+    summary += " [The summary was cut off here.]" * (call.finish == "length")
     shorter = compaction.completed(view, view[start:], member.history.unknown, summary)
     return _as_input(offer, view, shorter)._replace(call=call)
 

@@ -365,7 +365,10 @@ def _answer(state: State, record: Record) -> None:
     if "text" in record:
         answered.answers += ((question.position, question.text, record["text"]),)
     elif question.kind is not QuestionKind.APPROVAL:
-        answered.redoes_steps, answered.may_repeat_unasked = bool(state.steps), False
+        answered.redoes_steps, answered.may_repeat_unasked = (
+            bool(state.steps or state.tool_waits),
+            False,
+        )
     if "arguments" in record:
         answered.warned_of = answered.spellings if question.kind is QuestionKind.REPEAT else ()
         _edit(answered, record["arguments"])

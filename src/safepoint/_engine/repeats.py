@@ -6,6 +6,7 @@ asked for only for a tool that has been guarded, and are indexed so that a look-
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from safepoint._engine.activation import Activation
 from safepoint._engine.commands import Signature
@@ -48,7 +49,12 @@ def first_key(run: Activation, asker: Conversation, call: Call) -> str | None:
     if name not in run.state.guard_log:
         return None
     candidates = (guard for each in call.spellings for guard in _candidates(run, name, each))
-    return next((guard.key for guard in candidates if binds(run, guard, asker)), None)
+    keys = (guard.key for guard in candidates if binds(run, guard, asker))
+    if (first := next(keys, None)) is None:
+        return None
+    # Two equal calls were two effects, so each of two repeats stands for one of them.
+    taken = {each.key for each in asker.calls if each.attempts and each is not call}
+    return next((key for key in chain([first], keys) if key not in taken), first)
 
 
 def was_warned(run: Activation, call: Call, key: str | None) -> bool:

@@ -7,6 +7,7 @@ are kept by their call's key: a repeat runs under the first call's key, and so f
 
 from typing import Any
 
+from safepoint._engine import alarms
 from safepoint._engine.state import Call, Signal, State, Step, ToolWait
 from safepoint._journal.records import Record
 from safepoint.machines import IllegalEvent, call
@@ -68,7 +69,8 @@ def recover(state: State, key: str) -> None:
 def allow_again(state: State, key: str) -> None:
     """A person has approved a repeat: it may run once more the steps at which the call broke off.
 
-    A failure after which another step began was dealt with by the tool, and stands.
+    So too with a wait that timed out. A failure or a timeout after which another step began was
+    dealt with by the tool, and stands.
     """
     steps = state.steps.get(key, {})
     asked, answered = call.Ask(QuestionKind.UNKNOWN), call.Answer(QuestionKind.UNKNOWN)
@@ -76,6 +78,16 @@ def allow_again(state: State, key: str) -> None:
         ended_the_call = step.state.outcome is Outcome.FAILED and step.steps >= len(steps)
         if step.state.phase is Phase.WAITING or ended_the_call:
             steps[name] = Step(moved(_CUT, asked, answered))
+    in_use = {(each.key, name) for _, each in alarms.parked_calls(state) for name in each.awaits}
+    state.tool_waits = {
+        place: wait
+        for place, wait in state.tool_waits.items()
+        if place[0] != key or place in in_use or not (_timed_out(wait) and wait.steps == len(steps))
+    }
+
+
+def _timed_out(wait: ToolWait) -> bool:
+    return wait.is_over and wait.signal is not None and wait.value is None
 
 
 # Waits and signals
@@ -112,7 +124,9 @@ def on_wake(state: State, owner: Call, record: Record) -> None:
     if wait.is_over:
         raise IllegalEvent("wait: it has woken already")
     value = _claim(state, record["id"]).value if "id" in record else None
-    state.tool_waits[place] = wait._replace(is_over=True, value=value)
+    state.tool_waits[place] = wait._replace(
+        is_over=True, value=value, steps=len(state.steps.get(owner.key, ()))
+    )
 
 
 # Across a restore
@@ -159,7 +173,7 @@ def merge(state: State, later: Record) -> None:
         place = (each["key"], each["name"])
         if each["is_over"] or place not in state.tool_waits:
             fields = (each.get("signal"), each.get("until"), each["is_over"], each.get("value"))
-            state.tool_waits[place] = ToolWait(*fields)
+            state.tool_waits[place] = ToolWait(*fields, each["steps"])
     for each in later["signals"]:
         if each["id"] not in state.signals:
             _add_signal(state, each["id"], Signal(each["name"], each["t"], each["value"]))

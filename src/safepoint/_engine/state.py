@@ -82,6 +82,7 @@ class ToolWait(NamedTuple):
     until: int | None
     is_over: bool = False
     value: str | None = None  # of the signal that ended it
+    steps: int = 0  # how many of the call's had begun when it ended
 
 
 class Signal(NamedTuple):

@@ -172,6 +172,7 @@ class KeptWait(Shape):
     until: NotRequired[Time]
     is_over: bool
     value: NotRequired[JsonText]
+    steps: Count
 
 
 class KeptSignal(Shape):

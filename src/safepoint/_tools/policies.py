@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pydantic_core
@@ -56,31 +56,44 @@ class Edit:
     """The call runs with these arguments, in place of all its own. As an answer, it approves."""
 
     arguments: Mapping[str, Any]
-    _text: str = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.arguments, Mapping):
             raise TypeError(f"an Edit takes a dict, not {type(self.arguments).__name__}")
-        try:
-            text = json.dumps(
-                dict(self.arguments),
-                default=pydantic_core.to_jsonable_python,
-                ensure_ascii=False,
-                allow_nan=False,
-            )
-        except (TypeError, ValueError, RecursionError) as error:
-            raise ValueError(f"the arguments of an Edit must be JSON: {error}") from None
-        if fault := argument_fault(text, may_be_cut=False):
-            raise ValueError(f"the arguments of an Edit {fault}")
-        object.__setattr__(self, "_text", text)
 
 
 Verdict = Deny | Ask | Edit | None
 Policy = Callable[[PendingCall], Verdict | Awaitable[Verdict]]
 
 
-def text_of(edit: Edit) -> str:
-    return edit._text  # noqa: SLF001
+def text_of(arguments: Mapping[str, Any]) -> str:
+    """Those of an `Edit`, as a model would have sent them."""
+    try:
+        to_json = pydantic_core.to_jsonable_python
+        text = json.dumps(dict(arguments), default=to_json, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"the arguments of an Edit must be JSON: {error}") from None
+    if fault := argument_fault(text, may_be_cut=False):
+        raise ValueError(f"the arguments of an Edit {fault}")
+    return text
+
+
+def _edited(tool: Tool, arguments: str, edit: Edit) -> str:
+    """A value that is handed back as it was shown is not validated twice, but stays as sent."""
+    sent, shown, edited = json.loads(arguments), _validated(tool, arguments), {}
+    for name, value in edit.arguments.items():
+        if name not in shown or not _is_the_same(value, shown[name]):
+            edited[name] = value
+        elif name in sent:
+            edited[name] = sent[name]
+    return text_of(edited)
+
+
+def _is_the_same(one: Any, other: Any) -> bool:
+    try:
+        return type(one) is type(other) and bool(one == other)
+    except Exception:  # as arrays do
+        return False
 
 
 def problem_with(tool: Tool, arguments: str) -> str | None:
@@ -106,7 +119,7 @@ async def consult(
         if isinstance(answer, Ask):
             verdict = verdict._replace(ask=f"{verdict.ask or ''} {answer.reason}".strip())
         elif isinstance(answer, Edit):
-            arguments = text_of(answer)
+            arguments = _edited(tool, arguments, answer)
             if problem := problem_with(tool, arguments):
                 raise ValueError(
                     f"the policy {name} gave {tool.name} invalid arguments ({problem}); "

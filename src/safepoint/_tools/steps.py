@@ -5,8 +5,11 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
+
+import anyio
 
 from safepoint._checks import check_name, check_seconds
 from safepoint._engine.commands import AnswerBody, RunStep, RunTool, Verdict
@@ -22,6 +25,9 @@ from safepoint._tools.tool import Tool, implementation_of
 from safepoint._waiting import Condition
 
 _WAIT = "#"  # what the names of waits begin with
+
+_branch: ContextVar[tuple[object, int, str]] = ContextVar("branch", default=(None, 0, ""))
+"""In a task that a body has started: that body's steps, the task, and its first step's name."""
 
 BodyInput = StepAsked | StepEnded | WaitAsked
 
@@ -46,6 +52,7 @@ class Steps:
         self._waits: Counter[str] = Counter()
         self._under_way, self._changed = 0, Condition()
         self._is_over = False
+        self._own_task = anyio.get_current_task().id
 
     async def finish(self) -> None:
         """Wait for the steps that the body has left running, as `asyncio.gather` may."""
@@ -59,20 +66,23 @@ class Steps:
         self, name: str, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         self._take_name(name)
+        self._note_branch(name)
         body = _bound(function, args, keywords, ToolContext(self._call))
         repeatable = isinstance(function, Tool) and (function.idempotent or function.read_only)
         self._under_way += 1
+        cause = None
         try:
             answer = await self._ask(StepAsked(*self._place, name, repeatable))
             if isinstance(answer, RunStep):
-                answer = await self._run(answer, body)
+                answer, cause = await self._run(answer, body)
         finally:
             self._under_way -= 1
             self._changed.notify()
         if answer.verdict is Verdict.UNKNOWN:
             raise _cut_off(name)
         if answer.error is not None:
-            raise exceptions.load(answer.error)
+            # Also the first time, so that a replay cannot take another branch.
+            raise exceptions.load(answer.error) from cause
         return json.loads(answer.value or "null")
 
     async def wait(self, signal: str | None, seconds: float | None) -> Any:
@@ -80,6 +90,8 @@ class Steps:
         label = "" if signal is None else check_name("a signal's name", signal)
         if seconds is not None:
             check_seconds("timeout", seconds)
+        if (branch := _branch.get())[0] is self:
+            label += f" after {branch[2]}"
         name = f"{_WAIT}{self._waits[label]} {label}"
         self._waits[label] += 1
         answer = await self._ask(WaitAsked(*self._place, name, signal, seconds))
@@ -90,6 +102,12 @@ class Steps:
         if answer.value is None and signal is not None:
             raise TimeoutError(f"the signal {signal!r} did not come in time")
         return json.loads(answer.value or "null")
+
+    def _note_branch(self, step: str) -> None:
+        """Parallel branches reach their waits in any order, so each counts its own."""
+        task = anyio.get_current_task().id
+        if task != self._own_task and _branch.get()[:2] != (self, task):
+            _branch.set((self, task, step))
 
     def _take_name(self, name: str) -> None:
         if check_name("a step's name", name).startswith(_WAIT):
@@ -110,29 +128,33 @@ class Steps:
             raise Asked
         return answer
 
-    async def _run(self, offer: RunStep, body: Callable[[], Awaitable[Any]]) -> AnswerBody:
+    async def _run(
+        self, offer: RunStep, body: Callable[[], Awaitable[Any]]
+    ) -> tuple[AnswerBody, Exception | None]:
         if self._is_over or not self._channel.begin_step(offer):
             self.stopped = True
             raise Asked
         ended, token = StepEnded(*offer), current_step.set((self._call, offer.name))
+        failure = None
         try:
-            value = await body()
+            ended = _with_value(ended, await body())
         except BaseException as error:
             is_known = not any(isinstance(each, OutcomeUnknown) for each in leaves(error))
-            if isinstance(error, Exception) and is_known and not self._call.is_interrupted():
-                await self._ask(ended._replace(error=exceptions.save(error), failed=True))
+            has_failed = isinstance(error, Exception) and is_known
+            if not has_failed or self._call.is_interrupted():
+                if not self._is_over:
+                    self._channel.ask_for_body(ended)
+                if has_failed:  # the abort may have caused it
+                    raise _cut_off(offer.name) from error
                 raise
-            if not self._is_over:
-                self._channel.ask_for_body(ended)
-            if isinstance(error, Exception) and is_known:  # the abort may have caused it
-                raise _cut_off(offer.name) from error
-            raise
+            assert isinstance(error, Exception)
+            ended, failure = ended._replace(error=exceptions.save(error), failed=True), error
         finally:
             with suppress(ValueError):  # an abandoned task may be closed in another context
                 current_step.reset(token)
-        answer = await self._ask(_with_value(ended, value))
+        answer = await self._ask(ended)
         assert isinstance(answer, AnswerBody)
-        return answer
+        return answer, failure
 
 
 def _cut_off(name: str) -> OutcomeUnknown:
