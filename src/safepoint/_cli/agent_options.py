@@ -83,7 +83,7 @@ class AgentOptions:
     def _retry(self, own: Retry | None) -> Retry:
         if own is None and self.attempts == 1:  # with no attempt to follow, a slow one may go on
             return Retry(attempts=1, stall=None)
-        retry = own or Retry()
+        retry = own or Retry(stall=600)  # the SDKs' own timeout: some models think long in silence
         return retry if self.attempts is None else replace(retry, attempts=self.attempts)
 
     def _model(self) -> Model | None:

@@ -72,7 +72,8 @@ def read_edit(text: str) -> Edit:
     if not isinstance(arguments, dict):
         raise Refused('an edit is a JSON object of all the arguments, such as {"amount": 5}')
     with as_bad_input():
-        return Edit(arguments)
+        text_of(arguments)
+    return Edit(arguments)
 
 
 def read_answers(

@@ -116,6 +116,9 @@ class Agent:
     problems: dict[int, str | None] = field(default_factory=dict)  # of the checked calls, by slot
     bodies: dict[int, Body] = field(default_factory=dict)
     waits: dict[int, Waiting] = field(default_factory=dict)
+    alone: tuple[int, ...] = ()  # of several calls, the sequential ones
+    slotless: frozenset[int] = frozenset()  # and those that `max_parallel` does not count
+    to_vet: list[int] = field(default_factory=list)  # the calls that the policies are to see next
     timed: frozenset[int] = frozenset()  # the bodies whose timeouts are set
     threads: int | None = None  # the abandoned ones that live, if they have just been counted
     steps: dict[tuple[int, str], Body] = field(default_factory=dict)  # by slot and name

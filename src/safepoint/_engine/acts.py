@@ -11,9 +11,8 @@ from safepoint._engine.activation import Activation, Agent, Cause
 from safepoint._engine.state import ROOT
 from safepoint._engine.stopping import is_cancelling
 from safepoint._engine.writes import is_saved
-from safepoint.machines import call, latch, loop_manager, tree, turn
+from safepoint.machines import latch, loop_manager, tree, turn
 
-_WAITING, _MARKED = call.Phase.WAITING, call.Phase.MARKED
 _ANSWERED, _PARTIAL = turn.Phase.ANSWERED, turn.Phase.PARTIAL
 
 
@@ -49,10 +48,8 @@ def next_act(run: Activation, agent: Agent) -> Act:
 
 
 def with_open_calls(run: Activation, agent: Agent) -> Act:
-    has_marks = has_waiting_calls = False
-    for each in agent.conversation.calls:
-        has_marks |= each.state.phase is _MARKED and each.index not in agent.bodies
-        has_waiting_calls |= each.state.phase is _WAITING
+    marked = agent.conversation.marked
+    has_marks = any(i not in agent.bodies for i in marked) if agent.bodies else bool(marked)
     if halts(agent):
         return Act.WITHDRAW if has_marks else stop(run, agent)
     if (agent.cut or (run.cutting and agent.number == ROOT)) and not is_cancelling(agent):
@@ -63,8 +60,8 @@ def with_open_calls(run: Activation, agent: Agent) -> Act:
         return poll(run, agent)
     if agent.conversation.parked and has_ready_call(run, agent):
         return Act.UNPARK
-    if has_waiting_calls and (due := scheduling.due(agent)):
-        is_at_risk = agent.policies_may_wait and not all(each.is_vetted for each in due)
+    if agent.to_vet or (agent.conversation.waiting and scheduling.due(agent)):
+        is_at_risk = agent.policies_may_wait and agent.to_vet
         return Act.SAVE if is_at_risk and not is_saved(run, agent) else Act.JUDGE
     if not has_marks:
         return stop(run, agent)

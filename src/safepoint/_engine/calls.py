@@ -29,26 +29,30 @@ from safepoint.machines import call as machine
 from safepoint.machines import loop_events, plan
 from safepoint.machines.call import Outcome, QuestionKind
 
-_MARKED, _FUNCTION = machine.Phase.MARKED, ToolKind.FUNCTION
+_FUNCTION = ToolKind.FUNCTION
 _WITH_A_BODY = (ToolKind.FUNCTION, ToolKind.SUB_AGENT, ToolKind.WAIT)
 
 
 def judge_waiting(run: Activation, agent: Agent) -> None:
     """Give each call whose turn has come its next event, once the facts about all are in."""
+    if agent.to_vet:
+        policies.offer(run, agent, agent.to_vet[0])
+        return
     due = scheduling.due(agent)
     for call in due:
         if call.index not in agent.problems and _runs_user_code(agent, call):
             check(run, agent, due)
             return
-    if agent.policy_owners and (unvetted := first_unvetted(agent, due)) is not None:
-        policies.offer(run, agent, unvetted.index)
-        return
+    if agent.policy_owners:
+        agent.to_vet = unvetted(agent, due)
+        if agent.to_vet:
+            return
     if agent.threads is None and _is_sequential(agent, due[0]):
         agent.activity = Activity.CHECKING
         run.commands.append(CountThreads(agent.number))
         return
-    if len(agent.conversation.calls) > len(due):
-        hold_back(agent, due)
+    if not agent.held and len(agent.conversation.waiting) > len(due):
+        scheduling.hold_back(agent, due)
     for call in in_order_of_judging(agent, due):
         # A call may come under the guard while its siblings are judged.
         may_repeat = run.state.guard_log and _runs_user_code(agent, call)
@@ -59,14 +63,9 @@ def judge_waiting(run: Activation, agent: Agent) -> None:
     agent.threads = None
 
 
-def hold_back(agent: Agent, due: list[Call]) -> None:
-    waiting = {call.index for call in scheduling.waiting(agent)}
-    agent.held |= waiting - {call.index for call in due}
-
-
-def first_unvetted(agent: Agent, due: list[Call]) -> Call | None:
+def unvetted(agent: Agent, due: list[Call]) -> list[int]:
     """The policies see only valid calls."""
-    return next((c for c in due if not c.is_vetted and _problem(agent, c) is None), None)
+    return [call.index for call in due if not call.is_vetted and _problem(agent, call) is None]
 
 
 def on_threads(run: Activation, counted: ThreadsCounted) -> None:
@@ -224,15 +223,13 @@ def close_open(run: Activation, agent: Agent) -> None:
     recording.close_calls(run, agent.conversation)
     children.forget_ended(run, agent)
     agent.cut, agent.poll_owed, agent.threads = False, False, None
-    agent.stalled = agent.held = frozenset()
+    scheduling.survey(agent)
 
 
 def _marked(agent: Agent) -> list[Call]:
     """Those that are not offered yet."""
-    calls = agent.conversation.calls
-    return [
-        each for each in calls if each.state.phase is _MARKED and each.index not in agent.bodies
-    ]
+    conversation = agent.conversation
+    return [conversation.calls[i] for i in conversation.marked if i not in agent.bodies]
 
 
 def _is_sequential(agent: Agent, call: Call) -> bool:

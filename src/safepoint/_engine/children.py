@@ -12,6 +12,7 @@ from safepoint._engine import (
     fold,
     models,
     recording,
+    scheduling,
     stopping,
     waits,
     wording,
@@ -84,14 +85,14 @@ def activate(run: Activation, agent: Agent) -> None:
         if agent.rules.has_hooks:
             agent.latch = latch.State(calls=agent.conversation.subtree_replies)
     models.bind(run, agent)
+    scheduling.survey(agent)
     if agent.rules.max_result != agent.conversation.max_result:
         recording.add(run, records.clip(agent.number, agent.rules.max_result))
 
 
 def start(run: Activation, parent: Agent, child: Agent) -> None:
     activate(run, child)
-    child.control, child.stalled, child.failed = tree.initial, frozenset(), parent.failed
-    child.held = frozenset()
+    child.control, child.failed = tree.initial, parent.failed
     rouse(run, child)
     parent.live[child.number] = None
     parent.live_in_background += child.conversation.background

@@ -4,6 +4,7 @@ A live run applies each record here as it makes it, so a resumed run stands exac
 one stood. A record that moves a machine goes through it, and is refused if it cannot.
 """
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
@@ -49,6 +50,7 @@ _HAS_COMPLETED = {
     "stopped": False,
 }
 _IS_BY_A_PERSON = {"person": True, "runner": False}
+_WAITING, _MARKED = call.Phase.WAITING, call.Phase.MARKED
 _FROM_A_BODY = (call.Finish, call.Ask)
 _CALL_BEGINS, _BODY_BEGINS, _CALL_IS_SETTLED = call.Begin(), turn.Begin(), turn.Settle()
 
@@ -80,9 +82,19 @@ def step_turn(conversation: Conversation, event: Any) -> None:
     conversation.turn = turn.cached_step(conversation.turn, event)[0]
 
 
+def step_call(conversation: Conversation, stepped: Call, event: Any) -> None:
+    """The indexes by phase spare a reply with many calls from being scanned at each act."""
+    before, stepped.state = stepped.state.phase, call.cached_step(stepped.state, event)[0]
+    if before is _WAITING or before is _MARKED:
+        left = conversation.waiting if before is _WAITING else conversation.marked
+        del left[bisect_left(left, stepped.index)]
+    if (after := stepped.state.phase) is _WAITING or after is _MARKED:
+        insort(conversation.waiting if after is _WAITING else conversation.marked, stepped.index)
+
+
 def begin_call(conversation: Conversation, marked: Call) -> None:
     """The beginning of a body, which leaves no record."""
-    marked.state = call.cached_step(marked.state, _CALL_BEGINS)[0]
+    step_call(conversation, marked, _CALL_BEGINS)
     step_turn(conversation, _BODY_BEGINS)
 
 
@@ -91,7 +103,7 @@ def recover(state: State) -> None:
     for conversation in state.conversations.values():
         for each in conversation.calls:
             if each.state.phase in (call.Phase.MARKED, call.Phase.RUNNING):
-                each.state = call.cached_step(each.state, call.Abort())[0]
+                step_call(conversation, each, call.Abort())
                 resumables.recover(state, each.key)
         step_turn(conversation, turn.Activate())
 
@@ -250,7 +262,7 @@ def _reply(state: State, record: Record) -> None:
         step_turn(conversation, turn.CutOff(kept_text=bool(record["parts"])))
     if record["parts"] or "cut" not in record:
         conversation.last_text = text
-    conversation.calls = calls
+    conversation.calls, conversation.waiting = calls, list(range(len(calls)))
     conversation.replies += 1
     for member in state.lineage(conversation):
         member.subtree_replies += 1
@@ -293,9 +305,9 @@ def _call(state: State, record: Record) -> tuple[Conversation, Call]:
 
 def _step(state: State, record: Record, event: Any) -> tuple[Conversation, Call]:
     conversation, stepped = _call(state, record)
-    if type(event) in _FROM_A_BODY and stepped.state.phase is call.Phase.MARKED:
+    if type(event) in _FROM_A_BODY and stepped.state.phase is _MARKED:
         begin_call(conversation, stepped)
-    stepped.state = call.cached_step(stepped.state, event)[0]
+    step_call(conversation, stepped, event)
     return conversation, stepped
 
 
@@ -405,7 +417,10 @@ def _result(state: State, record: Record) -> None:
         guards.on_report(state, child, conversation)
     step_turn(conversation, _CALL_IS_SETTLED)
     if not conversation.turn.open:
-        conversation.calls = []
+        conversation.calls, conversation.first_open = [], 0
+        return
+    while conversation.calls[conversation.first_open].state.phase is call.Phase.DONE:
+        conversation.first_open += 1
 
 
 # Within a resumable call

@@ -18,6 +18,7 @@ def on_verdict(run: Activation, verdict: Consulted) -> None:
     agent = run.agents[verdict.agent]
     was_aborted, agent.activity, agent.aborted = agent.aborted, None, False
     if verdict.is_whole:
+        agent.to_vet.remove(verdict.slot)
         record(run, agent, verdict)
     elif verdict.error is not None and not was_aborted:
         stopping.fail(run, verdict.error)

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from safepoint._engine import compaction, fold, hooks, loops, recording, retries, stopping, usage
+from safepoint._engine import (
+    compaction,
+    fold,
+    hooks,
+    loops,
+    recording,
+    retries,
+    scheduling,
+    stopping,
+    usage,
+)
 from safepoint._engine.activation import Activation, Activity, Agent
 from safepoint._engine.commands import CallModel, ShowDiscard
 from safepoint._engine.inputs import Replied
@@ -39,7 +49,6 @@ def on_reply(run: Activation, reply: Replied) -> None:
     error = None if agent.aborted else reply.error  # what an aborted stream raises means nothing
     agent.activity = None
     agent.aborted = agent.cut = agent.saves_each_result = agent.is_measured = False
-    agent.stalled = agent.held = frozenset()
     agent.problems.clear()
     if agent.hook_owners:
         hooks.tell_latches(run, agent, latch.Count())
@@ -52,6 +61,7 @@ def on_reply(run: Activation, reply: Replied) -> None:
         agent.failures = agent.overflows = 0
         if run.manages_loop and agent.number == ROOT and _has_answered(agent):
             loops.take(run, loop_events.Answer())
+    scheduling.survey(agent)
     run.wake(agent)
 
 

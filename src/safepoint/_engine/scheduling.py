@@ -1,63 +1,73 @@
-"""Whose turn it is among the calls of a reply (E1). These functions only look."""
+"""Whose turn it is among the calls of a reply (E1).
+
+A reply may have thousands of calls, and this is asked after each result. So only `survey` and
+`hold_back` look at all of them, once for a batch, and the other functions change nothing.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice, takewhile
 
 from safepoint._engine.activation import Agent
-from safepoint._engine.rules import ToolKind, ToolRules
+from safepoint._engine.rules import ToolKind
 from safepoint._engine.state import Call
 from safepoint.machines.call import Phase
 
-_UNDER_WAY = (Phase.MARKED, Phase.RUNNING)
-_NEVER_RUNS = ToolRules(ToolKind.WAIT)  # a malformed call takes no slot, and holds nothing back
+
+def survey(agent: Agent) -> None:
+    """The agent meets a batch, or meets it anew. A malformed call holds nothing back."""
+    agent.stalled = agent.held = agent.slotless = frozenset()
+    agent.alone, agent.to_vet = (), []
+    if len(agent.conversation.calls) > 1:
+        calls = agent.conversation.open_calls()
+        tools = {c.index: agent.rules.tools[c.request.name] for c in calls if not c.problem}
+        agent.alone = tuple(index for index, tool in tools.items() if tool.sequential)
+        functions = {index for index, tool in tools.items() if tool.kind is ToolKind.FUNCTION}
+        agent.slotless = frozenset(call.index for call in calls) - functions
 
 
 def waiting(agent: Agent) -> list[Call]:
     """The calls that may yet be judged in this activation."""
-    calls, stalled = agent.conversation.calls, agent.stalled
-    return [c for c in calls if c.state.phase is Phase.WAITING and c.index not in stalled]
+    calls = agent.conversation.calls
+    return [calls[index] for index in agent.conversation.waiting if index not in agent.stalled]
 
 
 def due(agent: Agent) -> list[Call]:
     """Those of them whose turn has come."""
-    calls = waiting(agent)
-    if len(agent.conversation.calls) == 1 or not calls:
-        return calls
-    last, slots = last_in_reach(agent), free_slots(agent)
-    chosen = []
-    for call in calls:
-        if call.index > last:
-            break
-        if is_stopped(agent, call.index):
-            continue
-        if slots is not None and _rules(agent, call).kind is ToolKind.FUNCTION:
-            if slots <= 0:
-                continue
-            slots -= 1
-        chosen.append(call)
-    return chosen
+    calls = agent.conversation.calls
+    if len(calls) == 1:
+        return calls if agent.conversation.waiting and not agent.stalled else []
+    last = last_in_reach(agent)
+
+    def able(indexes: list[int]) -> Iterator[int]:
+        in_reach = takewhile(last.__ge__, indexes)
+        return (i for i in in_reach if i not in agent.stalled and not is_stopped(agent, i))
+
+    functions = (i for i in able(agent.conversation.waiting) if i not in agent.slotless)
+    others = able(sorted(i for i in agent.slotless if calls[i].state.phase is Phase.WAITING))
+    return [calls[index] for index in sorted([*islice(functions, free_slots(agent)), *others])]
+
+
+def hold_back(agent: Agent, first_due: list[Call]) -> None:
+    """A call that is not among the first to be due has to wait for its turn."""
+    agent.held = frozenset({call.index for call in waiting(agent)} - {c.index for c in first_due})
 
 
 def last_in_reach(agent: Agent) -> int:
     """The last call that no `sequential` one holds back, which may be that one itself."""
-    is_first = True
-    for call in agent.conversation.calls:
-        if call.state.phase is not Phase.DONE:
-            if _rules(agent, call).sequential:
-                return call.index if is_first else call.index - 1
-            is_first = False
-    return len(agent.conversation.calls)
+    calls, first_open = agent.conversation.calls, agent.conversation.first_open
+    ahead = (agent.alone[i] for i in range(bisect_left(agent.alone, first_open), len(agent.alone)))
+    barrier = next((i for i in ahead if calls[i].state.phase is not Phase.DONE), len(calls))
+    return barrier if barrier == first_open else barrier - 1
 
 
 def free_slots(agent: Agent) -> int | None:
     if agent.rules.max_parallel is None:
         return None
-    under_way = (call for call in agent.conversation.calls if call.state.phase in _UNDER_WAY)
-    taken = sum(_rules(agent, call).kind is ToolKind.FUNCTION for call in under_way)
-    return agent.rules.max_parallel - taken
+    under_way = {*agent.conversation.marked, *agent.bodies} - agent.slotless
+    return agent.rules.max_parallel - len(under_way)
 
 
 def is_stopped(agent: Agent, slot: int) -> bool:
     """Once after-model is asked for, a call that was held back does not begin."""
     return slot in agent.held and agent.control.asked.after_model
-
-
-def _rules(agent: Agent, call: Call) -> ToolRules:
-    return _NEVER_RUNS if call.problem else agent.rules.tools[call.request.name]

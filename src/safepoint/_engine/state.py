@@ -149,6 +149,9 @@ class Conversation:
     open_questions: int = 0  # in its whole subtree
     parked: int = 0  # calls, likewise
     calls: list[Call] = field(default_factory=list)
+    waiting: list[int] = field(default_factory=list)  # the indexes of those in this phase, sorted
+    marked: list[int] = field(default_factory=list)  # likewise
+    first_open: int = 0  # each call before this one has its result
     call_ids: set[str] = field(default_factory=set)
     children: list[int] = field(default_factory=list)
     effects: dict[CallId, Effect] = field(default_factory=dict)  # with its ended children's

@@ -89,7 +89,7 @@ SCENARIOS = [
 variants = Variants()
 
 
-@variants.add(calls.first_unvetted, breaks=claims.policies.policies_see_every_call)
+@variants.add(calls.unvetted, breaks=claims.policies.policies_see_every_call)
 def sub_agents_pass_unseen(real: Any, agent: Agent, due: Any) -> Any:
     return real(agent, [call for call in due if call.request.name != "clerk"])
 
@@ -109,7 +109,7 @@ def sub_agent_has_the_last_word(real: Any, *facts: Any) -> Any:
     return agent
 
 
-@variants.add(calls.first_unvetted, breaks=claims.policies.policies_are_asked_once_in_turn)
+@variants.add(calls.unvetted, breaks=claims.policies.policies_are_asked_once_in_turn)
 def policies_see_the_whole_batch_at_once(real: Any, agent: Agent, due: Any) -> Any:
     waiting = [call for call in agent.conversation.calls if call.state.phase == "waiting"]
     return real(agent, waiting)

@@ -61,7 +61,7 @@ def model_is_called_before_the_save(real: Any, run: Activation, agent: Agent) ->
 def resume_restarts_a_started_call(real: Any, state: Any) -> Any:
     for each in state.root.calls:
         if each.state.phase is call.Phase.MARKED:
-            each.state = call.initial
+            fold.step_call(state.root, each, call.Withdraw())
     real(state)
 
 
