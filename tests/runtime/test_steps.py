@@ -6,8 +6,6 @@ import time
 import traceback
 from collections import Counter
 from contextlib import suppress
-
-
 from pathlib import Path
 
 import anyio
@@ -17,6 +15,7 @@ from pydantic import TypeAdapter
 import safepoint as sp
 from safepoint._engine import ledger
 from safepoint._journal import records
+from safepoint._verify.auditor import audit
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import Hooked, crashed, outcomes, results, resume, rule
 
@@ -600,10 +599,12 @@ async def test_an_approved_repeat_waits_anew_where_a_timeout_ended_the_call(shop
         await ctx.step("a", shop.act, "a")
         return await ctx.wait_for("paid", timeout=100)
 
-    agent = agent_of(order, calls=2)
+    agent = agent_of(order, calls=2, store=(store := sp.MemoryStore()))
     await agent.run("Go.", run_id="r")
     clock.append(200)
-    result = await resume(agent)
+    result, timed_out = await resume(agent), await agent.runs.checkpoint("r")
     await agent.runs.signal("r", "paid", "Late.")
     result = await approve(agent, result)
     assert (results(result.messages)[1].text, shop) == ("Late.", {"a": 1})
+    await agent.runs.restore(timed_out, rewind=True)
+    assert audit((await store.read("r")).entries) == []

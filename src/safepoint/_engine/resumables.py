@@ -171,7 +171,7 @@ def merge(state: State, later: Record) -> None:
             steps[each["name"]] = Step(phase, each.get("value"), each.get("error"), each["steps"])
     for each in later["waits"]:
         place = (each["key"], each["name"])
-        if each["is_over"] or place not in state.tool_waits:
+        if place not in state.tool_waits or state.tool_waits[place].value is None:
             fields = (each.get("signal"), each.get("until"), each["is_over"], each.get("value"))
             state.tool_waits[place] = ToolWait(*fields, each["steps"])
     for each in later["signals"]:

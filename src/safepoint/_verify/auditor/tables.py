@@ -29,6 +29,7 @@ class Wait:
     until: int | None
     is_over: bool = False
     value: str | None = None
+    steps: int = 0  # how many its key had when it ended
 
 
 @dataclass(eq=False)
@@ -46,6 +47,7 @@ class Tables:
         self.signals: dict[str, Signal] = {}
         self._untaken: dict[str | None, OrderedDict[str, Signal]] = defaultdict(OrderedDict)
         self._broken: dict[str, list[Step]] = defaultdict(list)  # since the key's last clearing
+        self._ended: dict[str, set[str]] = defaultdict(set)  # the names of its waits, likewise
 
     def next_signal(self, wait: Wait) -> Signal | None:
         return next(iter(self._untaken[wait.signal].values()), None)
@@ -56,8 +58,10 @@ class Tables:
         match record["event"]:
             case "start":
                 step.mark = record
+                self._recount(key, -step.has_begun)
             case "withdraw":
                 step.mark = None
+                self._recount(key, step.has_begun)
                 if not step.has_begun:
                     del steps[name]
             case "abort":
@@ -69,6 +73,11 @@ class Tables:
                 self._broken[key].append(step)
         return step
 
+    def _recount(self, key: str, by: int) -> None:
+        """A step that begins again follows each failure, though the table does not grow."""
+        for step in self._broken[key] if by else ():
+            step.steps += by
+
     def cut(self, key: str, step: Step, cause: Record) -> None:
         step.cause, step.mark, step.has_begun, step.is_cleared = cause, None, True, False
         self._broken[key].append(step)
@@ -76,16 +85,22 @@ class Tables:
     def clear(self, key: str) -> None:
         """A person lets the steps at which the call broke off run once more (D2)."""
         for step in self._broken.pop(key, ()):
-            was_last = step.outcome == "failed" and step.steps == len(self.steps[key])
+            was_last = step.outcome == "failed" and step.steps >= len(self.steps[key])
             if step.outcome == "unknown" or was_last:
                 step.outcome, step.error, step.is_cleared = "unknown", None, True
+        for name in self._ended.pop(key, ()):
+            wait = self.waits[key, name]
+            timed_out = wait.is_over and wait.signal is not None and wait.value is None
+            if timed_out and wait.steps == len(self.steps[key]):
+                del self.waits[key, name]
 
     def apply_wait(self, key: str, record: Record) -> None:
         place = key, record["name"]
         if record.kind == "await":
             self.waits.setdefault(place, Wait(record, record.get("signal"), record.get("until")))
         elif wait := self.waits.get(place):
-            wait.cause, wait.is_over = record, True
+            wait.cause, wait.is_over, wait.steps = record, True, len(self.steps[key])
+            self._ended[key].add(record["name"])
             if signal := self.signals.get(record.get("id")):
                 wait.value = signal.value
                 self._untaken[signal.name].pop(record["id"], None)
@@ -105,9 +120,11 @@ class Tables:
                 step = steps[one["name"]] = Step(restored, *fields)
                 self._broken[one["key"]].append(step)
         for one in kept.get("waits", ()):
-            if one["is_over"] or (one["key"], one["name"]) not in self.waits:
+            own = self.waits.get((one["key"], one["name"]))
+            if own is None or own.value is None:
                 fields = one.get("signal"), one.get("until"), one["is_over"], one.get("value")
-                self.waits[one["key"], one["name"]] = Wait(restored, *fields)
+                self.waits[one["key"], one["name"]] = Wait(restored, *fields, one["steps"])
+                self._ended[one["key"]].add(one["name"])
         for one in kept.get("signals", ()):
             self.add_signal(one, restored)
             if one["is_taken"]:
