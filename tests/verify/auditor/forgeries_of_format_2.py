@@ -67,7 +67,14 @@ TIMED = [*RUNNING, awaiting(until=50)]
 PARKED = [*WAITING, park()]
 UNPARK = of_call("unpark")
 KEPT_STEP = {"key": KEY, "name": "a", "outcome": "ok", "value": "1", "steps": 1}
-KEPT_WAIT = {"key": KEY, "name": "#0 paid", "signal": "paid", "until": 50, "is_over": False}
+KEPT_WAIT = {
+    "key": KEY,
+    "name": "#0 paid",
+    "signal": "paid",
+    "until": 50,
+    "is_over": False,
+    "steps": 0,
+}
 KEPT_SIGNAL = {"id": "x", "name": "paid", "t": 0, "value": "1", "is_taken": False}
 
 DISCARDED = reply(cut=True) | {"parts": []}
