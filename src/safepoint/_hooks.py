@@ -8,7 +8,7 @@ from decimal import Decimal
 from safepoint._checks import check_count
 from safepoint._errors import MissingExtra
 from safepoint._journal import codec, limits
-from safepoint._journal.transcript import Spent, total_usage
+from safepoint._journal.models import Spent, total_usage
 from safepoint._messages import Message, ToolCall, Usage
 from safepoint._prices import Money, Price, cost_of, money
 

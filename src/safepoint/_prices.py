@@ -5,7 +5,7 @@ from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 
 from safepoint._errors import MissingExtra, Refused, needs_extra
-from safepoint._journal.transcript import ModelRef, Spent
+from safepoint._journal.models import ModelRef, Spent
 from safepoint._messages import Billing
 
 Money = Decimal | int | float | str

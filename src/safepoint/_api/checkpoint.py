@@ -21,8 +21,9 @@ from safepoint._journal import codec
 from safepoint._journal.data import copy_stored
 from safepoint._journal.document import read_document, write_document
 from safepoint._journal.letters import messages_in
+from safepoint._journal.models import total_usage
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import MessageTypes, total_usage
+from safepoint._journal.transcript import MessageTypes
 from safepoint._messages import Message, Usage
 from safepoint.machines import IllegalEvent
 from safepoint.stores import Snapshot

@@ -8,7 +8,7 @@ from safepoint._engine import alarms
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
-from safepoint._journal.transcript import total_usage
+from safepoint._journal.models import total_usage
 from safepoint._messages import Address, Message, ToolCall, Usage
 from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status

@@ -13,9 +13,10 @@ from pydantic import (
 from safepoint._api.results import moment
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.state import Conversation, State
+from safepoint._journal.models import total_usage
 from safepoint._journal.records import Record
 from safepoint._journal.sections import LAST_MOMENT, Count, MemoryState, PromptState, Section
-from safepoint._journal.transcript import Transcript, total_usage
+from safepoint._journal.transcript import Transcript
 from safepoint.machines import call, lifecycle, plan
 from safepoint.machines.lifecycle import Status
 

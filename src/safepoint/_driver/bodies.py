@@ -1,4 +1,4 @@
-"""Runs a call's validator, policies and body, and reports what happened (H8, A2, E3, K8)."""
+"""Runs a tool's body, and reports the facts of what happened (H8, A2, E2, K8)."""
 
 import logging
 import threading
@@ -12,36 +12,20 @@ import anyio
 from safepoint._driver.entry import Work
 from safepoint._driver.feed import TextStream
 from safepoint._driver.setting import Setting
-from safepoint._engine.commands import CheckArguments, Consult, CountThreads, RunTool
-from safepoint._engine.inputs import ArgumentsChecked, Consulted, ThreadsCounted, ToolEnded
+from safepoint._engine.commands import CountThreads, RunTool
+from safepoint._engine.inputs import ThreadsCounted, ToolEnded
 from safepoint._errors import OutcomeUnknown
 from safepoint._journal import data
 from safepoint._journal.content import media_record
 from safepoint._messages import Media
-from safepoint._tools import policies
 from safepoint._tools.context import Asked, ToolContext
-from safepoint._tools.results import describe, leaves, sole, with_media
+from safepoint._tools.results import describe, leaves, with_media
 from safepoint._tools.steps import Channel, Steps
 
 Owner = tuple[object, ...]  # a store, a run, and the parts of an agent's address
 
 # A thread outlives the activation that abandoned it.
 _abandoned: weakref.WeakKeyDictionary[threading.Thread, Owner] = weakref.WeakKeyDictionary()
-
-
-def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
-    member = setting.member(asked.agent)
-    tools = member.definition.implementations
-    problems: dict[int, str | None] = {}
-    for slot, call in asked.calls:
-        try:
-            member.checked[slot], problems[slot] = tools[call.name].prepare(call.arguments), None
-        except Exception as error:  # a user's validator may raise anything
-            problems[slot] = describe(error).removeprefix("ValueError: ")
-    prints = {}
-    for name, text in asked.compare:
-        prints[name, text] = tools[name].fingerprints(text)
-    return ArgumentsChecked(asked.agent, problems, prints)
 
 
 def count_threads(setting: Setting, asked: CountThreads) -> ThreadsCounted:
@@ -53,18 +37,6 @@ def count_threads(setting: Setting, asked: CountThreads) -> ThreadsCounted:
 
 def _owner(setting: Setting, agent: int) -> Owner:
     return id(setting.definition.store), setting.run_id, *setting.member(agent).history.address
-
-
-async def consult(setting: Setting, offer: Consult, work: Work) -> Consulted:
-    member, name = setting.member(offer.agent), offer.call.name
-    owned = (each for n in offer.owners for each in setting.member(n).definition.policies)
-    call = policies.PendingCall(name, {}, member.history.address, setting.deps, setting.run_id)
-    try:
-        with work.scope:
-            return await policies.consult(owned, member.role.tools[name], offer, call)
-    except BaseException as error:
-        return Consulted(offer.agent, offer.slot, False, error=sole(error))
-    return Consulted(offer.agent, offer.slot, False)
 
 
 class Attempt:

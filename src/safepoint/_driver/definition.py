@@ -18,7 +18,8 @@ from safepoint._engine.rules import (
 )
 from safepoint._engine.state import State
 from safepoint._hooks import StopHook, caps_money, given_prices, may_wait
-from safepoint._journal.transcript import MessageTypes, ModelRef
+from safepoint._journal.models import ModelRef
+from safepoint._journal.transcript import MessageTypes
 from safepoint._messages import Model
 from safepoint._options import Compactor, Retry, Summarize
 from safepoint._prices import check_priced

@@ -18,7 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint import _events as events
-from safepoint._driver import bodies, compaction, observing, polls, streams
+from safepoint._driver import bodies, checks, compaction, observing, polls, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
@@ -222,7 +222,7 @@ class Driver:
                 elif type(command) is c.Transcribe:
                     self.setting.transcribe(command.record)
                 elif type(command) is c.CheckArguments:
-                    self._handle(bodies.check_arguments(self.setting, command))
+                    self._handle(checks.check_arguments(self.setting, command))
                 elif type(command) is c.ShowStart:
                     self.setting.feed.add(events.ToolStarted(command.call, command.address))
                 elif type(command) is c.ShowResult:
@@ -410,7 +410,7 @@ class Driver:
                 return None
             if isinstance(offer, c.Compact):
                 return await compaction.compact(self.setting, offer, work)
-            return await in_own_context(bodies.consult(self.setting, offer, work))
+            return await in_own_context(checks.consult(self.setting, offer, work))
         finally:
             del self._works[place]
 

@@ -13,8 +13,8 @@ from safepoint._engine.commands import PollHooks
 from safepoint._engine.inputs import Vote, Voted
 from safepoint._errors import StoreError
 from safepoint._hooks import Progress, StopHook, Tally, given_prices, may_wait
+from safepoint._journal.history import MessageView
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import MessageView
 from safepoint._tools.results import describe
 
 Save = Callable[[], Awaitable[object]]

@@ -12,8 +12,9 @@ from safepoint._engine.commands import CHOSEN_MODEL
 from safepoint._engine.inputs import DataChanged, Failed
 from safepoint._hooks import Tally
 from safepoint._journal import data
+from safepoint._journal.history import History
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import History, Transcript
+from safepoint._journal.transcript import Transcript
 from safepoint._messages import Model
 
 

@@ -16,7 +16,8 @@ from safepoint._eventloop import EventLoop
 from safepoint._failures import Failure, classify, on_content
 from safepoint._journal import codec, limits
 from safepoint._journal.data import copy_json
-from safepoint._journal.transcript import MessageView, counts_of
+from safepoint._journal.history import MessageView
+from safepoint._journal.models import counts_of
 from safepoint._messages import (
     Address,
     Finish,

@@ -9,8 +9,8 @@ from safepoint._engine.commands import Command, Signature
 from safepoint._engine.inputs import Input, Now
 from safepoint._engine.rules import AgentRules, RetryRules
 from safepoint._engine.state import ROOT, Conversation, Guard, State
+from safepoint._journal.models import ModelRef
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import ModelRef
 from safepoint.machines import child, latch, tree, wait, writer
 
 # The fields below take the names of their machines.

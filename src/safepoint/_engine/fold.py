@@ -20,8 +20,9 @@ from safepoint._engine.state import (
     Wait,
 )
 from safepoint._errors import DamagedData
+from safepoint._journal.history import child_address
+from safepoint._journal.models import ModelRef
 from safepoint._journal.records import FORMAT, Record
-from safepoint._journal.transcript import ModelRef, child_address
 from safepoint._messages import ToolCall
 from safepoint.machines import IllegalEvent, call, lifecycle, loop_manager, plan, turn, wait
 from safepoint.machines.call import Outcome, QuestionKind

@@ -12,8 +12,8 @@ from safepoint._engine.requests import StopRequest
 from safepoint._engine.state import State
 from safepoint._failures import Failure
 from safepoint._journal.letters import Letter
+from safepoint._journal.models import ModelRef
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import ModelRef
 from safepoint._messages import Opaque, ToolCall, Usage
 
 

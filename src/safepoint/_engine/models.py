@@ -7,7 +7,7 @@ from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import ROOT, Conversation, State
 from safepoint._errors import Refused
 from safepoint._journal import records
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 
 
 def choose(rules: AgentRules, conversation: Conversation, chosen: ModelRef | None) -> int:

@@ -4,7 +4,7 @@ from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.commands import BACKOFF, ClearTimer, SetTimer, Timer
 from safepoint._engine.rules import RetryRules
 from safepoint._failures import Failure
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 
 _LONGEST_BACKOFF = 60.0
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 
 
 class ToolKind(StrEnum):

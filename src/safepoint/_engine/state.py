@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from safepoint._journal.models import NO_MODEL, ModelRef
 from safepoint._journal.records import FIRST_FORMAT
-from safepoint._journal.transcript import NO_MODEL, ModelRef
 from safepoint._messages import Address, ToolCall
 from safepoint.machines import call, lifecycle, loop_state, plan, turn
 

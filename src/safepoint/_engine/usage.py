@@ -1,7 +1,7 @@
 """What a model call has used: as reported, and filled up with an estimate where it must be (H6)."""
 
 from safepoint._engine.inputs import Replied
-from safepoint._journal.transcript import counts_of
+from safepoint._journal.models import counts_of
 from safepoint._journal.view import tokens_in
 
 

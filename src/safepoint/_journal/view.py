@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
+from safepoint._journal.models import NO_MODEL, ModelRef
 from safepoint._messages import Media, Message, Opaque, Part, Text, ToolCall, ToolResult
 from safepoint.machines.call import Outcome
 
@@ -13,17 +13,6 @@ MEDIA_LEFT_OUT = "\n[The images and files of this result are left out.]"
 
 _LEAST_OF_AN_UNKNOWN = 1_000  # so that the note at its head is never cut
 _CHARACTERS_PER_IMAGE = 6_000
-
-
-class ModelRef(NamedTuple):
-    provider: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.provider}:{self.name}" if self.provider else self.name
-
-
-NO_MODEL = ModelRef("", "")
 
 
 class View:

@@ -13,7 +13,7 @@ from safepoint._cli.render.screen import Screen
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.state import Conversation
 from safepoint._journal.letters import messages_in
-from safepoint._journal.transcript import total_usage
+from safepoint._journal.models import total_usage
 from safepoint.machines import lifecycle, plan
 from safepoint.stores import Snapshot
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from safepoint._engine.inputs import Opening
 from safepoint._engine.rules import AgentRules, ToolKind, ToolRules
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 from safepoint._messages import Usage
 from safepoint._verify.engine.attempts import Fault
 

@@ -5,7 +5,7 @@ from typing import Any
 from safepoint._engine import children, hooks, replies, retries
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.rules import LoopRules, RetryRules
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
 from safepoint._verify.engine.attempts import Fault

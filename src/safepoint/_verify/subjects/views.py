@@ -6,7 +6,7 @@ from safepoint._engine import children, compaction, inbox, recording
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.rules import CompactRules
 from safepoint._journal import records
-from safepoint._journal.transcript import ModelRef
+from safepoint._journal.models import ModelRef
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
 from safepoint._verify.engine.attempts import Fault

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from safepoint._engine import alarms, ledger
 from safepoint._engine.state import Call, Conversation, Guard, State, Step
 from safepoint._errors import DamagedData
+from safepoint._journal.history import History
 from safepoint._journal.records import FIRST_FORMAT, Record
-from safepoint._journal.transcript import History
 from safepoint._messages import Custom, Media, Message, Opaque, Text, ToolCall, ToolResult
 from safepoint._verify.vectors import charts
 from safepoint._verify.vectors.encoding import plain, rows

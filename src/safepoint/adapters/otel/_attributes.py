@@ -6,7 +6,7 @@ from typing import Any
 
 from safepoint._engine.inputs import Replied
 from safepoint._journal import codec
-from safepoint._journal.transcript import counts_of
+from safepoint._journal.models import counts_of
 from safepoint._messages import Media, Request, Text, ToolCall, ToolResult
 
 Attributes = dict[str, Any]

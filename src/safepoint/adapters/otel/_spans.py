@@ -14,8 +14,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from safepoint._driver.definition import Definition, reference
 from safepoint._engine.commands import Command, End, RunTool, ShowResult, ShowStart, Transcribe
 from safepoint._engine.inputs import Replied, ToolEnded
+from safepoint._journal.history import History
 from safepoint._journal.records import Record
-from safepoint._journal.transcript import History, Transcript
+from safepoint._journal.transcript import Transcript
 from safepoint._messages import Address, Model, Request, ToolResult
 from safepoint.adapters.otel import _attributes as attributes
 from safepoint.adapters.otel._attributes import Attributes, encodable

@@ -1,0 +1,190 @@
+"""The messages of one conversation, as its records add them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, overload
+
+from safepoint._journal.compaction import note_of
+from safepoint._journal.content import Decoder, check_history
+from safepoint._journal.models import NO_MODEL, ModelRef, Spent
+from safepoint._journal.records import Record
+from safepoint._journal.view import View, size_of, size_of_media
+from safepoint._messages import (
+    Address,
+    Custom,
+    Message,
+    Opaque,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from safepoint.machines.call import Outcome
+
+
+class History:
+    """The messages of one conversation."""
+
+    __slots__ = (
+        "_calls",
+        "_results",
+        "address",
+        "call_id",
+        "instructions",
+        "messages",
+        "model",
+        "name",
+        "parent",
+        "spent",
+        "unknown",
+        "view",
+        "visible",
+    )
+
+    def __init__(self, parent: "History | None" = None, name: str = "", number: int = 0) -> None:
+        self.parent = parent
+        self.name = name  # of the parent's tool
+        self.call_id = ""  # of the parent's call
+        self.address: Address = (
+            () if parent is None else child_address(parent.address, name, number)
+        )
+        self.model = NO_MODEL
+        self.instructions: str | None = None
+        self.messages: list[Message] = []
+        self.visible: list[Message] = []  # those that are for the model
+        self.view = View()  # what it is sent of them
+        self.unknown: dict[str, None] = {}  # a note of each call whose outcome is unknown
+        self.spent: list[Spent] = []  # by this agent and all beneath it
+        self._calls: list[ToolCall] = []  # of the last reply, until all have their results
+        self._results: dict[int, ToolResult] = {}
+
+    def all_messages(self) -> list[Message]:
+        """With the results that an unfinished batch already has."""
+        return self.messages + [Message("tool", (r,)) for _, r in sorted(self._results.items())]
+
+    def add(self, message: Message, characters: int) -> None:
+        self.messages.append(message)
+        self.visible.append(message)
+        self.view.add(message, characters)
+
+    def add_user(self, record: Record, decoder: Decoder) -> None:
+        if "content" in record:
+            message = Message("user", tuple(map(decoder.part, record["content"])))
+        else:
+            message = Message("user", (Text(record["text"]),), synthetic=record["via"] == "nudge")
+        self.add(message, size_of(message))
+
+    def add_custom(self, custom: Custom, text: str | None) -> None:
+        self.messages.append(Message("custom", (custom,)))
+        if text:
+            self.visible.append(message := Message("user", (Text(text),)))
+            self.view.add(message, len(text))
+
+    def add_imported(self, messages: list[Message]) -> None:
+        check_history(messages, "the history")
+        calls: dict[str, ToolCall] = {}
+        for message in messages:
+            if message.role == "custom":
+                self.messages.append(message)
+                continue
+            self.add(message, size_of(message))
+            for part in message.content:
+                if isinstance(part, Opaque):
+                    self.view.note_maker(part, NO_MODEL)
+                elif isinstance(part, ToolCall):
+                    calls[part.id] = part
+                elif isinstance(part, ToolResult) and part.outcome is Outcome.UNKNOWN:
+                    self.unknown[note_of(calls[part.call_id])] = None
+
+    def add_reply(self, record: Record) -> None:
+        model = ModelRef(*record["by"]) if "by" in record else self.model
+        parts: list[Part] = []
+        self._calls, characters = [], 0
+        for part in record["parts"]:
+            if isinstance(part, str):
+                parts.append(Text(part))
+                characters += len(part)
+            elif part[0] == "call":
+                self._calls.append(call := ToolCall(part[1], part[2], part[3]))
+                parts.append(call)
+                characters += len(call.arguments)
+            else:
+                parts.append(opaque := Opaque(part[1], part[2]))
+                self.view.note_maker(opaque, model)
+        if parts:
+            is_cut, is_truncated = "cut" in record, record.get("finish") == "length"
+            message = Message("assistant", tuple(parts), partial=is_cut, truncated=is_truncated)
+            self.add(message, characters)
+            if "estimated" not in record:
+                self.view.reported = (sum(record["usage"][:2]), self.view.characters)
+        self.spend(model, record)
+
+    def spend(self, model: ModelRef, record: Record) -> None:
+        spent = Spent(model, record["usage"], "estimated" in record, record.get("billing"))
+        history: History | None = self
+        while history is not None:
+            history.spent.append(spent)
+            history = history.parent
+
+    def add_result(self, record: Record, decoder: Decoder) -> None:
+        """A batch's results join the messages together, in the order of their calls (H1)."""
+        call, results = self._calls[record["i"]], self._results
+        outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
+        media = decoder.files(record["media"]) if "media" in record else ()
+        results[record["i"]] = ToolResult(call.id, call.name, record["text"], outcome, media=media)
+        if record.get("outcome") == "unknown":
+            self.unknown[note_of(call)] = None
+        if len(results) == len(self._calls):
+            for index in range(len(results)):
+                result = results[index]
+                size = len(result.text) + (size_of_media(result.media) if result.media else 0)
+                self.add(Message("tool", (result,)), size)
+            self._calls, self._results = [], {}
+
+    def replace_view(self, items: Iterable[Any], decoder: Decoder) -> None:
+        old, new = self.view.messages, []
+        for item in items:
+            new += old[slice(*item)] if isinstance(item, list) else [decoder.message(item)]
+        check_history(new, "the view")
+        self.view.change(new)
+
+    def child(self, record: Record, number: int) -> "History":
+        call = self._calls[record["i"]]
+        child = History(self, call.name, number)
+        child.call_id = call.id
+        return child
+
+
+def child_address(parent: Address, tool: str, number: int) -> Address:
+    return (*parent, f"{tool}-{number}")
+
+
+class MessageView(Sequence[Message]):
+    """A read-only view of the first messages of a list that only grows."""
+
+    __slots__ = ("_length", "_messages")
+
+    def __init__(self, messages: list[Message]) -> None:
+        self._messages = messages
+        self._length = len(messages)
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if len(self._messages) == self._length:
+            return self._messages[index]
+        chosen = range(self._length)[index]
+        if isinstance(chosen, int):
+            return self._messages[chosen]
+        return [self._messages[position] for position in chosen]
+
+    def __iter__(self) -> Iterator[Message]:
+        return islice(self._messages, self._length)
+
+    def __repr__(self) -> str:
+        return f"MessageView({list(self)!r})"
