@@ -136,7 +136,8 @@ def begin(world: World, job: Job) -> None:
             if world.wall != world.opened_at:
                 times = dict(world.judged_at) | {command.agent: world.wall}
                 world.judged_at = tuple(sorted(times.items()))
-            if world.check.scenario.edits or world.policy_owners(command.agent):
+            may_be_edited = world.check.scenario.edits or world.check.scenario.root.policy
+            if may_be_edited or world.policy_owners(command.agent):
                 for _, call in command.calls:
                     world.note(f"{call.id} was checked as {call.arguments}")
             tell(world, _checked(command))

@@ -76,6 +76,7 @@ SCENARIOS = [
         role([reply(tool) for tool in ("approved", "expiring", "doubtful")], asks_on_unknown=True),
         [*_WRONG_ANSWERS, e.TimePasses()],
         2,
+        deepens=False,
         edits=[order(8)],
     ),
     Scenario(

@@ -20,7 +20,7 @@ SCENARIOS = [
     Scenario(role(reply("remind")), [e.Signals(), _CANCEL], 2, deepens=False),
     Scenario(role(reply("remind", "sleep")), budget=0),
     Scenario(role(reply("look"), max_rounds=1), [_WORKER, _CANCEL]),
-    Scenario(role(reply("expiring")), [e.TimePasses(), _WORKER], 2, refuses=False),
+    Scenario(role(reply("expiring")), [e.TimePasses(), _WORKER], 2, refuses=False, deepens=False),
     Scenario(role(reply("gather")), [e.IMMEDIATE, e.Signals(), e.WriteFails()]),
     Scenario(
         role(reply("clerk", "look"), children={"clerk": role(reply("collect"))}), [e.Signals()]

@@ -18,7 +18,7 @@ _ONCE = role(reply(_ORDER))
 SCENARIOS = [
     Scenario(role(reply(_ORDER), reply(_ORDER)), [e.Crashes(), e.IMMEDIATE, e.CUT], refuses=False),
     Scenario(_ONCE, e.FAILED_WRITES),
-    Scenario(role(reply("restock")), [e.IMMEDIATE], 2),
+    Scenario(role(reply("restock")), [e.IMMEDIATE], 2, deepens=False),
     Scenario(role(reply(_SHAKY), reply(_SHAKY)), budget=0),
     Scenario(role(reply(_SHAKY), asks_on_unknown=True), [e.Crashes()], refuses=False),
     Scenario(role(reply(_TIMED), reply(_TIMED)), budget=0, races=True, refuses=False),
