@@ -22,6 +22,7 @@ SCENARIOS = [
         role(reply("clerk", "pay", "pay"), children={"clerk": role()}, max_parallel=1),
         [e.AFTER_MODEL],
     ),
+    Scenario(role(reply("alone", "clerk"), children={"clerk": role()}), [e.AFTER_MODEL]),
     Scenario(role(reply(_TIMED), reply(_TIMED)), [e.IMMEDIATE, e.CUT, e.Crashes()], refuses=False),
     Scenario(role(reply("timed_look", "timed"), asks_on_unknown=True), budget=0, refuses=False),
     Scenario(role(reply("threaded", "alone"), reply("alone", "look")), budget=0),
