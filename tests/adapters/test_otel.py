@@ -37,7 +37,8 @@ class Traces:
 
 
 @pytest.fixture
-def traces(caplog):
+def traces(caplog, monkeypatch):
+    monkeypatch.delenv("OTEL_SDK_DISABLED", raising=False)  # the tests of the examples set it
     made = Traces()
     made.stop = instrument(tracer_provider=made.provider)
     yield made

@@ -175,11 +175,9 @@ def compares_arguments_as_text(real: Function, run: Activation, asker: Any, call
     return real(run, asker, call) if is_alike else None
 
 
-@_plant(guards, "on_child_end", "an effect at most once", "delegated-again", "steer-interrupt")
-def forgets_what_a_cut_child_did(
-    real: Function, state: State, child: Any, parent: Any, completed: bool
-) -> None:
-    real(state, child, parent, True)
+@_plant(guards, "_guard_effects", "an effect at most once", "delegated-again", "steer-interrupt")
+def forgets_what_a_cut_child_did(real: Function, state: State, child: Any) -> None:
+    return None
 
 
 @_plant(repeats, "binds", "an effect at most once", "background-twins", "follow-up")
@@ -217,10 +215,10 @@ def lets_a_sequential_call_pass_a_question(real: Function, agent: Agent) -> Any:
     return waiting[0].index if is_idle and waiting else real(agent)
 
 
-@_plant(scheduling, "waiting", "calls begin in order", "turns", "follow-up")
+@_plant(scheduling, "due", "calls begin in order", "turns", "follow-up")
 def takes_the_first_call_last(real: Function, agent: Agent) -> Any:
-    waiting = real(agent)
-    return [*waiting[1:3], waiting[0]] if len(waiting) == len(agent.conversation.calls) else waiting
+    waiting = scheduling.waiting(agent)
+    return waiting[1:3] if len(waiting) == len(agent.conversation.calls) else real(agent)
 
 
 @_plant(fold, "recover", "a call is marked in its turn", "turns", "crash")
