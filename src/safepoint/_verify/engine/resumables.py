@@ -26,6 +26,7 @@ class Wait(NamedTuple):
     until: int | None
     is_over: bool = False
     taken: str | None = None  # the id of the signal that ended it
+    steps_before: tuple[str, ...] = ()  # those of its call that had been marked when it ended
 
 
 class Signal(NamedTuple):
@@ -46,7 +47,10 @@ class Resumables(NamedTuple):
         return next((each for each in self.waits if each[:2] == (key, name)), None)
 
     def has_steps(self, key: str) -> bool:
-        return any(each.key == key and (each.marks or each.was_marked) for each in self.steps)
+        return bool(self.marked(key))
+
+    def marked(self, key: str) -> tuple[str, ...]:
+        return tuple(s.name for s in self.steps if s.key == key and (s.marks or s.was_marked))
 
     def next_signal(self, wait: Wait) -> str | None:
         """The oldest of its name that no wait has taken, if that came in time."""
@@ -81,7 +85,8 @@ def after(held: Resumables, key: str, call: Call, record: Record) -> Resumables:
         return held.with_wait(Wait(key, record["name"], record.get("signal"), record.get("until")))
     wait = held.wait(key, record["name"])
     assert wait is not None
-    return held.with_wait(wait._replace(is_over=True, taken=record.get("id")))
+    ended = wait._replace(is_over=True, taken=record.get("id"), steps_before=held.marked(key))
+    return held.with_wait(ended)
 
 
 def _allowed_again(held: Resumables, key: str) -> Resumables:
@@ -89,7 +94,9 @@ def _allowed_again(held: Resumables, key: str) -> Resumables:
         broke_off = step.result is None or (step.result == "raised" and not step.followers)
         if step.key == key and step.marks and broke_off:
             held = held.with_step(Step(key, step.name, was_marked=True))
-    return held
+    timed_out = [w for w in held.waits if w.key == key and w.signal and w.is_over and not w.taken]
+    anew = [wait for wait in timed_out if wait.steps_before == held.marked(key)]
+    return held._replace(waits=tuple(wait for wait in held.waits if wait not in anew))
 
 
 def _after_step(held: Resumables, step: Step, record: Record) -> Resumables:

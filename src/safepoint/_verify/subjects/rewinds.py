@@ -56,6 +56,19 @@ def rewind_forgets_the_waits(real: Any, state: Any) -> Any:
     return (kept := real(state)) and kept | {"waits": []}
 
 
+@variants.add(resumables.allow_again, breaks=claims.steps.wake_time_is_fixed)
+def repeat_forgets_every_wait(real: Any, state: Any, key: str) -> Any:
+    real(state, key)
+    state.tool_waits = {}
+
+
+@variants.add(resumables.allow_again, breaks=claims.steps.wait_gives_what_is_saved)
+def repeat_times_out_at_once(real: Any, state: Any, key: str) -> Any:
+    waits = state.tool_waits
+    real(state, key)
+    state.tool_waits = waits
+
+
 SUBJECT = composition(
     "rewinds", "going back before a message, and across steps, waits and edits", SCENARIOS, variants
 )

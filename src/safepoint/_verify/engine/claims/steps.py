@@ -101,7 +101,9 @@ def call_with_steps_is_ok_or_unknown(world: World, result: Record) -> bool | Non
 
 @claim("D3", "await")
 def wake_time_is_fixed(world: World, record: Record) -> bool:
-    """A wait gets its wake time when it is first asked for, and never another."""
+    """A wait gets its wake time when it is first asked for. Only one that timed out last of all
+    gets another, for each repeat that a person allows.
+    """
     return world.resumables.wait(_key(world, record), record["name"]) is None
 
 
