@@ -84,6 +84,10 @@ class Model:
         """Whether the event is sure to come once it can, unlike a request or a fault."""
         return True
 
+    def is_cleared(self, effects: Any) -> bool:
+        """Whether the model has itself checked every step invariant of a step, and all hold."""
+        return False
+
     def view(self, state: Any) -> Any:
         """The part of a state whose changes a transcript shows."""
         return state
@@ -234,7 +238,7 @@ class _Search:
                     if self.checks_legality:
                         return self._violation(LEGALITY, "", after.reason, number, [step])
                     continue
-                for claim in of_steps:
+                for claim in () if model.is_cleared(effects) else of_steps:
                     if not claim.holds(before, event, after, effects):
                         return self._broken(claim, number, step)
                 target = numbers.get(after)

@@ -95,9 +95,10 @@ def _chosen(names: tuple[str, ...]) -> list["Subject"]:
 
 
 def _in_processes(work: Callable[[str], T], names: list[str], jobs: int | None) -> Iterator[T]:
-    """The results in the order of the names. Later ones take longer, so they start first."""
+    """The results in the order of the names. The longest start first, so that none ends alone."""
+    by_length = sorted(names, key=lambda name: name in ("background", "walks"))
     with multiprocessing.get_context("spawn").Pool(jobs, _ignore_interrupts) as pool:
-        pending = {name: pool.apply_async(work, [name]) for name in reversed(names)}
+        pending = {name: pool.apply_async(work, [name]) for name in reversed(by_length)}
         for name in names:
             with _working_on(name):
                 result = pending[name].get()

@@ -126,6 +126,9 @@ class Environment(Model):
     def is_owed(self, event: Any) -> bool:
         return isinstance(event, _OWED)
 
+    def is_cleared(self, effects: Effects) -> bool:
+        return not effects.broken
+
     def view(self, state: State) -> Any:
         return None if state[1] is _BROKEN else _View(state[0], self._read(state).status)
 
