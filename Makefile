@@ -18,7 +18,7 @@ demo: .venv-demo/installed
 test: $(VENV)/installed
 	$(PYTEST) -m "not slow"
 
-# Contracts, all that needs a service, and a tenth of the soak. See .ci/services.
+# Contracts, all that needs a service, and up to a tenth of the soak. See .ci/services.
 test-slow: $(VENV)/installed
 	$(PYTEST) -m slow
 

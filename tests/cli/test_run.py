@@ -45,6 +45,7 @@ def test_json_is_one_document_whatever_a_tool_prints(cli):
     assert shlex.split(done.json["resume"]) == ["safepoint", "resume", "r", *agent("adder")]
 
 
+@pytest.mark.slow
 def test_questions_exit_3_and_are_answered_by_id(cli, inline):
     asked = cli("run", "Go.", *agent("curious"), "--run-id", "r")
     assert asked.code == 3
@@ -96,6 +97,7 @@ def test_a_loop_shows_its_progress_and_can_be_supervised(inline):
     assert "Loop completed: 2 of 2 iterations" in inline("show", "r").out
 
 
+@pytest.mark.slow
 def test_only_a_supervised_loop_obeys_a_supervisor(cli, inline):
     unsupervised = cli.start("run", "Go.", *agent("looper"), "--iterations", 100, "--run-id", "r")
     unsupervised.expect("working")
@@ -142,6 +144,7 @@ def test_a_local_run_is_not_sent_to_the_provider_for_lack_of_its_base_url(inline
     assert "needs --base-url" in refused.err
 
 
+@pytest.mark.slow
 def test_an_agents_own_store_serves_unless_one_is_named(cli, tmp_path):
     assert cli("run", "One.", *agent("at_home"), "--run-id", "r").code == 0
     assert (tmp_path / "home.db").exists()
@@ -151,6 +154,7 @@ def test_an_agents_own_store_serves_unless_one_is_named(cli, tmp_path):
     assert (named.code, named.resume[-2:]) == (0, ["--store", "o.db"])
 
 
+@pytest.mark.slow
 def test_a_module_is_found_in_the_current_folder_and_a_prompt_on_stdin(cli, tmp_path):
     (tmp_path / "app.py").write_text("from agents import parrot as agent")
     prompt = "Caf\u00e9,\r\nplease.\r\n".encode("utf-8-sig")
@@ -168,6 +172,7 @@ def test_mcp_tools_are_offered(cli):
     assert command in done.resume
 
 
+@pytest.mark.slow
 def test_a_server_that_is_down_is_one_line_and_loses_nothing(cli, inline):
     with socket.socket() as reserved:  # bound but not listening, so connections are refused
         reserved.bind(("127.0.0.1", 0))
@@ -254,6 +259,7 @@ def test_a_closed_pipe_stops_the_run_at_a_safe_point(cli):
     assert "Exception ignored" not in done.err
 
 
+@pytest.mark.slow
 def test_a_tool_that_exits_fails_the_run_which_resumes(cli):
     failed = cli("run", "Go.", *agent("leaver"))
     assert failed.code == 1

@@ -11,10 +11,10 @@ from safepoint._verify.simulator.__main__ import main
 from safepoint._verify.simulator.planted import PLANTED
 from safepoint._verify.simulator.scenarios import SCENARIOS
 from safepoint._verify.simulator.simulation import LOOPS, Fault, Schedule, simulate
+from tests.support.scenarios import LONG
 
 RULES = ("C11", "C12", "H1", "H2", "H3", "H4", "H5", "H9", "Q1", "Q4", "K1", "O2", "T6")
 RULES += ("H10", "H11", "H12", "H13", "K8")
-LONG = ("turns", "timeouts", "policies", "waits", "summarized", "forgetful")
 FOUND_LATE = ("retries_after_a_cancel", "forgets_a_cut_step", "lets_steering_go")  # in their sweeps
 
 # For the longer tests: `make test` runs them on trio alone.
@@ -38,16 +38,16 @@ def test_every_fault_at_every_place_of_a_run_with_one_call(loop):
 
 @pytest.mark.rule(*RULES)
 @pytest.mark.rule("E1", "E2", "E3", "E4", "D1", "D2", "D3", "M1", "M2", "M3")
-@asyncio_only_in_ci
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name != "single"])
-def test_a_sample_of_the_sweep(scenario, loop):
-    tally = search.play(search.sweep(scenario, loop, share=0.002 if scenario in LONG else 0.006))
+def test_a_sample_of_the_sweep(scenario):
+    """tests/soak takes a larger one, on both loops."""
+    tally = search.play(search.sweep(scenario, "trio", share=0.002 if scenario in LONG else 0.006))
     assert tally.struck
     assert not tally.failures, str(tally)
 
 
 @pytest.mark.rule(*RULES)
-@asyncio_only_in_ci
+@pytest.mark.slow
 def test_several_faults_together(loop):
     unstruck = {kind for name in SCENARIOS for kind in search.kinds_for(name, loop)}
     for seed in range(600):

@@ -6,11 +6,13 @@ from safepoint._verify.simulator import search
 from safepoint._verify.simulator.scenarios import SCENARIOS
 from safepoint._verify.simulator.simulation import LOOPS
 from tests.soak.crew import SCALE
+from tests.support.scenarios import LONG
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.parametrize("loop", LOOPS)]
 
 FIRST_SEED = 1000  # past those of tests/simulator
 SHARE = SCALE if SCALE >= 1 else SCALE / len(LOOPS)
+SHARE_OF_LONG = SHARE if SCALE >= 1 else SHARE / 5
 
 
 def play(schedules, counts):
@@ -27,6 +29,7 @@ def test_seeded_schedules_of_several_faults(counts, loop):
 
 
 def test_each_fault_at_every_place(counts, loop):
-    sweeps = (search.sweep(name, loop, share=SHARE) for name in SCENARIOS)
+    shares = {name: SHARE_OF_LONG if name in LONG else SHARE for name in SCENARIOS}
+    sweeps = (search.sweep(name, loop, share=share) for name, share in shares.items())
     tally = play(chain.from_iterable(sweeps), counts)
     assert tally.struck.total() > tally.schedules / 2

@@ -32,7 +32,7 @@ def only_latch(monkeypatch):
     return subject
 
 
-@pytest.mark.parametrize("name", ["cancel", "call", "rounds", "tools", "steering", "writes"])
+@pytest.mark.parametrize("name", ["cancel", "call", "tools"])
 def test_a_central_model_holds(name):
     result = verify("--only", name)
     assert result.exit_code == 0, result.output

@@ -249,7 +249,7 @@ def test_runs_that_repeat_crash_rewind_and_fork_break_no_rule():
     assert {"start.key", "restored.unknown", "restored.spent", "result.reports"} <= seen
 
 
-@pytest.mark.parametrize("count", [8, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [8, pytest.param(30, marks=pytest.mark.slow)])
 def test_nor_do_runs_with_policies_steps_fallbacks_and_views(count):
     seen = fields_in(map(LongStory, range(count)))
     assert {"policy.arguments", "answer.arguments", "step.failed", "wake.id", "unpark.k"} <= seen

@@ -1,0 +1,3 @@
+"""The simulator's scenarios that take longest to sweep, and so are sampled more thinly."""
+
+LONG = ("turns", "timeouts", "policies", "waits", "summarized", "forgetful")
