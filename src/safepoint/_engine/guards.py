@@ -45,7 +45,7 @@ def on_withdrawal(state: State, conversation: Conversation, call: Call) -> None:
 def on_result(state: State, conversation: Conversation, call: Call, outcome: Outcome) -> None:
     if call.child is not None and outcome is not Outcome.OK:
         # It may have completed, in a checkpoint from just before its answer was handed over.
-        _guard_effects(state, state.conversations[call.child])
+        guard_effects(state, state.conversations[call.child])
     if outcome is Outcome.UNKNOWN:
         guard_run(state, call.request.name, call.request.arguments, call.key, call.earlier)
     elif outcome is Outcome.OK:
@@ -58,10 +58,10 @@ def on_child_end(state: State, child: Conversation, parent: Conversation, comple
     if parent.number != ROOT:
         parent.effects |= child.effects
     if not completed:
-        _guard_effects(state, child)
+        guard_effects(state, child)
 
 
-def _guard_effects(state: State, child: Conversation) -> None:
+def guard_effects(state: State, child: Conversation) -> None:
     for call_id, effect in child.effects.items():
         state.guards.pop((call_id, child.number), None)
         guard_run(state, effect.name, effect.arguments, effect.key, effect.earlier)

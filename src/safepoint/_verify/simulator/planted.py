@@ -175,7 +175,7 @@ def compares_arguments_as_text(real: Function, run: Activation, asker: Any, call
     return real(run, asker, call) if is_alike else None
 
 
-@_plant(guards, "_guard_effects", "an effect at most once", "delegated-again", "steer-interrupt")
+@_plant(guards, "guard_effects", "an effect at most once", "delegated-again", "steer-interrupt")
 def forgets_what_a_cut_child_did(real: Function, state: State, child: Any) -> None:
     return None
 

@@ -90,11 +90,9 @@ def incomparable_calls_differ(real: Any, run: Activation, checked: Any) -> Any:
     real(run, checked._replace(fingerprints=prints))
 
 
-@variants.add(guards.on_child_end, breaks=claims.calls.repeat_waits_for_a_person)
-def calls_of_a_cut_sub_agent_are_forgotten(
-    real: Any, state: Any, ended: Any, above: Any, completed: Any
-) -> Any:
-    real(state, ended, above, True)
+@variants.add(guards.guard_effects, breaks=claims.calls.repeat_waits_for_a_person)
+def calls_of_a_cut_sub_agent_are_forgotten(real: Any, state: Any, ended: Any) -> Any:
+    return None
 
 
 @variants.add(repeats.binds, breaks=claims.calls.repeat_waits_for_a_person)
