@@ -27,6 +27,8 @@ from safepoint._errors import (
 )
 from safepoint._events import (
     IterationStarted,
+    MessageDelivered,
+    QuestionAsked,
     ReplyDiscarded,
     RunEnded,
     ToolFinished,
@@ -81,6 +83,7 @@ __all__ = [
     "Media",
     "MemoryStore",
     "Message",
+    "MessageDelivered",
     "MissingExtra",
     "Mode",
     "Model",
@@ -95,6 +98,7 @@ __all__ = [
     "Price",
     "Progress",
     "Question",
+    "QuestionAsked",
     "Refused",
     "ReplyDiscarded",
     "Request",

@@ -1,8 +1,9 @@
 """Checks of the arguments that users give. Each returns the value, or raises with the cause."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from safepoint._journal.limits import NAME_CHARACTERS
+from safepoint._journal.limits import LABELS, NAME_CHARACTERS
 from safepoint._messages import Address, Model
 
 
@@ -38,6 +39,19 @@ def check_name(what: str, name: object) -> str:
     if len(text := check_text(what, name)) > NAME_CHARACTERS:
         raise ValueError(f"{what} is longer than the limit of {NAME_CHARACTERS:,} characters")
     return str.__str__(text)
+
+
+def check_labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping):
+        raise TypeError(f'labels must be a dict such as {{"user": "u7"}}, not {labels!r:.60}')
+    if len(labels) > LABELS:
+        raise ValueError(f"there are {len(labels):,} labels, and the limit is {LABELS}")
+    return {
+        check_name("a label's name", name): check_name(f"the label {name!r}", value)
+        for name, value in labels.items()
+    }
 
 
 def check_model(model: Any) -> Model:

@@ -24,6 +24,14 @@ class RunBusy(Refused):
     """The run has a live owner."""
 
 
+class NotOpen(Refused):
+    """The question is unknown, or has been answered or closed."""
+
+
+class InvalidCursor(Refused):
+    """The cursor is damaged, is another run's, or is from before a restore."""
+
+
 class StoreError(SafepointError):
     """The store could not be opened, read or written."""
 

@@ -8,9 +8,9 @@ from safepoint._engine import alarms
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
+from safepoint._events import Question as Question
 from safepoint._journal.models import total_usage
 from safepoint._messages import Address, Message, ToolCall, Usage
-from safepoint.machines.call import QuestionKind
 from safepoint.machines.lifecycle import Status
 from safepoint.machines.loop_state import snapshot
 
@@ -24,22 +24,6 @@ class CancelInfo:
     timed_out: bool
     addresses: tuple[Address, ...]
     """Every agent that stopped."""
-
-
-@dataclass(frozen=True, slots=True)
-class Question:
-    """Something that a run waits to be told.
-
-    An "ask" takes text. An "approval", a "repeat" and a "plan" take True or False. An "unknown"
-    takes True to run the call again, False to leave it unknown, or its result as text.
-    """
-
-    id: str
-    address: Address
-    question: str
-    kind: QuestionKind
-    call: ToolCall
-    expires_at: datetime | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,3 +18,4 @@ DATA_INTEGER_BITS = 10_000  # Python refuses to parse a much longer integer
 MEDIA_IN_A_MESSAGE = 32 * 2**20  # bytes, of all its files together
 SIGNAL_BYTES = 256 * 2**10  # of its value as JSON, which then fits a letter however it is escaped
 NAME_CHARACTERS = 1_000  # of a step's name, and a signal's name and id
+LABELS = 32  # given at once

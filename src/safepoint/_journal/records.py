@@ -9,6 +9,8 @@ from typing import Any
 
 FIRST_FORMAT, FORMAT = 1, 2
 
+HANDED_OVER = "handed over"  # the `detail` of a pause that leaves the run to another process
+
 Record = dict[str, Any]
 
 _KINDS_OF_FORMAT_2 = frozenset(

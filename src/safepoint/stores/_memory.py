@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from safepoint.machines import ownership
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import RunRecord, call_watcher, ownership_lost, unknown_run
+from safepoint.stores._serving import Sending
 
 
 class _Run(RunRecord):
@@ -112,6 +113,24 @@ class MemoryStore:
     async def delete_checkpoint(self, name: str) -> bool:
         with self._lock:
             return self._checkpoints.pop(name, None) is not None
+
+    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+        with self._lock:
+            run = self._runs.get(run_id) or _Run(run_id)
+            stamp, reaches = run.stamp, run.send(sending, floor=self._last_token)
+            if run.length > len(run.entries):
+                run.entries.append(sending.header)
+                self._runs[run_id] = run
+            if run.stamp != stamp:
+                run.announce()
+            return reaches
+
+    async def stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
+        with self._lock:
+            run = self._existing(run_id)
+            if reaches := run.stop(letter, pauses=pauses):
+                run.announce()
+            return reaches
 
     def close(self) -> None:
         """End every claim. The runs stay."""

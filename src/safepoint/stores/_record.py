@@ -8,7 +8,8 @@ import time
 from typing import Any, NamedTuple
 
 from safepoint._errors import OwnershipLost, Refused, RunBusy, RunExists, StoreError, UnknownRun
-from safepoint.machines import inbox, lifecycle, ownership
+from safepoint.machines import inbox, lifecycle, ownership, schedule
+from safepoint.machines.lifecycle import Status
 from safepoint.stores._protocol import (
     Claim,
     Inbox,
@@ -19,6 +20,7 @@ from safepoint.stores._protocol import (
     Write,
     Written,
 )
+from safepoint.stores._serving import Labels, Sending, ServedInfo, ServedWrite
 
 _WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
 _WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
@@ -34,11 +36,14 @@ class RunRecord:
     """All of a run but its entries."""
 
     __slots__ = (
+        "agent",
         "changes",
         "gone",
+        "labels",
         "length",
         "owner_state",
         "run_id",
+        "schedule",
         "stamp",
         "status",
         "updated_at",
@@ -55,10 +60,16 @@ class RunRecord:
         self.waiting: dict[str, Letter] = {}  # oldest first
         self.gone: dict[str, inbox.Phase] = {}  # need hold only the id that is being posted
         self.changes: dict[str, LetterChange] | None = None  # a dict, if the store asks to know
+        self.agent: str | None = None  # until it is sent through a host
+        self.schedule = schedule.initial
+        self.labels: Labels = {}  # need hold only those that are being set
 
     def info(self) -> RunInfo:
         owner = ownership.owner(self.owner_state)
-        return RunInfo(self.run_id, self.status, self.length, owner, self.updated_at)
+        fields = (self.run_id, self.status, self.length, owner, self.updated_at)
+        if self.agent is None:
+            return RunInfo(*fields)
+        return ServedInfo(*fields, self.agent, self.schedule)
 
     def as_inbox(self) -> Inbox:
         return Inbox(self.stamp, tuple(self.waiting.values()))
@@ -99,21 +110,52 @@ class RunRecord:
                 f"run {self.run_id!r} has {self.length} entries, but a write expected "
                 f"{write.position}: resume the run to go on from what is stored"
             )
-        if write.take or write.must_drain or write.put:
+        if write.take or write.must_drain or write.put or write.status is not None:
             if self._declines(write):
                 return Written(False, None if self.stamp == write.stamp else self.as_inbox())
             for letter_id in write.take:
                 self._move(letter_id, inbox.Take())
             for letter in write.put:
                 self._move(letter.id, inbox.Put(), letter)
+            if write.status is not None:
+                self._set_status(self._reschedule(write, write.status))
         self.length += 1
-        if write.status is not None:
-            self.status = write.status
-            self.updated_at = time.time()
         return Written(True, None if self.stamp == write.stamp else self.as_inbox())
+
+    def send(self, sending: Sending, *, floor: int) -> bool:
+        """If the length rises, the store must add the header. `floor` is as for `acquire`."""
+        has_owner = ownership.owner(self.owner_state) is not None
+        if has_owner and not self.length:
+            raise RunBusy(f"run {self.run_id!r} is just being started: send again")
+        if self.agent not in (None, sending.agent):
+            raise Refused(
+                f"run {self.run_id!r} is served by another agent ({self.agent!r}): "
+                "send it through that agent's host"
+            )
+        stamp, reaches = self.stamp, self._post(sending.letter)
+        if self.stamp == stamp:
+            return reaches
+        if not self.length:
+            self.length, self.owner_state = 1, ownership.State(token=floor)
+            self._set_status(Status.IDLE.value)
+        self.agent, self.labels = sending.agent, {**self.labels, **sending.labels}
+        is_going = reaches or self.status == Status.IDLE
+        event = schedule.Send(self.stamp, time.time_ns() // 1_000_000, is_going)
+        self.schedule = schedule.step(self.schedule, event)[0]
+        if not reaches and self.schedule.phase is schedule.Phase.SENT:
+            self._set_status(Status.IDLE.value)
+        return reaches
+
+    def stop(self, letter: Letter, *, pauses: bool) -> bool:
+        reaches = self.post(letter)
+        self.schedule = schedule.step(self.schedule, schedule.Stop(pauses))[0]
+        return reaches
 
     def post(self, letter: Letter) -> bool:
         self.must_exist()
+        return self._post(letter)
+
+    def _post(self, letter: Letter) -> bool:
         control = letter.queue == "control"
         token = (letter.token or 0) if control else self.owner_state.token
         address = ownership.Address(token, self.status in lifecycle.ACTIVE)
@@ -138,7 +180,27 @@ class RunRecord:
         self.must_exist()
         return inbox.Effect.REMOVE in self._move(letter_id, inbox.Withdraw())
 
+    def _set_status(self, status: str) -> None:
+        self.status, self.updated_at = status, time.time()
+
+    def _reschedule(self, write: Write, status: str) -> str:
+        """Returns the status to keep."""
+        if isinstance(write, ServedWrite) and write.labels:
+            self.labels = {**self.labels, **write.labels}
+        if self.agent is None:
+            return status
+        event = _event_of(write)
+        if isinstance(event, schedule.End):
+            has_messages = any(each.queue != "control" for each in self.waiting.values())
+            event = event._replace(has_messages=has_messages)
+        self.schedule = schedule.step(self.schedule, event)[0]
+        if isinstance(event, schedule.End):
+            return schedule.as_listed(self.schedule, Status(status)).value
+        return status
+
     def _declines(self, write: Write) -> bool:
+        if isinstance(write, ServedWrite) and schedule.step(self.schedule, write.event)[1]:
+            return True
         after: dict[str, inbox.State] = {}
         for letter_id in write.take:
             before = after.get(letter_id) or self._state_of(letter_id)
@@ -172,6 +234,14 @@ class RunRecord:
         if self.changes is not None:
             self.changes[letter_id] = LetterChange(after.phase, self.stamp, letter)
         return effects
+
+
+def _event_of(write: Write) -> schedule.Resume | schedule.End:
+    """A plain write's status says what it means for the schedule."""
+    if isinstance(write, ServedWrite):
+        return write.event
+    goes_on = write.status == Status.IDLE or write.status in lifecycle.ACTIVE
+    return schedule.Resume() if goes_on else schedule.End()
 
 
 def unknown_run(run_id: str) -> UnknownRun:

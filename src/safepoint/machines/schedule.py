@@ -1,0 +1,165 @@
+"""Whether a run that was sent through a host is due (V1, V2).
+
+The store keeps this beside the inbox, and steps it in the transaction that causes the step. So a
+send, a stop and an activation's end have one order, whichever processes they come from and
+whichever of those die.
+"""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from statemachine import State as Place
+from statemachine import StateChart
+
+from safepoint.machines._chart import Machine, stay
+from safepoint.machines.lifecycle import Status
+
+__all__: list[str] = []
+
+AT_ONCE = 0
+
+
+class Phase(StrEnum):
+    UNSERVED = "unserved"  # nothing was ever sent through a host
+    RESTING = "resting"  # until its wake time, if it has one
+    DUE = "due"  # it goes on from where it is; so is a run that is active
+    SENT = "sent"  # due, and a message takes the place of whatever was open
+    STOPPED = "stopped"  # by a person
+
+
+class State(NamedTuple):
+    phase: Phase = Phase.UNSERVED
+    wake: int | None = None  # milliseconds since the epoch; only while resting
+    sent: int = 0  # the inbox's stamp at the last send, or 0 if the run has rested since
+
+
+class Send(NamedTuple):
+    """A new message has joined the inbox through a host."""
+
+    stamp: int = 1
+    now: int = 0
+    is_going: bool = False  # an activation is live, or the run is queued for one
+
+
+class Stop(NamedTuple):
+    """A person cancels or pauses the whole run."""
+
+    pauses: bool = False
+
+
+class Resume(NamedTuple):
+    """An activation opens, or answers are saved for the next one."""
+
+    expected: Phase | None = None  # what a scheduler saw when it chose to open the run
+
+
+class End(NamedTuple):
+    """An activation ends, or a run that has none is given a status."""
+
+    wake: int | None = None  # from when it is due; `AT_ONCE` for a hand-over
+    after: int | None = None  # waiting messages make it due, if the last send is later than this
+    closes: bool = True  # and then take the place of what is open
+    has_messages: bool = False  # the store's own knowledge
+
+
+class Effect(StrEnum):
+    DECLINE_WRITE = "decline_write"
+
+
+Result = tuple[State, tuple[Effect, ...]]
+
+
+def finds_it_going(state: State, event: Send) -> bool:
+    return event.is_going or (state.wake is not None and state.wake <= event.now)
+
+
+def only_pauses(state: State, event: Stop) -> bool:
+    return event.pauses
+
+
+def is_outdated(state: State, event: Resume) -> bool:
+    return event.expected is not None and event.expected is not state.phase
+
+
+def is_for_messages(state: State, event: End) -> bool:
+    was_sent = event.after is not None and state.sent > event.after
+    return event.has_messages and (was_sent or state.phase is Phase.SENT)
+
+
+def goes_on_as_it_is(state: State, event: End) -> bool:
+    if is_for_messages(state, event):
+        return not event.closes and state.phase is not Phase.SENT
+    return event.wake == AT_ONCE
+
+
+def note_send(state: State, event: Send) -> Result:
+    return State(state.phase, None, event.stamp), ()
+
+
+def drop_wake(state: State, event: Any) -> Result:
+    return State(state.phase, None, state.sent), ()
+
+
+def rest(state: State, event: End) -> Result:
+    return State(state.phase, event.wake, 0), ()
+
+
+def decline(state: State, event: Resume) -> Result:
+    return state, (Effect.DECLINE_WRITE,)
+
+
+class Chart(StateChart[Any]):
+    unserved = Place(value=Phase.UNSERVED, initial=True)
+    resting = Place(value=Phase.RESTING)
+    due = Place(value=Phase.DUE)
+    sent = Place(value=Phase.SENT)
+    stopped = Place(value=Phase.STOPPED)
+
+    send = (
+        due.from_(unserved, resting, cond=finds_it_going, on=note_send)
+        | due.to(due, on=note_send)
+        | sent.from_(unserved, resting, sent, stopped, on=note_send)
+    )
+    stop = (
+        stay(unserved)
+        | stay(resting, cond=only_pauses)
+        | stopped.from_(resting, due, sent, stopped, on=drop_wake)
+    )
+    resume = (
+        stay(unserved, resting, due, sent, stopped, cond=is_outdated, on=decline)
+        | stay(unserved)
+        | due.from_(resting, due, sent, stopped, on=drop_wake)
+    )
+    end = (
+        stay(unserved, stopped)
+        | due.from_(resting, due, sent, cond=goes_on_as_it_is, on=drop_wake)
+        | sent.from_(resting, due, sent, cond=is_for_messages, on=drop_wake)
+        | resting.from_(resting, due, sent, on=rest)
+    )
+
+
+def due_at(state: State) -> int | None:
+    """From when a host takes the run up, if it has no owner. None if it never does."""
+    return AT_ONCE if state.phase in (Phase.DUE, Phase.SENT) else state.wake
+
+
+def is_due(state: State, now: int) -> bool:
+    time = due_at(state)
+    return time is not None and time <= now
+
+
+def as_listed(state: State, end: Status) -> Status:
+    """The status that the store keeps after an `End`: idle exactly if the run is queued."""
+    if state.phase in (Phase.DUE, Phase.SENT):
+        return Status.IDLE
+    return Status.SUSPENDED if state.phase is Phase.STOPPED and end is Status.IDLE else end
+
+
+def observe(state: State) -> dict[str, Any]:
+    """The observable fields, as JSON."""
+    return {"phase": state.phase.value, "wake": state.wake, "sent": state.sent}
+
+
+MACHINE = Machine("schedule", Chart, State(), (Send, Stop, Resume, End), ())
+initial = MACHINE.initial
+step = MACHINE.step
