@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from safepoint.stores import MemoryStore
 from safepoint.stores._open import open_store
 from tests.support.postgres import pgbouncer, postgres, postgres_url  # noqa: F401
 
@@ -50,3 +51,9 @@ def spawn():
             return child
 
         yield spawn_one
+
+
+@pytest.fixture(params=["memory"])
+def pair(request):
+    """Two store objects with the same runs, as two processes would have."""
+    return (MemoryStore(),) * 2

@@ -1,19 +1,14 @@
 """Work that an event loop hands to a store's own threads."""
 
-import asyncio
 import queue
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from functools import partial
 from typing import Any
 
-import anyio
-
 from safepoint._errors import SafepointError, StoreError
-from safepoint._eventloop import current_loop
 from safepoint.stores._database import Unavailable
+from safepoint.stores._signal import signal
 
 
 class Job:
@@ -25,7 +20,7 @@ class Job:
         self.error: Exception | None = None
         self.since = time.monotonic()
         self._wait: Callable[[], Awaitable[object]] | None
-        self._wait, self.finish = _signal() if awaited else (None, lambda: None)
+        self._wait, self.finish = signal() if awaited else (None, lambda: None)
 
     async def outcome(self) -> Any:
         if self._wait is not None:
@@ -33,29 +28,6 @@ class Job:
         if self.error is not None:
             raise self.error
         return self.result
-
-
-def _signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
-    """What the current task waits on, and what ends that wait from any thread."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        task = None
-    if task is None:
-        event = anyio.Event()
-        return event.wait, partial(current_loop().call_soon, event.set)
-    future = task.get_loop().create_future()  # much cheaper than an event, twice in every round
-    return lambda: future, partial(_resolve_soon, future)
-
-
-def _resolve_soon(future: "asyncio.Future[None]") -> None:
-    with suppress(RuntimeError):  # the loop has closed
-        future.get_loop().call_soon_threadsafe(_resolve, future)
-
-
-def _resolve(future: "asyncio.Future[None]") -> None:
-    if not future.done():  # else its task was cancelled
-        future.set_result(None)
 
 
 def copy_error(error: Exception) -> SafepointError:

@@ -1,19 +1,33 @@
 """The store that lives and dies with its process."""
 
 import threading
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
+from typing import cast
+
+import anyio
 
 from safepoint.machines import ownership
+from safepoint.stores import _live
+from safepoint.stores._live import LIVE_SECONDS, Mark, take_from
+from safepoint.stores._memory_index import Index
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import RunRecord, call_watcher, ownership_lost, unknown_run
-from safepoint.stores._serving import Sending
+from safepoint.stores._serving import Labels, Listed, LiveSource, Piece, Progress, Sending
+from safepoint.stores._signal import signal
 
 
 class _Run(RunRecord):
-    __slots__ = ("entries", "watcher")
+    __slots__ = ("birth", "entries", "followers", "last_piece", "pieces", "source", "watcher")
 
-    def __init__(self, run_id: str) -> None:
+    def __init__(self, run_id: str, birth: int) -> None:
         super().__init__(run_id)
+        self.birth = birth
+        self.source: LiveSource | None = None
+        self.pieces: list[tuple[int, Piece]] = []
+        self.last_piece = 0
+        self.followers: dict[Callable[[], None], bool] = {}  # and whether each wants content
         self.entries: list[bytes] = []
         self.watcher: Watcher | None = None
 
@@ -24,9 +38,36 @@ class _Run(RunRecord):
         if self.watcher is not None:
             call_watcher(self.watcher, self.as_inbox())
 
+    def wake(self, *, for_content: bool = False) -> None:
+        for follower, wants_content in list(self.followers.items()):
+            if wants_content or not for_content:
+                del self.followers[follower]
+                follower()
+
+    def take_live(self) -> None:
+        if self.source is None or (news := take_from(self.source)) is None:
+            return
+        self.pieces += enumerate(news.pieces, self.last_piece + 1)
+        self.last_piece += len(news.pieces)
+        if news.dropped:
+            self.pieces = [each for each in self.pieces if each[1].stream not in news.dropped]
+        self.wake(for_content=True)
+
+    def progress(self, mark: Mark, content: bool) -> Progress:
+        if mark.birth not in (None, self.birth):
+            raise unknown_run(self.run_id)
+        info = self.info()
+        if not content:
+            return Progress(info, (), (), mark._replace(birth=self.birth, info=info))
+        self.take_live()
+        first = bisect_right(self.pieces, mark.piece, key=itemgetter(0))
+        pieces = [piece for _, piece in self.pieces[first:]]
+        after = Mark(self.birth, info, self.length, self.last_piece)
+        return Progress(info, self.entries[mark.length :], pieces, after)
+
 
 class MemoryStore:
-    """Keeps runs in this process. Safe from any thread, and no method suspends."""
+    """Keeps runs in this process. Safe from any thread, and only `follow_run` suspends."""
 
     def __init__(self) -> None:
         # Watchers are called under the lock, so that they hear of changes in order.
@@ -34,16 +75,18 @@ class MemoryStore:
         self._runs: dict[str, _Run] = {}
         self._checkpoints: dict[str, bytes] = {}
         self._last_token = 0
+        self._index = Index()
 
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
     ) -> tuple[Claim, Snapshot]:
         with self._lock:
-            run = self._runs.get(run_id) or _Run(run_id)
+            run = self._runs.get(run_id) or _Run(run_id, self._last_token)
             claim = run.acquire(create=create, floor=self._last_token)
             self._last_token = claim.token
             self._runs[run_id] = run
             run.watcher = watcher
+            self._note_change(run)
             return claim, run.snapshot()
 
     async def append(self, claim: Claim, write: Write) -> Written:
@@ -54,7 +97,10 @@ class MemoryStore:
             stamp = run.stamp
             written = run.append(claim, write)
             if written.accepted:
+                run.take_live()
                 run.entries.append(write.entry)
+                if run.followers:
+                    run.wake(for_content=write.status is None)
                 if run.stamp != stamp:
                     run.announce()
             return written
@@ -92,11 +138,7 @@ class MemoryStore:
 
     async def delete(self, claim: Claim) -> None:
         with self._lock:
-            run = self._runs.get(claim.run_id)
-            if run is None:
-                raise ownership_lost(claim.run_id)
-            run.must_be_owned_by(claim)
-            del self._runs[claim.run_id]
+            self._erase(self._claimed(claim))
 
     async def save_checkpoint(self, name: str, document: bytes) -> None:
         with self._lock:
@@ -116,21 +158,81 @@ class MemoryStore:
 
     async def send_letter(self, run_id: str, sending: Sending) -> bool:
         with self._lock:
-            run = self._runs.get(run_id) or _Run(run_id)
+            run = self._runs.get(run_id) or _Run(run_id, self._last_token)
             stamp, reaches = run.stamp, run.send(sending, floor=self._last_token)
             if run.length > len(run.entries):
                 run.entries.append(sending.header)
                 self._runs[run_id] = run
             if run.stamp != stamp:
+                self._note_change(run)
                 run.announce()
             return reaches
 
     async def stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
         with self._lock:
             run = self._existing(run_id)
-            if reaches := run.stop(letter, pauses=pauses):
+            reaches = run.stop(letter, pauses=pauses)
+            self._note_change(run)
+            if reaches:
                 run.announce()
             return reaches
+
+    async def due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
+        with self._lock:
+            return self._index.due(agent, now, limit)
+
+    async def page_of_runs(
+        self,
+        labels: Labels,
+        status: str | None,
+        limit: int | None,
+        before: tuple[float, str] | None,
+    ) -> Sequence[Listed]:
+        with self._lock:
+            found = self._index.page(labels, status, limit, before)
+            return [Listed(run.info(), dict(run.labels)) for run in found]
+
+    async def labels_of(self, run_id: str) -> Labels:
+        with self._lock:
+            return dict(self._existing(run_id).labels)
+
+    async def delete_unchanged(self, claim: Claim, stamp: int) -> bool:
+        with self._lock:
+            run = self._claimed(claim)
+            if run.stamp == stamp:
+                self._erase(run)
+            return run.stamp == stamp
+
+    def share_live(self, claim: Claim, source: LiveSource) -> None:
+        with self._lock:
+            run = self._runs.get(claim.run_id)
+            if run is not None and ownership.owner(run.owner_state) == claim.token:
+                run.take_live()
+                run.source = source
+                run.wake(for_content=True)
+
+    async def follow_run(
+        self, run_id: str, mark: Hashable | None, *, content: bool = True
+    ) -> Progress:
+        known = cast(Mark, mark or Mark())
+        deadline = anyio.current_time() + _live.FOLLOW_SECONDS
+        while True:
+            with self._lock:
+                run = self._existing(run_id)
+                progress = run.progress(known, content)
+                left = deadline - anyio.current_time()
+                if left <= 0 or known.is_behind(progress):
+                    return progress
+                wait, wake = signal()
+                run.followers[wake] = content
+                if content and run.source is not None:  # a source tells nobody of its news
+                    left = min(left, LIVE_SECONDS)
+            try:
+                with anyio.move_on_after(left):
+                    await wait()
+            finally:
+                with self._lock:
+                    run.followers.pop(wake, None)
 
     def close(self) -> None:
         """End every claim. The runs stay."""
@@ -147,8 +249,27 @@ class MemoryStore:
         run.must_exist()
         return run
 
+    def _claimed(self, claim: Claim) -> _Run:
+        run = self._runs.get(claim.run_id)
+        if run is None:
+            raise ownership_lost(claim.run_id)
+        run.must_be_owned_by(claim)
+        return run
+
+    def _note_change(self, run: _Run) -> None:
+        self._index.file(run)
+        run.wake()
+
+    def _erase(self, run: _Run) -> None:
+        del self._runs[run.run_id]
+        self._index.remove(run.run_id)
+        run.wake()
+
     def _disown(self, run: _Run, event: ownership.Release | ownership.Die) -> None:
         if run.disown(event):
-            run.watcher = None
-            if not run.length:
-                del self._runs[run.run_id]
+            run.take_live()
+            run.watcher = run.source = None
+            if run.length:
+                self._note_change(run)
+            else:
+                self._erase(run)

@@ -5,6 +5,7 @@ has changed nothing.
 """
 
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from safepoint._errors import OwnershipLost, Refused, RunBusy, RunExists, StoreError, UnknownRun
@@ -70,6 +71,13 @@ class RunRecord:
         if self.agent is None:
             return RunInfo(*fields)
         return ServedInfo(*fields, self.agent, self.schedule)
+
+    def seen_status(self) -> str:
+        """The status that a reader is told (O4)."""
+        if self.status not in lifecycle.ACTIVE:  # a store takes any text for a status
+            return self.status
+        has_owner = ownership.owner(self.owner_state) is not None
+        return lifecycle.as_seen(Status(self.status), has_owner).value
 
     def as_inbox(self) -> Inbox:
         return Inbox(self.stamp, tuple(self.waiting.values()))
@@ -242,6 +250,12 @@ def _event_of(write: Write) -> schedule.Resume | schedule.End:
         return write.event
     goes_on = write.status == Status.IDLE or write.status in lifecycle.ACTIVE
     return schedule.Resume() if goes_on else schedule.End()
+
+
+def oldest_due(found: Iterable[tuple[int, float, str]], limit: int) -> list[str]:
+    """The ids that have been due for longest, given each run's `due_at`, time of update and id."""
+    waits = sorted((due / 1000 or updated_at, run_id) for due, updated_at, run_id in found)
+    return [run_id for _, run_id in waits[:limit]]
 
 
 def unknown_run(run_id: str) -> UnknownRun:

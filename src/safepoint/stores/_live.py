@@ -1,0 +1,36 @@
+"""What the stores have in common in sharing live text and in following a run (V3)."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from safepoint.stores._protocol import RunInfo
+from safepoint.stores._serving import LiveNews, LiveSource, Progress
+
+LIVE_SECONDS = 0.025  # between two takes from a source
+FOLLOW_SECONDS = 1.0  # the longest that a follower waits
+
+
+class Mark(NamedTuple):
+    """What a follower has been given."""
+
+    birth: int | None = None  # tells the run from an earlier or a later one with its id
+    info: RunInfo | None = None
+    length: int = 0
+    piece: int = 0  # the last one's number; numbers only rise within a run
+
+    def is_behind(self, progress: Progress) -> bool:
+        if self.info is None or progress.entries or progress.pieces:
+            return True
+        info = progress.info
+        return info != self.info and replace(info, length=self.info.length) != self.info
+
+
+def take_from(source: LiveSource) -> LiveNews | None:
+    """A source's fault must not fail its run, or reach another."""
+    try:
+        return source.take()
+    except Exception:
+        import logging
+
+        logging.getLogger("safepoint").exception("a source of live text raised")
+        return None
