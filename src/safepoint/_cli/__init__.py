@@ -18,7 +18,7 @@ _COMMANDS = {
     "steer": "control",
     "signal": "signal",
     "loop": "loop",
-    "runs": "show",
+    "runs": "runs",
     "show": "show",
     "checkpoint": "checkpoint",
     "delete": "delete",
