@@ -6,6 +6,7 @@ from safepoint import stores as _stores
 from safepoint._api.agent import Agent, LoopControl, PlanMode
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.controller import Controller
+from safepoint._api.host import Host
 from safepoint._api.results import Question, Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
@@ -76,6 +77,7 @@ __all__ = [
     "Deny",
     "Edit",
     "Finish",
+    "Host",
     "IterationStarted",
     "LoopControl",
     "MaxCalls",

@@ -1,18 +1,27 @@
 """`Agent`: a model, its tools and its limits. It holds no state of any run."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
 from safepoint._api.forgetting import MadeUpRuns
+from safepoint._api.host import Host
 from safepoint._api.prompts import GivenAnswers, Prompt, opening_with, read_answers
 from safepoint._api.results import Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
-from safepoint._checks import check_count, check_model, check_name, check_seconds, check_text
+from safepoint._api.sweeping import Limits, Sweeper
+from safepoint._checks import (
+    check_count,
+    check_labels,
+    check_model,
+    check_name,
+    check_seconds,
+    check_text,
+)
 from safepoint._driver.definition import Definition
 from safepoint._driver.driver import Driver
 from safepoint._engine.rules import LoopRules, PlanRules
@@ -26,6 +35,7 @@ from safepoint._tools.policies import Policy
 from safepoint._tools.tool import Tool
 from safepoint.machines.loop_events import check_ceilings
 from safepoint.stores import MemoryStore, Store
+from safepoint.stores._serving import must_serve
 
 T = TypeVar("T")
 Drain = Literal["all", "one"]
@@ -76,7 +86,7 @@ class Agent:
         max_depth: How deep sub-agents may nest.
         grace: Seconds that background children get to reach a safe point when the run ends.
         wait_lease: Seconds after which a wait for background children wakes with a notice.
-        name: What traces call this agent.
+        name: What traces call this agent. Its hosts serve the runs that were sent under it.
         max_parallel: How many of this agent's tools may run at once in one run.
         before_call: Policies that see each call of this agent and of all beneath it.
         retry: Makes a failed model call again. Sub-agents with none use it, without its fallbacks.
@@ -164,11 +174,13 @@ class Agent:
         iterations: int | None = None,
         history: Iterable[Message] | None = None,
         deps: Any = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
         """A new run, to enter with `async with`. Its id must be new too.
 
         With `iterations`, the prompt is the objective of a managed loop. `history` is the messages
-        that come before it. Tools and policies get `deps`, which is never saved.
+        that come before it. Tools and policies get `deps`, which is never saved. `Runs.list` finds
+        a run by its `labels`.
         """
         if prompt is None:
             check_text("the prompt", prompt)
@@ -177,7 +189,11 @@ class Agent:
         )
         is_made_up = run_id is None and self._definition.store_is_implicit
         run_id = uuid.uuid4().hex[:16] if run_id is None else check_text("run_id", run_id)
-        return Run(Driver(self._definition, run_id, opening, deps=deps), self._made_up, is_made_up)
+        driver = Driver(self._definition, run_id, opening, deps=deps)
+        if labels is not None and (checked := check_labels(labels)):
+            must_serve(self._definition.store, "labels=")
+            driver.labels = checked
+        return Run(driver, self._made_up, is_made_up)
 
     def resume(
         self,
@@ -212,11 +228,43 @@ class Agent:
         iterations: int | None = None,
         history: Iterable[Message] | None = None,
         deps: Any = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Result:
         """Start a run, and wait for its end."""
         return await self.start(
-            prompt, run_id=run_id, data=data, iterations=iterations, history=history, deps=deps
+            prompt,
+            run_id=run_id,
+            data=data,
+            iterations=iterations,
+            history=history,
+            deps=deps,
+            labels=labels,
         )
+
+    def serve(
+        self,
+        *,
+        drain: float = 20.0,
+        max_attempts: int = 3,
+        max_active: int = 100,
+        deps: Callable[[str], Any] | None = None,
+    ) -> Host:
+        """A host that runs this agent's runs in the background, to enter with `async with`.
+
+        Args:
+            drain: On leaving, runs pause at safe points, or are interrupted after these seconds.
+            max_attempts: A run that crashes its owner so many times with no progress stays failed.
+            max_active: The most runs at once. The others wait their turn in the store.
+            deps: A function of the run's id, sync or async, that gives each activation its `deps`.
+        """
+        if deps is not None and not callable(deps):
+            raise TypeError("deps must be a function of the run's id, such as lambda run_id: deps")
+        limits = Limits(
+            check_seconds("drain", drain),
+            check_count("max_attempts", max_attempts),
+            check_count("max_active", max_active),
+        )
+        return Host(self._definition, Sweeper(self._definition, limits, deps))
 
     def as_tool(self, name: str, description: str, *, background: bool = False) -> Tool:
         """This agent as another's tool, with the one argument `task`.

@@ -64,16 +64,27 @@ async def post_message(
     message_id: str | None,
     interrupt: bool = False,
 ) -> MessageId:
+    letter = letter_of(queue, message, message_id, interrupt)
+    return await posted(store, run_id, letter, await store.post(run_id, letter))
+
+
+def letter_of(
+    queue: MessageQueue, message: Prompt | BaseModel, message_id: str | None, interrupt: bool
+) -> Letter:
     fields = message_body(message)
     body = letters.message(fields, interrupt)
-    posted = MessageId(uuid.uuid4().hex if message_id is None else check_text("an id", message_id))
-    letter = Letter(str(posted), queue, body)
+    name = uuid.uuid4().hex if message_id is None else str(check_text("an id", message_id))
     if "media" in fields:
-        letter = LetterWithMedia(letter.id, queue, body, counted_size=letters.counted_size(fields))
-    posted.run_active = await store.post(run_id, letter)
-    if "media" in fields and not posted.run_active:
+        return LetterWithMedia(name, queue, body, counted_size=letters.counted_size(fields))
+    return Letter(name, queue, body)
+
+
+async def posted(store: Store, run_id: str, letter: Letter, is_active: bool) -> MessageId:
+    if isinstance(letter, LetterWithMedia) and not is_active:
         await _move_to_format_2(store, run_id)
-    return posted
+    message_id = MessageId(letter.id)
+    message_id.run_active = is_active
+    return message_id
 
 
 async def _move_to_format_2(store: Store, run_id: str) -> None:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from safepoint._api.owning import now
 from safepoint._api.remote import glance
-from safepoint._engine import alarms, opening, outside
+from safepoint._engine import alarms, outside, serving
 from safepoint._engine.ledger import load
 from safepoint._errors import UnknownRun
 from safepoint.machines.lifecycle import Status
 from safepoint.stores import RunInfo, Store
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import schedule_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,7 @@ async def look(store: Store, run_id: str) -> Outlook:
         return Outlook(may_wake=True)
     state, wall = load(whole_journal(stored), run_id).state, now().wall
     seconds = None
-    if state.is_waiting and opening.is_due(info.status, state, wall):
+    if state.is_waiting and serving.is_due(info.status, state, schedule_of(info), wall):
         seconds = 0.0
     elif info.status == Status.SUSPENDED and (wake_time := alarms.wake_time(state)) is not None:
         seconds = (wake_time - wall) / 1000

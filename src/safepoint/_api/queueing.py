@@ -9,6 +9,7 @@ from safepoint._engine.inputs import Opening
 from safepoint._journal import codec
 from safepoint.stores import Store, Write
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import schedule_of
 
 
 async def enqueue(
@@ -18,6 +19,7 @@ async def enqueue(
     async with owning(store, run_id, create=asked.is_start) as (claim, stored):
         state = ledger.load(whole_journal(stored), run_id).state
         asked = asked if definition is None else definition.with_edits_checked(asked, state)
-        records, status = opening.queue(state, asked, now(), uuid.uuid4().hex)
+        served = schedule_of(stored.info)
+        records, status = opening.queue(state, asked, now(), uuid.uuid4().hex, served)
         write = Write(stored.info.length, codec.encode(records), stored.inbox.stamp, status)
         await store.append(claim, write)

@@ -3,7 +3,7 @@
 from typing import Self
 
 from safepoint._driver.feed import Feed, TextStream
-from safepoint._events import Event, RunEnded, ToolOutput
+from safepoint._events import Event, QuestionAsked, RunEnded, ToolOutput
 from safepoint._messages import TextDelta, ThinkingDelta
 
 
@@ -36,7 +36,7 @@ class Reader:
         while self._position < len(entries):
             entry = entries[self._position]
             self._position += 1
-            if entry.address and not self._children:
+            if entry.address and not (self._children or isinstance(entry, QuestionAsked)):
                 continue
             if not isinstance(entry, TextStream):
                 return entry

@@ -1,4 +1,4 @@
-"""Addresses a run's live activation through the store, and reads its answer there (O4, L9, D3)."""
+"""Addresses a run's activation through the store, and reads its answer there (O4, L9, D3, V2)."""
 
 import uuid
 from collections.abc import Callable
@@ -9,20 +9,32 @@ from typing import Any
 import anyio
 
 from safepoint._api.owning import now, owning
-from safepoint._engine import loop_commands, outside
+from safepoint._driver.definition import Definition
+from safepoint._engine import loop_commands, opening, outside
+from safepoint._engine.inputs import Answers, Opening
 from safepoint._engine.ledger import load
 from safepoint._engine.outside import Route
 from safepoint._engine.requests import StopRequest
+from safepoint._engine.state import Conversation, State
 from safepoint._errors import Refused, RunBusy, UnknownRun
 from safepoint._journal import codec, letters
 from safepoint._journal.records import Record
 from safepoint._messages import Address
-from safepoint.machines import loop_state
+from safepoint.machines import loop_state, schedule
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 from safepoint.machines.loop_manager import Verdict
 from safepoint.stores import Letter, RunInfo, Snapshot, Store, Write
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import (
+    ServedInfo,
+    ServedWrite,
+    ServingStore,
+    as_serving,
+    check_agent,
+    schedule_of,
+    with_event,
+)
 
 _NO_ENTRIES = 2**31 - 1
 # A store tells only an owner of changes, so the sender looks: often at first, then less so.
@@ -41,7 +53,25 @@ async def stop(
     stored, child = await (store.read(run_id) if address else glance(store, run_id)), None
     if address and (child := load(whole_journal(stored), run_id).state.find(address)) is None:
         raise Refused(f"run {run_id!r} has no sub-agent at {'/'.join(address)!r}")
-    info, ends_waits = stored.info, request.cancels and child is None
+    info, outcome = stored.info, None
+    if child is None and isinstance(info, ServedInfo) and (serving := as_serving(store)):
+        token = outside.live_token(info.status, info.owner)
+        letter = Letter(uuid.uuid4().hex, "control", outside.cancel_letter(request, ()), token)
+        if await serving.stop_run(run_id, letter, pauses=not request.cancels):
+            outcome = await _outcome(store, info, None)
+        try:
+            info = (await glance(store, run_id)).info
+        except UnknownRun:
+            return outcome
+        if not outside.is_still_stopped(schedule_of(info)):
+            return outcome
+    return await _stop_as_it_stands(store, info, request, child) or outcome
+
+
+async def _stop_as_it_stands(
+    store: Store, info: RunInfo, request: StopRequest, child: Conversation | None
+) -> CancelOutcome | None:
+    run_id, ends_waits = info.run_id, request.cancels and child is None
     while True:
         route = outside.route(info.status, info.owner, request, child)
         if route is Route.DEQUEUE:
@@ -50,24 +80,42 @@ async def stop(
         elif info.status == Status.SUSPENDED and ends_waits:
             with suppress(RunBusy):
                 return await _stop_waiting(store, info)
+        elif outside.is_lost(info.status, info.owner) and ends_waits:
+            if isinstance(info, ServedInfo) or await _end_lost(store, run_id):
+                return None
         else:
             break
         await anyio.sleep(_PATIENT_PAUSE)  # somebody is taking it, and may then get the letter
         info = (await glance(store, run_id)).info
-    letter = Letter(
-        uuid.uuid4().hex, "control", outside.cancel_letter(request, address), info.owner
-    )
     if route is Route.NOBODY:
         return None
+    body = outside.cancel_letter(request, () if child is None else child.address)
     outcome = None
-    if await store.post(run_id, letter):
-        end = await _follow(store, info, partial(outside.ends, child), until_released=child is None)
-        outcome = outside.outcome(end)
+    if await store.post(run_id, Letter(uuid.uuid4().hex, "control", body, info.owner)):
+        outcome = await _outcome(store, info, child)
     if ends_waits and outcome in (None, CancelOutcome.ALREADY_ENDED):
-        with suppress(UnknownRun):  # it may have suspended as the letter came, and would wake
-            if (await glance(store, run_id)).info.status == Status.SUSPENDED:
-                return await stop(store, run_id, request, address)
+        with suppress(UnknownRun):  # it may have suspended or crashed as the letter came
+            info = (await glance(store, run_id)).info
+            if info.status == Status.SUSPENDED or outside.is_lost(info.status, info.owner):
+                return await _stop_as_it_stands(store, info, request, child)
     return outcome
+
+
+async def _outcome(store: Store, info: RunInfo, child: Conversation | None) -> CancelOutcome:
+    end = await _follow(store, info, partial(outside.ends, child), until_released=child is None)
+    return outside.outcome(end)
+
+
+async def _end_lost(store: Store, run_id: str) -> bool:
+    """False if the run is no longer lost. Its status stays."""
+    with suppress(RunBusy):
+        async with owning(store, run_id) as (claim, stored):
+            if outside.is_lost(stored.info.status, None):
+                if made := outside.end_lost(load(whole_journal(stored), run_id).state, now()):
+                    entry = codec.encode(made)
+                    await store.append(claim, Write(stored.info.length, entry, stored.inbox.stamp))
+                return True
+    return False
 
 
 async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
@@ -128,9 +176,56 @@ async def _save_signal(store: Store, run_id: str, signal_id: str, name: str, val
             made, status = outside.add_signal(info.status, state, now(), signal_id, name, value)
             if made:
                 write = Write(info.length, codec.encode(made), stored.inbox.stamp, status)
-                await store.append(claim, write)
+                await store.append(claim, with_event(write, info, schedule.End(schedule.AT_ONCE)))
             return True
     return False
+
+
+async def answer(
+    store: ServingStore, definition: Definition, agent: str, run_id: str, given: Answers
+) -> None:
+    """Return when the answers are in the journal: by its owner's hand, or else by our own."""
+    while True:
+        stored = await store.read(run_id)
+        info, token = stored.info, outside.live_token(stored.info.status, stored.info.owner)
+        if isinstance(info, ServedInfo):
+            check_agent(run_id, info.agent, agent)
+        _checked(definition, stored, given)
+        letter = Letter(uuid.uuid4().hex, "control", outside.answer_letter(given), token)
+        if token is None:
+            with suppress(RunBusy):
+                if await _save_answers(store, definition, agent, run_id, given):
+                    return
+        elif await store.post(run_id, letter):
+            receipt = await _follow(store, info, partial(_is_receipt, letter.id))
+            if receipt is not None and "refused" not in receipt:
+                return
+        await anyio.sleep(_PATIENT_PAUSE)  # the next look says why they were refused
+
+
+def _checked(definition: Definition, stored: Snapshot, given: Answers) -> State:
+    """The run's state, if it can take these answers."""
+    state = load(whole_journal(stored), stored.info.run_id).state
+    validated = definition.with_edits_checked(Opening(answers=given), state).answers
+    outside.check_answers(state, schedule_of(stored.info), now(), validated or {})
+    return state
+
+
+def _is_receipt(letter_id: str, record: Record) -> bool:
+    return bool(record["k"] == "receipt" and record["id"] == letter_id)
+
+
+async def _save_answers(
+    store: ServingStore, definition: Definition, agent: str, run_id: str, given: Answers
+) -> bool:
+    """False if a send or a stop has come meanwhile."""
+    async with owning(store, run_id) as (claim, stored):
+        info, state = stored.info, _checked(definition, stored, given)
+        made, status = opening.queue(state, Opening(answers=given), now(), "")
+        fields = (info.length, codec.encode(made), stored.inbox.stamp, status)
+        event = schedule.Resume(schedule_of(info).phase, serves=True)
+        write = ServedWrite(*fields, event=event, labels={}, agent=agent)
+        return (await store.append(claim, write)).accepted
 
 
 async def command_loop(store: Store, run_id: str, fields: dict[str, Any]) -> dict[str, Any]:

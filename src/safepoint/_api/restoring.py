@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from safepoint._api.checkpoint import Checkpoint, contents_of
 from safepoint._api.owning import now, owning
-from safepoint._engine import recording, restoring
+from safepoint._engine import alarms, recording, restoring
 from safepoint._engine.restoring import Draft
 from safepoint._errors import UnknownRun
 from safepoint._journal import codec, letters
 from safepoint._journal.records import FORMAT, Record, upgrade
+from safepoint.machines import schedule
 from safepoint.stores import Claim, Letter, Snapshot, Store, Write
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import with_event
 
 
 async def fork(store: Store, checkpoint: Checkpoint, run_id: str) -> list[Record]:
@@ -65,7 +67,8 @@ async def _replace(
         dropped = [letter.id for letter in inbox.letters if letter.queue != "control"]
         restoring.check_waiting(draft, run_id, dropped, kept, rewind)
         write = _write(draft, stored.info.length, inbox.stamp, dropped, waiting)
-        written = await store.append(claim, write)
+        end = schedule.End(alarms.wake_time(draft.run.state))
+        written = await store.append(claim, with_event(write, stored.info, end))
         if written.accepted:
             return
         inbox = written.inbox or inbox

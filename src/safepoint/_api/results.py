@@ -1,11 +1,13 @@
 """What an activation came to, read off the ledger."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from safepoint._engine import alarms
 from safepoint._engine.ledger import Ledger
+from safepoint._engine.questions import moment as moment
+from safepoint._engine.questions import question_of
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
 from safepoint._events import Question as Question
@@ -82,21 +84,10 @@ class Result:
     """Why the run has failed: its error's type, or "owner_lost"."""
 
 
-def moment(milliseconds: float) -> datetime:
-    return datetime.fromtimestamp(milliseconds / 1000, UTC)
-
-
 def open_questions(state: State) -> list[Question]:
     in_order = sorted(state.questions, key=state.questions.__getitem__)
     return [
-        Question(
-            question.id,
-            conversation.address,
-            question.text,
-            question.kind,
-            call.request,
-            None if question.expires is None else moment(question.expires),
-        )
+        question_of(question, call.request, conversation.address)
         for conversation, call, question in map(state.open_question, in_order)
     ]
 

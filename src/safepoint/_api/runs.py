@@ -3,23 +3,26 @@
 import builtins
 import json
 import uuid
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from safepoint._api import remote, restoring
+from safepoint._api import listing, remote, restoring
 from safepoint._api.checkpoint import Checkpoint, checkpoint_of
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt
 from safepoint._api.results import Result, result_of
 from safepoint._api.state import RunState, state_of
-from safepoint._checks import check_address, check_name, check_text
+from safepoint._checks import check_address, check_count, check_labels, check_name, check_text
+from safepoint._engine import serving
 from safepoint._engine.ledger import Ledger, load, read
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
+from safepoint._errors import DamagedData
 from safepoint._journal import limits
 from safepoint._journal.data import copy_json
 from safepoint._journal.letters import messages_in
@@ -30,6 +33,7 @@ from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 from safepoint.stores import RunInfo, Store
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import as_serving, schedule_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,15 +46,17 @@ class RunSummary:
     """Its process died while it was active. The status is then failed, and it can be resumed."""
     updated_at: datetime
     """When it last started, resumed, ended or was restored."""
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
 
 
-def summary_of(info: RunInfo) -> RunSummary:
+def summary_of(info: RunInfo, labels: Mapping[str, str] | None = None) -> RunSummary:
     status = lifecycle.as_seen(Status(info.status), has_owner=info.owner is not None)
     return RunSummary(
         run_id=info.run_id,
         status=status,
         owner_lost=status != info.status,
         updated_at=datetime.fromtimestamp(info.updated_at, UTC),
+        labels=dict(labels or {}),
     )
 
 
@@ -68,9 +74,33 @@ class Runs:
 
     # Looking
 
-    async def list(self) -> builtins.list[RunSummary]:
-        """Every run, the most recently updated first."""
-        return [summary_of(info) for info in await self._store.runs()]
+    async def list(
+        self,
+        *,
+        labels: Mapping[str, str] | None = None,
+        status: str | None = None,
+        limit: int | None = None,
+        before: str | None = None,
+    ) -> builtins.list[RunSummary]:
+        """The runs with all these labels and this status, the most recently updated first.
+
+        For the next page of `limit` runs, give the last one's id as `before`.
+        """
+        found = await listing.page(
+            self._store,
+            check_labels(labels),
+            None if status is None else listing.check_status(status),
+            None if limit is None else check_count("limit", limit),
+            None if before is None else check_text("before", before),
+        )
+        return [summary_of(*each) for each in found]
+
+    async def labels(self, run_id: str) -> dict[str, str]:
+        """Those that `start` or `send` gave the run."""
+        if (store := as_serving(self._store)) is not None:
+            return dict(await store.labels_of(_id(run_id)))
+        await remote.glance(self._store, _id(run_id))
+        return {}
 
     async def result(self, run_id: str) -> Result:
         """Where the run stands now. Its status may be idle, running or failed too."""
@@ -81,7 +111,7 @@ class Runs:
         ledger, info = await self._ledger(run_id)
         state = state_of(ledger, run_id, has_owner=info.owner is not None)
         if _is_outdated(ledger, info):
-            return state.model_copy(update={"status": Status(info.status), "suspension": None})
+            return state.model_copy(update={"status": summary_of(info).status, "suspension": None})
         return state
 
     async def _ledger(self, run_id: str) -> tuple[Ledger, RunInfo]:
@@ -245,10 +275,24 @@ class Runs:
     def _result_of(self, records: Iterable[Record], run_id: str) -> Result:
         return result_of(read(records, "the checkpoint", self._types), run_id)
 
-    async def delete(self, run_id: str) -> None:
-        """Remove the run and its waiting messages for good. An active run raises `RunBusy`."""
+    async def delete(self, run_id: str, *, checkpoints: bool = False) -> None:
+        """Remove the run and its waiting messages for good. An active run raises `RunBusy`.
+
+        With `checkpoints`, those that were saved of it go too.
+        """
         async with owning(self._store, _id(run_id)) as (claim, _):
+            if checkpoints:  # first, so that a delete which is cut short can be made again
+                await delete_checkpoints_of(self._store, {run_id})
             await self._store.delete(claim)
+
+
+async def delete_checkpoints_of(store: Store, run_ids: Container[str]) -> None:
+    """A store keeps checkpoints by name alone, so each is read. One that is damaged stays."""
+    for name in await store.checkpoints():
+        with suppress(DamagedData):
+            document = await store.load_checkpoint(name)
+            if document is not None and Checkpoint.from_json(document).run_id in run_ids:
+                await store.delete_checkpoint(name)
 
 
 def stored_result(ledger: Ledger, info: RunInfo) -> Result:
@@ -256,6 +300,8 @@ def stored_result(ledger: Ledger, info: RunInfo) -> Result:
     result = replace(result_of(ledger, info.run_id), status=summary.status)
     if _is_outdated(ledger, info):
         result = replace(result, cancel=None, suspension=None, wake_at=None, error=None)
+    if serving.is_superseded(schedule_of(info)):
+        result = replace(result, questions=[], waits=[])
     return replace(result, error="owner_lost") if summary.owner_lost else result
 
 

@@ -27,6 +27,7 @@ from safepoint._engine import inputs, ledger, models
 from safepoint._engine.commands import CancelOutcome, Command, Status
 from safepoint._engine.engine import Engine
 from safepoint._engine.inputs import Input, Now, Opening
+from safepoint._engine.questions import question_of
 from safepoint._engine.requests import ABANDON, NANOSECONDS, StopRequest
 from safepoint._engine.state import ROOT
 from safepoint._errors import OwnershipLost, Refused, SafepointError
@@ -37,6 +38,7 @@ from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
 from safepoint.stores._protocol import whole_journal
+from safepoint.stores._serving import Labels, ServedWrite, as_serving, schedule_of
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
 
@@ -61,6 +63,8 @@ class Driver:
         self.position = 0  # the entries that are known to be stored
         self._entry = self.setting.entry
         self._store = definition.store
+        self._serving = as_serving(definition.store)
+        self.labels: Labels = {}  # for the next write that has a status
         self._claim: Claim | None = None
         self._context = contextvars.Context()
         self._commands: list[Command] | None = None  # those that are being performed
@@ -236,6 +240,12 @@ class Driver:
         match command:
             case c.ShowIteration():
                 self.setting.feed.add(events.IterationStarted(*command))
+            case c.ShowQuestion(question, call, address):
+                asked = question_of(question, call, address)
+                self.setting.feed.add(events.QuestionAsked(asked, address))
+            case c.ShowMessage(record):
+                message = self.setting.transcript.message_of(record)
+                self.setting.feed.add(events.MessageDelivered(record["id"], record["via"], message))
             case c.ShowDiscard():
                 self.setting.feed.add(events.ReplyDiscarded(*command))
                 self.setting.log(logging.INFO, "tries a model call again after %s", command.reason)
@@ -352,9 +362,8 @@ class Driver:
         if setting.observer is not None and setting.observer.note:
             opening = opening._replace(note=(opening.note or {}) | setting.observer.note)
         self.position, token = stored.info.length, self._claim.token
-        return inputs.Open(
-            opening, state, stored.info.status, stored.inbox, token, uuid.uuid4().hex
-        )
+        status, served = stored.info.status, schedule_of(stored.info)
+        return inputs.Open(opening, state, status, stored.inbox, token, uuid.uuid4().hex, served)
 
     async def _go(self) -> Input:
         return inputs.Go()
@@ -419,9 +428,13 @@ class Driver:
         if not self._begin(offer):
             return None
         assert self._claim is not None
-        records, stamp, status, take, must_drain = self.engine.batch()
+        records, stamp, status, take, must_drain, event = self.engine.batch()
         try:
-            write = Write(self.position, codec.encode(records), stamp, status, take, must_drain)
+            fields = (self.position, codec.encode(records), stamp, status, take, must_drain)
+            if event is None or self._serving is None:
+                write = Write(*fields)
+            else:
+                write, self.labels = ServedWrite(*fields, event=event, labels=self.labels), {}
             written = await self._store.append(self._claim, write)
         except BaseException as error:
             return inputs.WriteFailed(error, isinstance(error, anyio.get_cancelled_exc_class()))

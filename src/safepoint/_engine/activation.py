@@ -11,7 +11,7 @@ from safepoint._engine.rules import AgentRules, RetryRules
 from safepoint._engine.state import ROOT, Conversation, Guard, State
 from safepoint._journal.models import ModelRef
 from safepoint._journal.records import Record
-from safepoint.machines import child, latch, tree, wait, writer
+from safepoint.machines import child, latch, schedule, tree, wait, writer
 
 # The fields below take the names of their machines.
 Latch = latch.State
@@ -160,6 +160,7 @@ class Proposal(NamedTuple):
     status: str | None = None
     take: tuple[str, ...] = ()
     must_drain: bool = False
+    event: schedule.Resume | schedule.End | None = None  # with each status
 
 
 @dataclass(slots=True)
@@ -191,6 +192,8 @@ class Recorder:
     now: Now = _NO_TIME
     queued: Group = field(default_factory=Group)
     commands: list[Command] = field(default_factory=list)
+    stamp: int = -1  # of the inbox, as last seen
+    asked_at: int = 0  # that stamp when the run began to have questions or waits
 
 
 @dataclass(slots=True)
@@ -206,11 +209,11 @@ class Activation(Recorder):
     writer: Writer = writer.initial
     sent: Group | None = None  # the write that is under way, or in doubt
     # The inbox
-    stamp: int = -1
     letters: dict[str, Mail] = field(default_factory=dict)
     queues: dict[str, list[str]] = field(default_factory=dict)  # only those that hold something
     cutting: bool = False  # a waiting message asks for the round to be cut
     loop_commands: list[str] = field(default_factory=list)  # the ids of those not yet applied
+    has_later_turn: bool = False  # a follow-up was delivered after the first model call
     # The hooks
     hook_holder: int | None = None
     hook_queue: dict[int, None] = field(default_factory=dict)
@@ -224,6 +227,7 @@ class Activation(Recorder):
     cause: Cause | None = None
     hands_over: bool = False
     freed_a_call: bool = False  # by cancelling a child that had stopped
+    was_answered: bool = False  # since the root last tried its calls again
     woken: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # parked calls, by key and waits
 
     @property

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from safepoint._engine.state import Call, Conversation, State, ToolWait
-
-AT_ONCE = 0
+from safepoint.machines.schedule import AT_ONCE as AT_ONCE
 
 
 def signal_for(state: State, wait: ToolWait) -> str | None:
@@ -41,8 +40,11 @@ def ready_calls(state: State, now: int) -> Iterator[tuple[Conversation, Call]]:
 
 def wake_time(state: State) -> int | None:
     """From when a suspended run is due. None if a person stopped it, or no time would wake it."""
-    if not state.is_waiting:
-        return None
+    return next_time(state) if state.is_waiting else None
+
+
+def next_time(state: State) -> int | None:
+    """When the first wait is over, or the first approval expires."""
     times = [time for _, call in parked_calls(state) for time in _times_of(state, call)]
     expiries = (state.open_question(each)[2].expires for each in state.questions)
     return min([*times, *filter(None, expiries)], default=None)

@@ -4,7 +4,7 @@ from safepoint._engine import recording, wording
 from safepoint._engine.activation import Recorder
 from safepoint._engine.inputs import Answer, Answers, Denial, Edited
 from safepoint._engine.state import Call, Conversation, Question
-from safepoint._errors import Refused
+from safepoint._errors import NotOpen, Refused
 from safepoint._journal import records
 from safepoint.machines import call as machine
 from safepoint.machines.call import Outcome, QuestionKind
@@ -12,25 +12,51 @@ from safepoint.machines.call import Outcome, QuestionKind
 
 def take_all(run: Recorder, answers: Answers) -> None:
     """Raises `Refused` at the first bad one, and the caller then saves nothing."""
-    open_ids = list(run.state.questions)
+    check_open(run, answers)
+    # A no to a sub-agent's call closes the questions beneath it.
+    for question_id in filter(run.state.questions.__contains__, list(run.state.questions)):
+        conversation, call, question = run.state.open_question(question_id)
+        if question_id in answers:
+            check(run, call, question, answers[question_id])
+            take(run, conversation, call, question, answers[question_id])
+        elif has_expired(run, question):
+            deny(run, conversation, call, wording.EXPIRED)
+
+
+def check_all(run: Recorder, answers: Answers) -> None:
+    check_open(run, answers)
+    for question_id, answer in answers.items():
+        check(run, *run.state.open_question(question_id)[1:], answer)
+
+
+def check_open(run: Recorder, answers: Answers) -> None:
     for question_id in answers:
         if question_id not in run.state.questions:
-            raise Refused(
+            raise NotOpen(
                 f"{question_id!r} is not an open question of this run: it is unknown or already "
-                f"answered. The open ones are: {', '.join(open_ids) or 'none'}"
+                f"answered. The open ones are: {', '.join(run.state.questions) or 'none'}"
             )
-    # A no to a sub-agent's call closes the questions beneath it.
-    for question_id in filter(run.state.questions.__contains__, open_ids):
-        conversation, call, question = run.state.open_question(question_id)
-        if has_expired(run, question):
-            if (late := answers.get(question_id)) is True or isinstance(late, Edited):
-                raise Refused(
-                    f"approval {question_id!r} has expired; resume without it, and the model "
-                    "is told that the call was denied"
-                )
-            deny(run, conversation, call, wording.EXPIRED)
-        elif question_id in answers:
-            take(run, conversation, call, question, answers[question_id])
+
+
+def check(run: Recorder, call: Call, question: Question, answer: Answer) -> None:
+    if has_expired(run, question):
+        if answer is True or isinstance(answer, Edited):
+            raise NotOpen(
+                f"approval {question.id!r} has expired; resume without it, and the model "
+                "is told that the call was denied"
+            )
+    elif not fits(question.kind, answer):
+        wanted = "text" if question.kind is QuestionKind.ASK else "True or False (approve or deny)"
+        given = "an Edit" if isinstance(answer, Edited) else repr(answer)
+        given = "a Deny" if isinstance(answer, Denial) else given
+        raise Refused(f"the answer to {question.id!r} must be {wanted}, not {given}")
+    elif isinstance(answer, Edited):
+        problem = "it has begun with the old ones" if call.attempts else answer.problem
+        if problem is not None:
+            raise Refused(
+                f"the call of {question.id!r} cannot have these arguments ({problem}); "
+                "an Edit gives all of them, and the question is still open"
+            )
 
 
 def has_expired(run: Recorder, question: Question) -> bool:
@@ -49,14 +75,11 @@ def take(
     run: Recorder, conversation: Conversation, call: Call, question: Question, answer: Answer
 ) -> None:
     kind = question.kind
-    if not fits(kind, answer):
-        wanted = "text" if kind is QuestionKind.ASK else "True or False (approve or deny)"
-        given = "an Edit" if isinstance(answer, Edited) else repr(answer)
-        given = "a Deny" if isinstance(answer, Denial) else given
-        raise Refused(f"the answer to {question.id!r} must be {wanted}, not {given}")
     by_person = machine.Settle(Outcome.OK, by_person=True)
     reason = answer.reason if isinstance(answer, Denial) else ""
-    if kind is QuestionKind.PLAN:
+    if has_expired(run, question):
+        deny(run, conversation, call, wording.EXPIRED)
+    elif kind is QuestionKind.PLAN:
         recording.add(run, records.plan("approve" if answer is True else "reject"))
         if answer is True:
             recording.settle(run, conversation, call, by_person, wording.PLAN_APPROVED)
@@ -65,7 +88,8 @@ def take(
     elif answer is False or isinstance(answer, Denial):
         deny(run, conversation, call, wording.with_reason(wording.DENIED, reason))
     elif isinstance(answer, Edited):
-        edit(run, conversation, call, question, answer)
+        edit = records.answer(conversation.number, call.index, arguments=answer.arguments)
+        recording.add(run, edit)
     elif answer is True:
         recording.add(run, records.answer(conversation.number, call.index))
     elif kind is QuestionKind.ASK:
@@ -74,17 +98,18 @@ def take(
         recording.settle(run, conversation, call, by_person, answer)
 
 
-def edit(
-    run: Recorder, conversation: Conversation, call: Call, question: Question, answer: Edited
-) -> None:
-    problem = "it has begun with the old ones" if call.attempts else answer.problem
-    if problem is not None:
-        raise Refused(
-            f"the call of {question.id!r} cannot have these arguments ({problem}); "
-            "an Edit gives all of them, and the question is still open"
-        )
-    recording.add(run, records.answer(conversation.number, call.index, arguments=answer.arguments))
-
-
 def deny(run: Recorder, conversation: Conversation, call: Call, text: str) -> None:
     recording.settle(run, conversation, call, machine.refuse(call.state), text)
+
+
+def encode(answer: Answer) -> object:
+    """As a letter holds it. An edit has been validated by its sender."""
+    if isinstance(answer, Denial):
+        return {"deny": answer.reason}
+    return {"edit": answer.arguments} if isinstance(answer, Edited) else answer
+
+
+def decode(answer: str | bool | dict[str, str]) -> Answer:
+    if isinstance(answer, dict):
+        return Denial(answer["deny"]) if "deny" in answer else Edited(answer["edit"])
+    return answer

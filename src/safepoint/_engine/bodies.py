@@ -110,6 +110,7 @@ def cannot_tell(run: Activation, agent: Agent, call: Call, ended: ToolEnded, why
 def suspend(run: Activation, agent: Agent, call: Call, ended: ToolEnded) -> None:
     """The body has unwound for a question or for a wait, and runs again from its top."""
     if ended.question is None:
+        recording.note_asking(run)
         recording.add(run, records.park(agent.number, call.index, ended.awaits))
     else:
         position, text = ended.question

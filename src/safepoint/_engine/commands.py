@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from safepoint._engine.rules import RetryRules
+from safepoint._engine.state import Question
 from safepoint._journal.records import Record
 from safepoint._messages import Address, ToolCall, ToolResult
 from safepoint.machines.cancel import CancelOutcome as CancelOutcome
@@ -200,6 +201,18 @@ class ShowDiscard(NamedTuple):
     reason: str  # the type of its error
 
 
+class ShowQuestion(NamedTuple):
+    question: Question
+    call: ToolCall
+    address: Address
+
+
+class ShowMessage(NamedTuple):
+    """A queued message has joined the history."""
+
+    record: Record
+
+
 class ShowIteration(NamedTuple):
     iteration: int
     max_iterations: int
@@ -253,6 +266,8 @@ Command = (
     | ShowStart
     | ShowResult
     | ShowDiscard
+    | ShowQuestion
+    | ShowMessage
     | ShowIteration
     | FireCallbacks
     | Resolve

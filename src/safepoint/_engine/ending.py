@@ -1,12 +1,12 @@
 """The end of an activation: saving it, and letting the run go (C8, C12, C13, H9, Q4)."""
 
-from safepoint._engine import acts, alarms, children, fold, loops, stopping, writes
+from safepoint._engine import acts, alarms, children, fold, loops, serving, stopping, writes
 from safepoint._engine.activation import Activation, Agent, Cause, Proposal, Purpose, Stage
 from safepoint._engine.commands import End, Release, Resolve
 from safepoint._engine.state import ROOT
 from safepoint._journal import records
 from safepoint._journal.records import Record
-from safepoint.machines import cancel, lifecycle, writer
+from safepoint.machines import cancel, lifecycle, schedule, writer
 from safepoint.machines.lifecycle import Status
 
 
@@ -16,7 +16,8 @@ def complete(run: Activation) -> None:
     run.stage = Stage.ENDING
     end = records.end(run.now.wall, Status.COMPLETED.value, polls=run.polls)
     last = (loops.completion(), end) if run.manages_loop else (end,)
-    writes.propose(run, Proposal(Purpose.COMPLETE, last, Status.COMPLETED.value, must_drain=True))
+    status, event = Status.COMPLETED.value, schedule.End()
+    writes.propose(run, Proposal(Purpose.COMPLETE, last, status, must_drain=True, event=event))
 
 
 def undo_completion(run: Activation) -> None:
@@ -34,7 +35,8 @@ def rearm_deadline(run: Activation) -> None:
 def stop(run: Activation, root: Agent) -> None:
     cause = acts.cause(root)
     if tries_again(run, cause):
-        run.freed_a_call, root.stalled = False, frozenset()
+        run.freed_a_call = run.was_answered = False
+        root.stalled = frozenset()
         run.woken |= _ready(run)
         children.rouse(run, root)
         children.start_ready(run, root)
@@ -45,11 +47,11 @@ def stop(run: Activation, root: Agent) -> None:
 
 def tries_again(run: Activation, cause: Cause) -> bool:
     """Whether only a child held the root up, and that child has been cancelled since; or
-    whether a wait has come to its end since the child that is parked on it stopped.
+    whether a wait has ended, or an answer has come, since the child that it concerns stopped.
     """
     if cause in (Cause.QUESTION, Cause.WAIT):
-        return not _ready(run) <= run.woken
-    return cause is Cause.ANCESTOR and run.freed_a_call
+        return run.was_answered or not _ready(run) <= run.woken
+    return cause is Cause.ANCESTOR and (run.freed_a_call or run.was_answered)
 
 
 def _ready(run: Activation) -> set[tuple[str, tuple[str, ...]]]:
@@ -67,7 +69,8 @@ def save_end(run: Activation) -> None:
         assert cause is not None
         end = end_record(run, cause)
         status = lifecycle.as_listed(Status(end["status"]), cause is Cause.PAUSE, run.hands_over)
-        writes.propose(run, Proposal(Purpose.END, (end,), status.value))
+        event = serving.ending(run, cause)
+        writes.propose(run, Proposal(Purpose.END, (end,), status.value, event=event))
 
 
 def end_record(run: Activation, cause: Cause) -> Record:
@@ -89,6 +92,8 @@ def end_record(run: Activation, cause: Cause) -> Record:
     hook, detail = root.vote if root.vote and cause is Cause.HOOK else (None, None)
     if cause is Cause.MAX_ROUNDS:
         detail = f"this activation has made {root.rules.max_rounds} model calls"
+    elif cause is Cause.PAUSE and run.hands_over:
+        detail = records.HANDED_OVER
     return records.end(
         now,
         Status.SUSPENDED.value,

@@ -5,6 +5,7 @@ from typing import Any
 
 from safepoint._engine import (
     acts,
+    answering,
     bodies,
     calls,
     children,
@@ -99,7 +100,7 @@ def has_to_wait(run: Activation, event: Input) -> bool:
     """What cannot be judged until it is known whether the run opens, or goes on after all."""
     if isinstance(event, inputs.InboxChanged | inputs.OwnerChanged):
         return run.stage in (Stage.NEW, Stage.OPENING)
-    changes_the_run = isinstance(event, inputs.HostAsked | inputs.Signalled) or (
+    changes_the_run = isinstance(event, inputs.HostAsked | inputs.Signalled | inputs.Answered) or (
         isinstance(event, inputs.StopRequested) and event.agent != ROOT
     )
     return changes_the_run and run.stage in (Stage.ENDING, Stage.RELEASING)
@@ -119,7 +120,9 @@ def _on_open(run: Activation, opened: inputs.Open) -> None:
     else:
         _take_inbox(run, opened.inbox)
     if run.error is None:
-        opening.save_opening(run)
+        opening.save_opening(run, opened)
+    elif isinstance(run.error, opening.GaveUp):
+        opening.save_giving_up(run)
     else:
         ending.release(run)
 
@@ -203,6 +206,7 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
     inputs.Failed: _on_error,
     inputs.InboxChanged: _on_inbox,
     inputs.Signalled: inbox.on_signal,
+    inputs.Answered: answering.on_answers,
     inputs.OwnerChanged: _on_owner_change,
     inputs.Written: _on_written,
     inputs.WriteFailed: saving.on_failure,

@@ -137,6 +137,7 @@ def _end(state: State, record: Record) -> None:
         move(state, lifecycle.Finalize())
     move(state, _known(_ENDINGS, record["status"], "an end"))
     state.is_waiting = record.get("reason") in ("question", "wait")
+    state.crashes = state.crashes + 1 if record.get("reason") == "owner_lost" else 0
     recover(state)
 
 
@@ -231,6 +232,8 @@ def _history(state: State, record: Record) -> None:
 def _message(state: State, record: Record) -> None:
     conversation = _conversation(state, record)
     is_a_persons = _known(_IS_A_PERSONS, record["via"], "a message")
+    if is_a_persons:
+        state.crashes = 0
     if "id" in record:
         state.delivered.add(record["id"])
     if record["k"] == "user" or record.get("text"):  # the model reads only a custom one's text
@@ -257,6 +260,7 @@ def _reply(state: State, record: Record) -> None:
     if "cut" not in record:
         step_turn(conversation, turn.Reply(len(calls)))
         conversation.prompted = conversation.unanswered = False
+        state.crashes = 0
     elif calls:
         raise IllegalEvent("turn: a reply that was cut off has no calls")
     else:
@@ -407,6 +411,7 @@ def _result(state: State, record: Record) -> None:
     else:
         event = call.Finish(outcome)
     conversation, done = _step(state, record, event)
+    state.crashes = 0
     if done.question is not None:
         _drop_question(state, conversation, done, done.question)
     if done.awaits:
@@ -438,6 +443,8 @@ def _in_body(state: State, record: Record) -> Call:
 
 def _tool_step(state: State, record: Record) -> None:
     resumables.on_step(state, _in_body(state, record), record)
+    if "value" in record or "error" in record:
+        state.crashes = 0
 
 
 def _await(state: State, record: Record) -> None:
@@ -500,6 +507,7 @@ APPLY: dict[str, Callable[[State, Record], None]] = {
     "format": _format,
     "media": _media,
     "signal": resumables.on_signal,
+    "receipt": _text_only,
     "history": _history,
     "clip": _clip,
     "overflow": _text_only,

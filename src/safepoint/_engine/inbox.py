@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from safepoint._engine import recording, stopping, writes
+from safepoint._engine import answers, recording, stopping, writes
 from safepoint._engine.activation import Activation, Activity, Agent, Mail, Proposal, Purpose, Stage
-from safepoint._engine.commands import DropLetter
-from safepoint._engine.inputs import Inbox, Signalled, StopRequested
+from safepoint._engine.commands import DropLetter, ShowMessage
+from safepoint._engine.inputs import Answered, Inbox, Signalled, StopRequested
 from safepoint._engine.requests import Mode, stop_request
 from safepoint._errors import DamagedData
 from safepoint._journal import records
 from safepoint._journal.letters import read_body
 from safepoint._journal.records import Record
 
+Request = StopRequested | Signalled | Answered
 
-def update(run: Activation, inbox: Inbox) -> list[StopRequested | Signalled]:
+
+def update(run: Activation, inbox: Inbox) -> list[Request]:
     """Take in the inbox as it now is, and return the requests in its new letters."""
     if inbox.stamp <= run.stamp:
         return []  # the watcher's news was overtaken by a write's
@@ -23,7 +25,7 @@ def update(run: Activation, inbox: Inbox) -> list[StopRequested | Signalled]:
         stopping.fail(run, error)
         return []
     known, run.stamp, run.letters, run.queues = run.letters, inbox.stamp, {}, {}
-    requests: list[StopRequested | Signalled] = []
+    requests: list[Request] = []
     for letter in inbox.letters:
         body = bodies.get(letter.id)
         if body is None:
@@ -36,6 +38,9 @@ def update(run: Activation, inbox: Inbox) -> list[StopRequested | Signalled]:
             run.loop_commands.append(letter.id)
         elif body is not None and body["op"] == "signal":
             requests.append(Signalled(letter.id, body["id"], body["name"], body["value"]))
+        elif body is not None and body["op"] == "answer":
+            given = {name: answers.decode(each) for name, each in body["answers"].items()}
+            requests.append(Answered(letter.id, given))
         elif body is not None and body["op"] == "cancel":
             requests += read_cancel(run, letter.id, body)
     run.loop_commands = [each for each in run.loop_commands if each in run.letters]
@@ -65,16 +70,29 @@ def read_cancel(run: Activation, letter_id: str, body: Record) -> list[StopReque
 
 def deliver(run: Activation, root: Agent, queue: str) -> None:
     """The history gains the messages in the very write in which the inbox loses them."""
-    waiting = [run.letters[each] for each in run.queues[queue]]
-    taken = waiting[: due([letter.cuts for letter in waiting], queue in root.rules.singly)]
-    # A run that was moved to this store may have had a message which the store has never seen.
-    new = [letter for letter in taken if letter.id not in run.state.delivered]
-    bodies = {letter.id: read_body(letter) for letter in new}
-    for body in bodies.values():
-        recording.add_media(run, body.get("media", ()))
-    messages = tuple(records.delivery(body, queue, letter_id) for letter_id, body in bodies.items())
+    proposal = delivery(run, Purpose.DELIVER, next_in(run, root, queue))
     root.activity = Activity.PROPOSING
-    writes.propose(run, Proposal(Purpose.DELIVER, messages, take=tuple(x.id for x in taken)))
+    writes.propose(run, proposal)
+
+
+def next_in(run: Activation, root: Agent, queue: str) -> list[Mail]:
+    waiting = [run.letters[each] for each in run.queues[queue]]
+    return waiting[: due([letter.cuts for letter in waiting], queue in root.rules.singly)]
+
+
+def next_in_all(run: Activation, root: Agent) -> list[Mail]:
+    """What each queue gives up next, in the order in which it was sent."""
+    chosen = {letter.id for queue in run.queues for letter in next_in(run, root, queue)}
+    return [letter for letter in run.letters.values() if letter.id in chosen]
+
+
+def delivery(run: Activation, purpose: Purpose, taken: Sequence[Mail]) -> Proposal:
+    # A run that was moved to this store may have had a message which the store has never seen.
+    new = [(each, read_body(each)) for each in taken if each.id not in run.state.delivered]
+    for _, body in new:
+        recording.add_media(run, body.get("media", ()))
+    messages = tuple(records.delivery(body, letter.queue, letter.id) for letter, body in new)
+    return Proposal(purpose, messages, take=tuple(letter.id for letter in taken))
 
 
 def due(cutting: Sequence[bool], singly: bool) -> int:
@@ -84,7 +102,11 @@ def due(cutting: Sequence[bool], singly: bool) -> int:
     return max((position + 1 for position, cuts in enumerate(cutting) if cuts), default=1)
 
 
-def on_delivered(root: Agent, proposal: Proposal) -> None:
+def on_delivered(run: Activation, root: Agent, proposal: Proposal) -> None:
+    for each in proposal.records:
+        if each["k"] in ("user", "custom"):
+            run.commands.append(ShowMessage(each))
+            run.has_later_turn |= root.rounds > 0 and each["via"] == "follow_up"
     root.steered |= any(each["via"] == "steer" and "text" in each for each in proposal.records)
     if not root.compacts and any("text" in each for each in proposal.records):
         root.is_measured = False  # `compact` has not seen these

@@ -15,6 +15,9 @@ from safepoint._journal.letters import Letter
 from safepoint._journal.models import ModelRef
 from safepoint._journal.records import Record
 from safepoint._messages import Opaque, ToolCall, Usage
+from safepoint.machines import schedule
+
+Schedule = schedule.State  # a field below takes its machine's name
 
 
 class Denial(NamedTuple):
@@ -63,6 +66,7 @@ class Opening(NamedTuple):
     content: Sequence[Any] = ()  # the prompt's parts, if it has media
     history: Sequence[Record] = ()  # the messages that a new run starts from
     media: Sequence[Record] = ()  # what those two refer to
+    max_attempts: int | None = None  # a host's: after so many crashes the run stays failed
 
 
 # From the host
@@ -77,6 +81,7 @@ class Open(NamedTuple):
     inbox: Inbox
     token: int
     nonce: str  # 32 random hexadecimal digits, from which every new id derives
+    schedule: Schedule = schedule.initial
 
 
 class Go(NamedTuple):
@@ -148,6 +153,13 @@ class Signalled(NamedTuple):
     id: str
     name: str
     value: str
+
+
+class Answered(NamedTuple):
+    """What the engine makes of a letter with answers. No driver gives it."""
+
+    letter: str
+    answers: Answers
 
 
 class OwnerChanged(NamedTuple):
@@ -300,6 +312,7 @@ Input = (
     | Failed
     | InboxChanged
     | Signalled
+    | Answered
     | OwnerChanged
     | Written
     | WriteFailed

@@ -3,15 +3,27 @@
 `Refused` is raised before anything is saved, so the run stays as it was.
 """
 
-from safepoint._engine import alarms, answers, children, loops, models, planning, recording, writes
+from safepoint._engine import (
+    answers,
+    children,
+    inbox,
+    loops,
+    models,
+    planning,
+    recording,
+    serving,
+    stopping,
+    writes,
+)
 from safepoint._engine.activation import Activation, Proposal, Purpose, Recorder, Stage
 from safepoint._engine.inputs import Now, Open, Opening
+from safepoint._engine.requests import ABANDON
 from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import ROOT, Conversation, State
-from safepoint._errors import Refused
+from safepoint._errors import Refused, RunBusy
 from safepoint._journal import data, records
 from safepoint._journal.records import Record
-from safepoint.machines import lifecycle
+from safepoint.machines import lifecycle, schedule
 from safepoint.machines.lifecycle import Status
 
 
@@ -19,21 +31,27 @@ class NotDue(Refused):
     """The run has come to rest, with the status that is this error's message."""
 
 
-def is_due(status: str, state: State, now: int) -> bool:
-    """Whether a scheduler may take the run up. `status` is the store's."""
-    wake_time = alarms.wake_time(state) if status == Status.SUSPENDED else None
-    return lifecycle.is_due(Status(status)) or (wake_time is not None and wake_time <= now)
+class GaveUp(Refused):
+    """The run has crashed its owners too often. Its failure is saved."""
+
+
+def overtaken() -> RunBusy:
+    return RunBusy("the run was stopped, or its messages changed, just as it opened: try again")
 
 
 def record_opening(run: Activation, opened: Open) -> None:
     asked, root = opened.opening, run.root
     rules = root.rules
-    if asked.only_if_due and not is_due(opened.status, opened.state, run.now.wall):
-        raise NotDue(opened.status)
+    if asked.only_if_due and not serving.is_due(
+        opened.status, opened.state, opened.schedule, run.now.wall
+    ):
+        raise NotDue(lifecycle.as_seen(Status(opened.status), has_owner=False))
     run.state, root.conversation = opened.state, opened.state.root
     run.nonce, run.chosen_model = opened.nonce, asked.model
     take_over(run, asked.is_start, opened.nonce)
-    is_first = run.state.status is Status.IDLE
+    if serving.gives_up(opened, run.state):
+        raise GaveUp(f"it has crashed its owner {run.state.crashes} times with no progress")
+    is_first = run.state.status is Status.IDLE or serving.has_never_run(run.state)
     recording.add(run, records.begin(run.now.wall, opened.token, rules.max_rounds, asked.note))
     instructions = asked.instructions
     if is_first and instructions is None:
@@ -44,7 +62,7 @@ def record_opening(run: Activation, opened: Open) -> None:
         recording.add(run, records.data(data.changes({}, asked.data)))
     if is_first and rules.plan is not None and rules.plan.start:
         recording.add(run, planning.entering(rules.plan, run.now.wall))
-    record_input(run, asked)
+    record_input(run, asked, opened.schedule)
     if rules.depth > rules.max_depth:
         raise Refused(
             f"sub-agents are nested {rules.depth} deep, past max_depth={rules.max_depth}; "
@@ -59,9 +77,20 @@ def record_opening(run: Activation, opened: Open) -> None:
         loops.start(run, asked.prompt, asked.iterations)
 
 
-def save_opening(run: Activation) -> None:
-    run.stage = Stage.OPENING
-    writes.propose(run, Proposal(Purpose.OPEN, status=Status.RUNNING.value))
+def save_opening(run: Activation, opened: Open) -> None:
+    """The messages that have closed what was open join the history in this very write."""
+    run.stage, proposal = Stage.OPENING, Proposal(Purpose.OPEN)
+    if serving.is_superseded(opened.schedule) and opened.opening.prompt is None:
+        proposal = inbox.delivery(run, Purpose.OPEN, inbox.next_in_all(run, run.root))
+        if opened.opening.only_if_due and not proposal.take:  # they were all withdrawn
+            stopping.request(run, run.root, ABANDON)
+    event = serving.resuming(opened)
+    writes.propose(run, proposal._replace(status=Status.RUNNING.value, event=event))
+
+
+def save_giving_up(run: Activation) -> None:
+    run.stage = Stage.ENDING
+    writes.propose(run, Proposal(Purpose.END, status=Status.FAILED.value, event=schedule.End()))
 
 
 def take_over(run: Recorder, is_new: bool, salt: str) -> None:
@@ -72,12 +101,13 @@ def take_over(run: Recorder, is_new: bool, salt: str) -> None:
         recording.add(run, records.end(run.now.wall, Status.FAILED.value, reason="owner_lost"))
 
 
-def record_input(run: Recorder, asked: Opening) -> None:
-    if asked.prompt is not None:
-        if asked.answers:
-            raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
+def record_input(run: Recorder, asked: Opening, served: schedule.State) -> None:
+    if asked.prompt is not None and asked.answers:
+        raise Refused("give answers or a prompt, not both: a prompt closes the open questions")
+    if asked.prompt is not None or serving.is_superseded(served):
         for conversation in run.state.conversations.values():  # background children's calls too
             recording.close_calls(run, conversation)
+    if asked.prompt is not None:
         recording.add_media(run, asked.media)
         if asked.history:
             recording.add(run, records.history(asked.history))
@@ -111,9 +141,21 @@ def check_fit(run: Activation, rules: AgentRules, conversation: Conversation) ->
         check_fit(run, child_rules, child)
 
 
-def queue(state: State, asked: Opening, now: Now, salt: str) -> tuple[list[Record], str]:
+def queue(
+    state: State, asked: Opening, now: Now, salt: str, served: schedule.State = schedule.initial
+) -> tuple[list[Record], str]:
     """The records and the status that save a prompt or answers, and leave the run due."""
     run = Recorder(state, now)
     take_over(run, asked.is_start, salt)
-    record_input(run, asked)
+    record_input(run, asked, served)
     return run.queued.records, Status.IDLE.value
+
+
+def failure(state: State, now: Now, token: int, error: BaseException) -> list[Record]:
+    """The records of an activation that could not be opened, however often a host tried."""
+    run = Recorder(state, now)
+    take_over(run, False, "")
+    recording.add(run, records.begin(now.wall, token, 0, None))
+    end = records.end(now.wall, Status.FAILED.value, reason="error", detail=type(error).__name__)
+    recording.add(run, end)
+    return run.queued.records

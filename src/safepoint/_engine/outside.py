@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterable
 from enum import StrEnum
 
-from safepoint._engine import alarms, recording
+from safepoint._engine import alarms, answers, opening, recording, serving
 from safepoint._engine.activation import Recorder
 from safepoint._engine.children import outcome_of
-from safepoint._engine.inputs import Now
+from safepoint._engine.inputs import Answers, Now
 from safepoint._engine.requests import StopRequest
 from safepoint._engine.state import ChildEnd, Conversation, State
+from safepoint._errors import NotOpen
 from safepoint._journal import letters, records
 from safepoint._journal.records import Record
 from safepoint._messages import Address
-from safepoint.machines import lifecycle
+from safepoint.machines import lifecycle, schedule
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 
@@ -38,6 +39,22 @@ def route(status: str, owner: int | None, asked: StopRequest, child: Conversatio
     return Route.POST
 
 
+def is_lost(status: str, owner: int | None) -> bool:
+    return status in lifecycle.ACTIVE and owner is None
+
+
+def end_lost(state: State, now: Now) -> list[Record]:
+    """The records by which a cancel ends a lost activation, so that the run is not due (V2)."""
+    run = Recorder(state, now)
+    opening.take_over(run, False, "")
+    return run.queued.records
+
+
+def is_still_stopped(served: schedule.State) -> bool:
+    """False if a send or an answer has come since the stop, which must then do no more."""
+    return served.phase is schedule.Phase.STOPPED
+
+
 def would_wake(status: str, state: State) -> bool:
     """Whether a signal or a time would make this run due, so that a cancel has to end that."""
     is_waiting = status == Status.SUSPENDED and state.is_waiting
@@ -53,6 +70,16 @@ def add_signal(
         recording.add(run, records.signal(now.wall, signal_id, name, value))
     wakes = status == Status.SUSPENDED and alarms.wake_time(state) == alarms.AT_ONCE
     return run.queued.records, Status.IDLE.value if wakes else None
+
+
+def check_answers(state: State, served: schedule.State, now: Now, given: Answers) -> None:
+    if serving.is_superseded(served):
+        raise NotOpen("a later message has closed this run's questions")
+    answers.check_all(Recorder(state, now), given)
+
+
+def answer_letter(given: Answers) -> bytes:
+    return letters.answers({name: answers.encode(each) for name, each in given.items()})
 
 
 def cancel_letter(asked: StopRequest, address: Address) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 
 from safepoint._engine import fold, wording
 from safepoint._engine.activation import Recorder
-from safepoint._engine.commands import ShowResult, Transcribe
+from safepoint._engine.commands import ShowQuestion, ShowResult, Transcribe
 from safepoint._engine.state import ROOT, Call, Conversation
 from safepoint._journal import records
 from safepoint._journal.content import media_of
@@ -53,7 +53,16 @@ def ask(
     number, place = conversation.number, f"{conversation.replies} {call.index}"
     digest = hashlib.sha256(f"{run.state.salt} {number} {place} {call.questions_asked}".encode())
     question_id = f"q{digest.hexdigest()[:11]}"
+    note_asking(run)
     add(run, records.ask(number, call.index, question_id, kind.value, text, position, expires))
+    assert call.question is not None
+    run.queued.events.append(ShowQuestion(call.question, call.request, conversation.address))
+
+
+def note_asking(run: Recorder) -> None:
+    """A message that is sent from now on closes the question or wait. Earlier ones wait (V1)."""
+    if not (run.state.questions or run.state.parked):
+        run.asked_at = run.stamp
 
 
 def finish(

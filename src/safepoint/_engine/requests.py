@@ -58,6 +58,11 @@ def pause_request(mode: Mode, timeout: float | None) -> StopRequest:
     return stop_request(mode, timeout, recursive=True, cancels=False)
 
 
+def hand_over_request(timeout: float) -> StopRequest:
+    """A pause at the next safe points that leaves the run due, for another process to take."""
+    return pause_request(SAFE_POINTS, timeout)._replace(hands_over=True)
+
+
 def check_mode(mode: Mode) -> None:
     if not isinstance(mode, Mode):
         raise TypeError(f"mode must be a safepoint.Mode, not {mode!r}")

@@ -1,6 +1,6 @@
 """What follows from each of a write's outcomes: accepted, declined, or failed and in doubt (H9)."""
 
-from safepoint._engine import ending, inbox, stopping, writes
+from safepoint._engine import ending, inbox, opening, stopping, writes
 from safepoint._engine.activation import Activation, Cause, Proposal, Purpose, Stage
 from safepoint._engine.commands import Opened
 from safepoint._engine.inputs import Found, WriteFailed
@@ -17,15 +17,19 @@ def on_written(run: Activation, accepted: bool) -> None:
     writes.step(run, _ACCEPT if accepted else writer.Decline(run.sent.awaited))
     if proposal is None:
         return
-    if not accepted:
+    if not accepted and proposal.purpose is Purpose.OPEN:
+        stopping.fail(run, opening.overtaken())
+        ending.release(run)
+    elif not accepted:
         withdraw(run, proposal)
     elif proposal.purpose is Purpose.OPEN:
         run.stage = Stage.OPENED
         run.commands.append(Opened())
+        inbox.on_delivered(run, run.root, proposal)
     elif proposal.purpose in (Purpose.COMPLETE, Purpose.END):
         ending.release(run)
     else:
-        inbox.on_delivered(run.root, proposal)
+        inbox.on_delivered(run, run.root, proposal)
         _free_root(run)
 
 

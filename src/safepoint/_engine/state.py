@@ -179,6 +179,7 @@ class State:
     unclaimed: dict[str, list[str]] = field(default_factory=dict)  # their ids, by name
     parked: dict[tuple[int, int], None] = field(default_factory=dict)  # conversation and index
     is_waiting: bool = False  # it has suspended for a question or a wait, and by nobody's choice
+    crashes: int = 0  # the owners that were lost since it last made progress
 
     @property
     def root(self) -> Conversation:

@@ -8,7 +8,7 @@ from safepoint._engine.activation import Activation, Agent, Group, Proposal
 from safepoint._engine.commands import AnswerHost, ReadBack, Write
 from safepoint._errors import StoreError
 from safepoint._journal.records import Record
-from safepoint.machines import writer
+from safepoint.machines import schedule, writer
 
 _WRITE, _WANT, _BEGIN = Write(), writer.Want(), writer.Begin()
 
@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     status: str | None = None
     take: Sequence[str] = ()
     must_drain: bool = False
+    event: schedule.Resume | schedule.End | None = None
 
 
 def is_saved(run: Activation, agent: Agent) -> bool:
@@ -71,7 +72,8 @@ def batch(run: Activation) -> Batch:
     if proposal is None:
         return Batch(records, run.stamp)
     records = [*records, *proposal.records]
-    return Batch(records, run.stamp, proposal.status, proposal.take, proposal.must_drain)
+    conditions = (proposal.take, proposal.must_drain, proposal.event)
+    return Batch(records, run.stamp, proposal.status, *conditions)
 
 
 def give_up_waiting(run: Activation) -> Proposal | None:

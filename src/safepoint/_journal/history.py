@@ -68,10 +68,7 @@ class History:
         self.view.add(message, characters)
 
     def add_user(self, record: Record, decoder: Decoder) -> None:
-        if "content" in record:
-            message = Message("user", tuple(map(decoder.part, record["content"])))
-        else:
-            message = Message("user", (Text(record["text"]),), synthetic=record["via"] == "nudge")
+        message = user_message(record, decoder)
         self.add(message, size_of(message))
 
     def add_custom(self, custom: Custom, text: str | None) -> None:
@@ -153,6 +150,12 @@ class History:
         child = History(self, call.name, number)
         child.call_id = call.id
         return child
+
+
+def user_message(record: Record, decoder: Decoder) -> Message:
+    if "content" in record:
+        return Message("user", tuple(map(decoder.part, record["content"])))
+    return Message("user", (Text(record["text"]),), synthetic=record["via"] == "nudge")
 
 
 def child_address(parent: Address, tool: str, number: int) -> Address:

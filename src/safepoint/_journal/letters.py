@@ -47,6 +47,10 @@ def signal(signal_id: str, name: str, value: str) -> bytes:
     return codec.encode({"op": "signal", "id": signal_id, "name": name, "value": value})
 
 
+def answers(given: Mapping[str, Any]) -> bytes:
+    return codec.encode({"op": "answer", "answers": given})
+
+
 def read_body(letter: Letter) -> Record:
     body: Record = codec.decode(letter.body, f"message {letter.id!r}", _FORMAT_2)
     return body

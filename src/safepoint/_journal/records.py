@@ -15,7 +15,7 @@ Record = dict[str, Any]
 
 _KINDS_OF_FORMAT_2 = frozenset(
     {"media", "signal", "history", "clip", "overflow", "summary", "view"}
-    | {"policy", "step", "await", "wake", "park", "unpark"}
+    | {"policy", "step", "await", "wake", "park", "unpark", "receipt"}
 )
 _FIELDS_OF_FORMAT_2 = frozenset({"content", "media", "by", "resumable", "arguments", "kept"})
 
@@ -52,6 +52,10 @@ def media(digest: str, media_type: str, encoded: str) -> Record:
 
 def signal(now: int, signal_id: str, name: str, value: str) -> Record:
     return {"k": "signal", "t": now, "id": signal_id, "name": name, "value": value}
+
+
+def receipt(letter_id: str, *, taken: bool) -> Record:
+    return {"k": "receipt", "id": letter_id, **_given(refused=None if taken else True)}
 
 
 def begin(now: int, token: int, max_rounds: int, note: Record | None) -> Record:

@@ -118,6 +118,12 @@ class Signal(Shape):
     value: JsonText
 
 
+class Receipt(Shape):
+    k: Literal["receipt"]
+    id: str
+    refused: NotRequired[Flag]
+
+
 class Begin(Shape):
     k: Literal["begin"]
     t: Time
@@ -434,6 +440,7 @@ _OfRun = (
     | Verdict
     | Media
     | Signal
+    | Receipt
 )
 _OfView = Clip | Overflow | Summary | View
 _OfConversation = Model | Instructions | History | User | Custom | Reply | ChildEnd | _OfView
@@ -485,6 +492,19 @@ class SignalLetter(Shape):
     value: JsonText
 
 
+class Denial(Shape):
+    deny: str
+
+
+class Edit(Shape):
+    edit: Arguments
+
+
+class AnswerLetter(Shape):
+    op: Literal["answer"]
+    answers: dict[str, str | bool | Denial | Edit]
+
+
 # A checkpoint
 
 
@@ -503,11 +523,12 @@ class Checkpoint(Shape):
     waiting: Annotated[list[Waiting], Field(fail_fast=True)]
 
 
+ControlLetter = CancelLetter | LoopLetter | SignalLetter | AnswerLetter
 Document = Literal["journal-entry", "letter", "checkpoint"]
 
 _DOCUMENTS: dict[Document, Any] = {
     "journal-entry": list[AnyRecord],
-    "letter": TextLetter | MediaLetter | CustomLetter | CancelLetter | LoopLetter | SignalLetter,
+    "letter": TextLetter | MediaLetter | CustomLetter | ControlLetter,
     "checkpoint": Checkpoint,
 }
 

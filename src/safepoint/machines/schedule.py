@@ -51,6 +51,7 @@ class Resume(NamedTuple):
     """An activation opens, or answers are saved for the next one."""
 
     expected: Phase | None = None  # what a scheduler saw when it chose to open the run
+    serves: bool = False  # the answers come through a host
 
 
 class End(NamedTuple):
@@ -79,6 +80,10 @@ def only_pauses(state: State, event: Stop) -> bool:
 
 def is_outdated(state: State, event: Resume) -> bool:
     return event.expected is not None and event.expected is not state.phase
+
+
+def comes_through_a_host(state: State, event: Resume) -> bool:
+    return event.serves
 
 
 def is_for_messages(state: State, event: End) -> bool:
@@ -127,6 +132,7 @@ class Chart(StateChart[Any]):
     )
     resume = (
         stay(unserved, resting, due, sent, stopped, cond=is_outdated, on=decline)
+        | unserved.to(due, cond=comes_through_a_host)
         | stay(unserved)
         | due.from_(resting, due, sent, stopped, on=drop_wake)
     )

@@ -21,7 +21,7 @@ from safepoint.stores._protocol import (
     Write,
     Written,
 )
-from safepoint.stores._serving import Labels, Sending, ServedInfo, ServedWrite
+from safepoint.stores._serving import Labels, Sending, ServedInfo, ServedWrite, check_agent
 
 _WAITING_MESSAGE = inbox.State(inbox.Phase.WAITING)
 _WAITING_CONTROL = inbox.State(inbox.Phase.WAITING, control=True)
@@ -135,11 +135,7 @@ class RunRecord:
         has_owner = ownership.owner(self.owner_state) is not None
         if has_owner and not self.length:
             raise RunBusy(f"run {self.run_id!r} is just being started: send again")
-        if self.agent not in (None, sending.agent):
-            raise Refused(
-                f"run {self.run_id!r} is served by another agent ({self.agent!r}): "
-                "send it through that agent's host"
-            )
+        check_agent(self.run_id, self.agent, sending.agent)
         stamp, reaches = self.stamp, self._post(sending.letter)
         if self.stamp == stamp:
             return reaches
@@ -157,6 +153,8 @@ class RunRecord:
     def stop(self, letter: Letter, *, pauses: bool) -> bool:
         reaches = self.post(letter)
         self.schedule = schedule.step(self.schedule, schedule.Stop(pauses))[0]
+        if pauses and self.status == Status.IDLE and self.schedule.phase is schedule.Phase.STOPPED:
+            self._set_status(Status.SUSPENDED.value)
         return reaches
 
     def post(self, letter: Letter) -> bool:
@@ -193,8 +191,11 @@ class RunRecord:
 
     def _reschedule(self, write: Write, status: str) -> str:
         """Returns the status to keep."""
-        if isinstance(write, ServedWrite) and write.labels:
-            self.labels = {**self.labels, **write.labels}
+        if isinstance(write, ServedWrite):
+            if write.labels:
+                self.labels = {**self.labels, **write.labels}
+            if self.agent is None:
+                self.agent = write.agent
         if self.agent is None:
             return status
         event = _event_of(write)

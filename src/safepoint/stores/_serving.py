@@ -26,12 +26,28 @@ def schedule_of(info: RunInfo) -> schedule.State:
     return info.schedule if isinstance(info, ServedInfo) else schedule.initial
 
 
+def check_agent(run_id: str, serving: str | None, agent: str) -> None:
+    if serving not in (None, agent):
+        raise Refused(
+            f"run {run_id!r} is served by another agent ({serving!r}): use that agent's host"
+        )
+
+
 @dataclass(slots=True, kw_only=True)
 class ServedWrite(Write):
     """A write with a status, which also steps the schedule and sets labels."""
 
     event: schedule.Resume | schedule.End
     labels: Labels
+    agent: str | None = None  # with an event that `serves`
+
+
+def with_event(write: Write, info: RunInfo, event: schedule.End) -> Write:
+    """The write, which steps the schedule so if the run has one and the write has a status."""
+    if write.status is None or not isinstance(info, ServedInfo):
+        return write
+    fields = (write.position, write.entry, write.stamp, write.status, write.take)
+    return ServedWrite(*fields, write.must_drain, write.put, event=event, labels={})
 
 
 class Sending(NamedTuple):

@@ -95,12 +95,12 @@ def sub_agents_pass_unseen(real: Any, agent: Agent, due: Any) -> Any:
     return real(agent, [call for call in due if call.request.name != "clerk"])
 
 
-@variants.add(answers.edit, breaks=claims.policies.policies_see_every_call)
+@variants.add(answers.take, breaks=claims.policies.policies_see_every_call)
 def persons_edit_passes_unseen(
     real: Any, run: Any, conversation: Any, call: Any, *more: Any
 ) -> Any:
     real(run, conversation, call, *more)
-    call.is_vetted = True
+    call.is_vetted |= bool(call.earlier)
 
 
 @variants.add(children.enrol, breaks=claims.policies.saved_verdict_is_that_of_all_policies)

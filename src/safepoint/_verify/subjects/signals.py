@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from safepoint._engine import alarms, children, ending, inbox, opening, outside, resumables, steps
+from safepoint._engine import (
+    alarms,
+    children,
+    ending,
+    inbox,
+    outside,
+    resumables,
+    serving,
+    steps,
+)
 from safepoint._engine.activation import Activation
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
@@ -94,9 +103,9 @@ def waiting_run_cannot_be_cancelled(real: Any, status: str, state: Any) -> Any:
     return False
 
 
-@variants.add(opening.is_due, breaks=claims.outside.bad_resume_is_refused_and_no_other)
-def wake_time_makes_nothing_due(real: Any, status: str, state: Any, now: int) -> Any:
-    return real(status, state, 0)
+@variants.add(serving.is_due, breaks=claims.outside.bad_resume_is_refused_and_no_other)
+def wake_time_makes_nothing_due(real: Any, status: str, state: Any, served: Any, now: int) -> Any:
+    return real(status, state, served, 0)
 
 
 @variants.add(inbox.on_signal, breaks=claims.steps.owner_saves_a_signal_at_once)

@@ -11,7 +11,7 @@ from safepoint._api.run import Run
 from safepoint._api.seam import definition_of, driver_of
 from safepoint._engine.inputs import Edited, Opening
 from safepoint._engine.opening import NotDue
-from safepoint._engine.requests import SAFE_POINTS, pause_request
+from safepoint._engine.requests import hand_over_request
 from safepoint._errors import Refused, UnknownRun
 from safepoint._journal import codec
 from safepoint.machines.lifecycle import Status, is_due
@@ -70,7 +70,7 @@ def resume_if_due(agent: Agent, run_id: str, deps: Any) -> Run:
 
 def hand_over(run: Run, timeout: float) -> None:
     """Pause the run at its next safe points, and leave it waiting for another worker."""
-    driver_of(run).request(pause_request(SAFE_POINTS, timeout)._replace(hands_over=True), ())
+    driver_of(run).request(hand_over_request(timeout), ())
 
 
 def was_handed_over(run: Run) -> bool:
