@@ -34,6 +34,7 @@ nav:
       - long-conversations.md
       - messages.md
       - steering.md
+      - events.md
       - sub-agents.md
       - budgets.md
       - checkpoints.md

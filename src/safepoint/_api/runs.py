@@ -3,7 +3,7 @@
 import builtins
 import json
 import uuid
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import AsyncIterator, Container, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from safepoint._api import listing, remote, restoring
 from safepoint._api.checkpoint import Checkpoint, checkpoint_of
+from safepoint._api.following import Follower
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt
@@ -23,6 +24,7 @@ from safepoint._engine import serving
 from safepoint._engine.ledger import Ledger, load, read
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
 from safepoint._errors import DamagedData
+from safepoint._events import Event
 from safepoint._journal import limits
 from safepoint._journal.data import copy_json
 from safepoint._journal.letters import messages_in
@@ -113,6 +115,15 @@ class Runs:
         if _is_outdated(ledger, info):
             return state.model_copy(update={"status": summary_of(info).status, "suspension": None})
         return state
+
+    def events(
+        self, run_id: str, *, after: str | None = None, children: bool = False
+    ) -> AsyncIterator[tuple[str, Event]]:
+        """Each event with its cursor, from the start or `after` a cursor, until the run is at rest.
+
+        Replies come as they are written, in any process. `children` adds the sub-agents' events.
+        """
+        return Follower(self._store, _id(run_id), self._types, after=after, children=children)
 
     async def _ledger(self, run_id: str) -> tuple[Ledger, RunInfo]:
         snapshot = await self._store.read(_id(run_id))

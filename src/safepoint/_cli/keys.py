@@ -10,6 +10,7 @@ from typing import Any
 from safepoint._journal import codec, letters
 from safepoint.adapters._keys import keys_in_use
 from safepoint.stores._protocol import Claim, Letter, Store, Write, Written
+from safepoint.stores._serving import LiveNews, LiveSource, Piece, Sending, must_serve
 
 MASK = "***"
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -113,6 +114,28 @@ class StreamMasker:
         return min(starts, default=len(text))
 
 
+class _MaskedSource:
+    """Live text, which a store keeps on its disk just as it does the journal."""
+
+    def __init__(self, source: LiveSource, keys: Keys) -> None:
+        self._source = source
+        self._keys = keys
+        self._streams: dict[str, tuple[StreamMasker, int]] = {}  # with the length that is given
+
+    def take(self) -> LiveNews | None:
+        if (news := self._source.take()) is None:
+            return None
+        pieces = []
+        for stream, _, text in news.pieces:
+            masker, offset = self._streams.get(stream) or (StreamMasker(self._keys), 0)
+            if masked := masker.feed(text):
+                pieces.append(Piece(stream, offset, masked))
+            self._streams[stream] = (masker, offset + len(masked))
+        for stream in news.dropped:
+            self._streams.pop(stream, None)
+        return LiveNews(pieces, news.dropped)
+
+
 class MaskingStore:
     """Wraps a store, and masks keys in the prompts, replies and results that it saves."""
 
@@ -133,11 +156,21 @@ class MaskingStore:
         return await self.wrapped.append(claim, write)
 
     async def post(self, run_id: str, letter: Letter) -> bool:
+        return await self.wrapped.post(run_id, self._masked_letter(letter))
+
+    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+        masked = sending._replace(letter=self._masked_letter(sending.letter))
+        return await must_serve(self.wrapped, "sending").send_letter(run_id, masked)
+
+    def share_live(self, claim: Claim, source: LiveSource) -> None:
+        must_serve(self.wrapped, "live text").share_live(claim, _MaskedSource(source, self._keys))
+
+    def _masked_letter(self, letter: Letter) -> Letter:
         if self._holds_a_key(letter.body):
             body = letters.read_body(letter)
             self._mask_field(body, "text")
             letter = replace(letter, body=letters.message(body))
-        return await self.wrapped.post(run_id, letter)
+        return letter
 
     def _holds_a_key(self, document: bytes) -> bool:
         return any(key in document for key in self._encoded_keys)

@@ -18,7 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint import _events as events
-from safepoint._driver import bodies, checks, compaction, observing, polls, streams
+from safepoint._driver import bodies, checks, compaction, live, observing, polls, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
@@ -361,6 +361,7 @@ class Driver:
             setting.observer = make(setting.definition, setting.run_id, setting.transcript)
         if setting.observer is not None and setting.observer.note:
             opening = opening._replace(note=(opening.note or {}) | setting.observer.note)
+        setting.live = live.share(self._serving, self._claim, state)
         self.position, token = stored.info.length, self._claim.token
         status, served = stored.info.status, schedule_of(stored.info)
         return inputs.Open(opening, state, status, stored.inbox, token, uuid.uuid4().hex, served)
@@ -429,6 +430,8 @@ class Driver:
             return None
         assert self._claim is not None
         records, stamp, status, take, must_drain, event = self.engine.batch()
+        if (flights := self.setting.live) is not None:
+            flights.before_write()
         try:
             fields = (self.position, codec.encode(records), stamp, status, take, must_drain)
             if event is None or self._serving is None:
@@ -439,6 +442,8 @@ class Driver:
         except BaseException as error:
             return inputs.WriteFailed(error, isinstance(error, anyio.get_cancelled_exc_class()))
         self.position += written.accepted
+        if written.accepted and flights is not None:
+            flights.on_saved()
         return inputs.Written(written.accepted, written.inbox)
 
     async def _read_back(self, command: c.ReadBack) -> Input:

@@ -48,6 +48,6 @@ class Feed:
             self.entries.pop()  # as for most replies that call tools
             return
         stream.text = "".join(stream.chunks)
-        stream.chunks.clear()
+        stream.chunks = []  # a store's thread may still be reading the old list
         stream.closed_at = len(self.entries)
         self.add(stream)

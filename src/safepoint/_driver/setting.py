@@ -7,6 +7,7 @@ from typing import Any
 from safepoint._driver.definition import Definition, Role
 from safepoint._driver.entry import EntryQueue, log
 from safepoint._driver.feed import Feed
+from safepoint._driver.live import Live
 from safepoint._driver.observing import Observer
 from safepoint._engine.commands import CHOSEN_MODEL
 from safepoint._engine.inputs import DataChanged, Failed
@@ -44,6 +45,7 @@ class Setting:
         self.transcript = Transcript(definition.message_types)
         self.entry = EntryQueue()
         self.feed = Feed()
+        self.live: Live | None = None  # if the store can show text to other readers
         self._members: dict[int, Member] = {}
         self._host_data: dict[str, Any] | None = None  # copied only if the host looks
 
@@ -70,6 +72,8 @@ class Setting:
 
     def transcribe(self, record: Record) -> None:
         self.transcript.apply(record)
+        if record["k"] == "reply" and self.live is not None:
+            self.live.on_reply(record)
         if self._host_data is not None and record["k"] == "result" and "changes" in record:
             data.apply(self._host_data, record["changes"])
 

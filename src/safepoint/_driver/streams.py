@@ -8,6 +8,7 @@ import anyio.lowlevel
 from safepoint._driver.definition import reference
 from safepoint._driver.entry import CHUNKS_BETWEEN_YIELDS, Work, close_source
 from safepoint._driver.feed import Feed
+from safepoint._driver.live import Segment
 from safepoint._driver.setting import Setting
 from safepoint._engine.commands import CallModel, Compact
 from safepoint._engine.inputs import Replied
@@ -37,11 +38,22 @@ _NO_FAILURE = Failure()
 class Reply:
     """The items of a stream so far."""
 
-    __slots__ = ("calls", "feed", "finish", "overlong", "parts", "shown", "taken", "usage")
+    __slots__ = (
+        "calls",
+        "feed",
+        "finish",
+        "overlong",
+        "parts",
+        "segments",
+        "shown",
+        "taken",
+        "usage",
+    )
 
     def __init__(self, feed: Feed, address: Address) -> None:
         self.feed = feed
         self.shown = feed.open(address)  # its chunks are shared with the run's readers
+        self.segments: list[Segment] = [(False, self.shown.chunks)]  # and with the store
         self.taken = 0  # how many of them are in `parts`
         self.parts: list[str | ToolCall | Opaque] = []
         self.calls = 0
@@ -66,6 +78,7 @@ class Reply:
         self.feed.close(last)
         self.shown, self.taken = self.feed.open(last.address), 0
         self.shown.is_thinking = not last.is_thinking
+        self.segments.append((self.shown.is_thinking, self.shown.chunks))
 
     def take(self, item: object) -> int:
         """Returns the item's length in characters."""
@@ -142,7 +155,10 @@ def read_reply(setting: Setting, offer: CallModel, work: Work) -> Awaitable[Repl
     view = history.view.for_model(history.model if offer.fallback is None else reference(model))
     request = Request(history.instructions, member.role.offered, MessageView(view))
     sent = history.view.characters + member.fixed_size
-    return read(setting, offer, work, model, request, Reply(setting.feed, history.address), sent)
+    reply = Reply(setting.feed, history.address)
+    if setting.live is not None:
+        setting.live.begin(offer.agent, reply.segments)
+    return read(setting, offer, work, model, request, reply, sent)
 
 
 def read(

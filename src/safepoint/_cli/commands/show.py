@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -15,8 +17,6 @@ from safepoint.stores import Store
 if TYPE_CHECKING:
     from safepoint._cli.render.screen import Screen
 
-_POLL_SECONDS = 0.1
-
 
 def _screen() -> "Screen":
     from safepoint._cli.render.screen import Screen
@@ -26,7 +26,7 @@ def _screen() -> "Screen":
 
 @click.command()
 @click.argument("run_id", metavar="ID")
-@click.option("--follow", "-f", is_flag=True, help="Go on as it is saved, until the run stops.")
+@click.option("--follow", "-f", is_flag=True, help="Go on, with live text, until the run stops.")
 @click.option("--full", is_flag=True, help="Show whole texts, and not only what fits on a line.")
 @store_option
 @json_option
@@ -40,28 +40,31 @@ def show(run_id: str, follow: bool, full: bool, store: Store, as_json: bool) -> 
 
 
 async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bool) -> None:
-    from safepoint._api.runs import summary_of
+    from safepoint._cli.render.live_reply import LiveReply
     from safepoint._cli.render.overview import Overview
     from safepoint._cli.render.timeline import Timeline
-    from safepoint._cli.render.timeline_text import show_item
-    from safepoint.machines.lifecycle import ACTIVE
 
     screen, timeline = _screen(), Timeline(run_id)
+    reply = LiveReply(screen, full=full)
 
     def write_json(document: Any) -> None:
         screen.write(json.dumps(screen.keys.mask_json(document)) + "\n")
 
-    while True:
-        snapshot = await store.read(run_id, after=len(timeline.entries))
-        items = timeline.extend(snapshot.entries)
-        for item in items:
-            if not as_json:
-                show_item(screen, item, full=full)
-            elif follow:
-                write_json(item)
-        if not follow or screen.is_closed or summary_of(snapshot.info).status not in ACTIVE:
-            break
-        await anyio.sleep(_POLL_SECONDS)
+    show_item = write_json if as_json else reply.show
+    if follow:
+        async with aclosing(_news(store, run_id)) as news:
+            async for entries, text in news:
+                for item in timeline.extend(entries):
+                    show_item(item)
+                if text and not as_json:
+                    reply.add(text)
+                if screen.is_closed:
+                    break
+    snapshot = await store.read(run_id, after=len(timeline.entries))
+    items = timeline.extend(snapshot.entries)
+    for item in items if follow or not as_json else ():
+        show_item(item)
+    reply.withdraw()
     overview = Overview(timeline.ledger, snapshot)
     if as_json:
         write_json(overview.as_json() | ({} if follow else {"timeline": items}))
@@ -69,3 +72,24 @@ async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bo
         screen.line()
         overview.show(screen)
     screen.check()
+
+
+async def _news(store: Store, run_id: str) -> AsyncGenerator[tuple[Sequence[bytes], str], None]:
+    """New entries, and then the new text of the root's reply in flight, until the run stops."""
+    from safepoint._api import following
+    from safepoint._api.replay import Replay
+    from safepoint._api.runs import summary_of
+    from safepoint._messages import TextDelta
+    from safepoint.machines.lifecycle import ACTIVE
+    from safepoint.stores._serving import ServedInfo
+
+    replay, mark = Replay(run_id, {}, after=None, children=False), None
+    while True:
+        info, entries, pieces, mark = await following.look(store, run_id, mark)
+        is_going = summary_of(info).status in ACTIVE
+        if not (is_going or (isinstance(info, ServedInfo) and not following.is_at_rest(info))):
+            return
+        for _ in replay.saved(entries, pieces):
+            pass  # the timeline says more of each record
+        unsaved = (event for _, event in replay.unsaved(is_at_rest=False))
+        yield entries, "".join(each.text for each in unsaved if isinstance(each, TextDelta))

@@ -1,0 +1,246 @@
+"""Makes one sequence of events from a run's journal and its live streams (V3). It does no I/O.
+
+Before each event is yielded, the place is moved past it. So the place is at every yield the
+cursor of that event, and a reader who starts from it is in the same state as this one.
+"""
+
+import io
+import zlib
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+
+from safepoint._api import cursors
+from safepoint._api.cursors import Given, Loss, Place
+from safepoint._api.saved_events import SavedEvents
+from safepoint._engine import fold
+from safepoint._engine.state import ROOT
+from safepoint._errors import DamagedData, InvalidCursor
+from safepoint._events import Event, QuestionAsked, ReplyDiscarded, RunEnded
+from safepoint._journal import codec, limits
+from safepoint._journal.content import text_of
+from safepoint._journal.live import Attempt, activation_name
+from safepoint._journal.records import HANDED_OVER, Record
+from safepoint._journal.transcript import MessageTypes
+from safepoint._messages import Address, TextDelta, ThinkingDelta
+from safepoint.machines import IllegalEvent
+from safepoint.machines.lifecycle import Status
+from safepoint.stores._serving import Piece
+
+Item = tuple[str, Event]
+"""An event, after the cursor from which the next one is read."""
+
+_OWNER_LOST = "owner_lost"
+_NOTHING = Given()
+
+
+class Replay:
+    def __init__(self, run_id: str, types: MessageTypes, after: str | None, children: bool) -> None:
+        self._run_id = run_id
+        self._after = after
+        self._children = children
+        self._saved = SavedEvents(types)
+        self._tag = b""
+        self._place = Place()
+        self._entries = 0  # that have been added
+        self._applied = 0  # records, since the last restore
+        self._unread: deque[Sequence[Record]] = deque()
+        self._activation: str | None = None  # the one that has begun and not ended
+        self._streams: dict[tuple[Attempt, bool], io.StringIO] = {}
+
+    def saved(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> Iterator[Item]:
+        """Takes in what has come since the last call, and gives the events of its records."""
+        try:
+            self._add(entries, pieces)
+            yield from self._with_cursors(self._of_records())
+        except fold.UnknownKind as error:
+            raise DamagedData(f"run {self._run_id!r} holds {error}; upgrade safepoint") from None
+        except (IllegalEvent, LookupError, TypeError, ValueError, AttributeError) as error:
+            raise DamagedData(
+                f"run {self._run_id!r} is damaged at record {self._applied}: {error!r}"
+            ) from error
+        self._forget_streams()
+
+    def unsaved(self, is_at_rest: bool) -> Iterator[Item]:
+        """The events that no record holds yet. `saved` must have been used up."""
+        loss = self._place.loss
+        if self._activation is not None and loss is not Loss.ENDED:
+            has_crashed = is_at_rest or loss is Loss.WITHDRAWING
+            yield from self._with_cursors(self._of_a_crash() if has_crashed else self._in_flight())
+
+    def _with_cursors(self, events: Iterable[Event]) -> Iterator[Item]:
+        for event in events:
+            if self._children or not event.address or isinstance(event, QuestionAsked):
+                yield cursors.write(self._tag, self._place), event
+
+    # Taking in
+
+    def _add(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> None:
+        for entry in entries:
+            records = codec.decode(entry, f"entry {self._entries} of run {self._run_id!r}")
+            if not self._tag and _restores(records):
+                self._unread.clear()
+            self._unread.append(records)
+            self._entries += 1
+        if not self._tag:
+            self._find_place()
+        for piece in pieces:
+            attempt, _ = key = Attempt.of(piece.stream)
+            if self._children or attempt.number == ROOT:
+                stream = self._streams.setdefault(key, io.StringIO(newline=""))
+                if piece.offset <= stream.seek(0, io.SEEK_END):  # or else a piece was lost
+                    stream.seek(piece.offset)
+                    stream.write(piece.text)
+
+    def _find_place(self) -> None:
+        salts = [each["salt"] for each in self._unread[0] if each["k"] in ("run", "restored")]
+        self._tag = cursors.tag_of(self._run_id, salts[-1])
+        if self._after is None:
+            return
+        tag, self._place = cursors.read(self._after)
+        if tag != self._tag or self._place.records > sum(map(len, self._unread)):
+            raise InvalidCursor(
+                f"this cursor is not from run {self._run_id!r}, or the run has been restored "
+                "since; read it again without a cursor"
+            )
+        given = self._place.given
+        if any(each.text > 2 * limits.REPLY_CHARACTERS for each in given.values()):
+            raise cursors.damaged()
+        self._place.given = {n: each for n, each in given.items() if self._children or n == ROOT}
+
+    # The journal
+
+    def _of_records(self) -> Iterator[Event]:
+        place = self._place
+        while self._unread:
+            records = self._unread.popleft()
+            if self._applied and _restores(records):
+                raise InvalidCursor(
+                    f"run {self._run_id!r} has been restored; read it again without a cursor"
+                )
+            begins = [at for at, record in enumerate(records) if record["k"] == "begin"]
+            for at, record in enumerate(records):
+                if self._applied < place.records:
+                    self._apply(record)
+                else:
+                    yield from self._of_record(record, bool(begins) and at < begins[-1])
+
+    def _apply(self, record: Record) -> list[Event]:
+        events = self._saved.apply(record)
+        self._applied += 1
+        if record["k"] == "begin":
+            self._activation = activation_name(self._saved.state.salt, record["token"])
+        elif record["k"] in ("end", "restored"):
+            self._activation = None
+        return events
+
+    def _of_record(self, record: Record, is_taken_up: bool) -> Iterator[Event]:
+        place = self._place
+        if record["k"] == "reply":
+            events = yield from self._up_to_reply(record)
+        elif record["k"] == "end":
+            events = yield from self._up_to_end(record, is_taken_up)
+        else:
+            events = self._apply(record)
+        for event in events[place.events : -1]:
+            place.events += 1
+            yield event
+        place.records, place.events = self._applied, 0
+        yield from events[-1:]
+
+    def _up_to_reply(self, record: Record) -> Generator[Event, None, list[Event]]:
+        """Yields what the live streams owe, and returns the record's own event."""
+        number, text = record.get("n", ROOT), text_of(record["parts"])
+        yield from self._more_thinking(number)
+        given = self._given(number)
+        if len(text) < given.text or _checksum(text[: given.text]) != given.checksum:
+            yield from self._withdraw(number, "")
+        rest = text[self._place.given.pop(number, _NOTHING).text :]
+        self._apply(record)
+        return [TextDelta(rest, self._address(number))] if rest else []
+
+    def _up_to_end(self, record: Record, is_taken_up: bool) -> Generator[Event, None, list[Event]]:
+        place, was_lost = self._place, record.get("reason") == _OWNER_LOST
+        yield from self._withdraw_all(_OWNER_LOST if was_lost else "")
+        self._apply(record)
+        is_told = place.loss is Loss.ENDED
+        place.loss, place.given = Loss.NOTHING, {}
+        if record.get("detail") == HANDED_OVER or (was_lost and (is_taken_up or is_told)):
+            return []
+        return [RunEnded(Status(record["status"]))]
+
+    # The live streams
+
+    def _in_flight(self) -> Iterator[Event]:
+        for number in self._streaming():
+            yield from self._more_thinking(number)
+            given = self._given(number)
+            if text := self._read(number, False, given.text):
+                checksum = _checksum(text, given.checksum)
+                self._place.given[number] = Given(given.text + len(text), checksum, given.thinking)
+                yield TextDelta(text, self._address(number))
+
+    def _of_a_crash(self) -> Iterator[Event]:
+        self._place.loss = Loss.WITHDRAWING
+        yield from self._withdraw_all(_OWNER_LOST)
+        self._place.loss = Loss.ENDED
+        yield RunEnded(Status.FAILED)
+
+    def _more_thinking(self, number: int) -> Iterator[Event]:
+        given = self._given(number)
+        if text := self._read(number, True, given.thinking):
+            self._place.given[number] = given._replace(thinking=given.thinking + len(text))
+            yield ThinkingDelta(text, self._address(number))
+
+    def _withdraw_all(self, reason: str) -> Iterator[Event]:
+        known = self._saved.state.conversations
+        for number in sorted({*self._streaming(), *filter(known.__contains__, self._place.given)}):
+            yield from self._more_thinking(number)
+            yield from self._withdraw(number, reason)
+
+    def _withdraw(self, number: int, reason: str) -> Iterator[Event]:
+        given = self._given(number)
+        if given.text:
+            # Live text is not flushed, so a power cut may have taken what the reader has seen.
+            text = self._read(number, False, 0)[: given.text].ljust(given.text, "\ufffd")
+            self._place.given[number] = Given(thinking=given.thinking)
+            yield ReplyDiscarded(text, self._address(number), reason)
+
+    def _streaming(self) -> list[int]:
+        """The conversations whose next reply has a stream."""
+        return sorted({each.number for each, _ in self._streams if each == self._next(each.number)})
+
+    def _next(self, number: int) -> Attempt | None:
+        conversation = self._saved.state.conversations.get(number)
+        if self._activation is None or conversation is None:
+            return None
+        return Attempt(self._activation, number, conversation.replies)
+
+    def _read(self, number: int, is_thinking: bool, start: int) -> str:
+        attempt = self._next(number)
+        if attempt is None or (stream := self._streams.get((attempt, is_thinking))) is None:
+            return ""
+        stream.seek(start)
+        return stream.read()
+
+    def _forget_streams(self) -> None:
+        """All but those whose record may still come."""
+        self._streams = {
+            (attempt, is_thinking): stream
+            for (attempt, is_thinking), stream in self._streams.items()
+            if attempt.activation == self._activation
+            and attempt >= (self._next(attempt.number) or attempt)
+        }
+
+    def _given(self, number: int) -> Given:
+        return self._place.given.get(number, _NOTHING)
+
+    def _address(self, number: int) -> Address:
+        return self._saved.state.conversations[number].address
+
+
+def _restores(entry: Sequence[Record]) -> bool:
+    return bool(entry) and entry[0]["k"] == "restore"
+
+
+def _checksum(text: str, so_far: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"), so_far)
