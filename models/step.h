@@ -27,9 +27,11 @@ inline say(name) { printf(" %e", name) }
 
 inline say_number_if(known, number) { if :: known -> printf(" %d", number) :: else -> printf(" null") fi }
 
+#define NO_NUMBER (-99) /* for `a` or `b`, if the field is null */
+
 inline say_fields(count) {
   WHEN(word != 0, say(word));
-  WHEN(count > 0, printf(" %d", a)); WHEN(count > 1, printf(" %d", b));
+  WHEN(count > 0, say_number_if(a != NO_NUMBER, a)); WHEN(count > 1, say_number_if(b != NO_NUMBER, b));
   WHEN(count > 2, printf(" %d", c)); WHEN(count > 3, printf(" %d", d));
   WHEN(count > 4, printf(" %d", e)); WHEN(count > 5, printf(" %d", f));
   WHEN(count > 6, printf(" %d", g))

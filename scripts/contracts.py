@@ -4,7 +4,8 @@ import subprocess
 import sys
 from enum import Enum, Flag
 from pathlib import Path
-from typing import Any, get_type_hints
+from types import NoneType, UnionType
+from typing import Any, get_args, get_type_hints
 
 from safepoint._verify import registry
 from safepoint._verify.proving import FOLDER
@@ -95,11 +96,18 @@ def _name(found: Any) -> str:
 
 
 def _check_fields(record: type) -> None:
-    for field, kind in get_type_hints(record).items():
-        is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-        # With a Flag for an argument, CrossHair confirms contracts that are false.
-        if kind not in (int, bool) and (not is_enum or issubclass(kind, Flag)):
-            raise TypeError(f"{record.__name__}: {field} must be an int, a bool or a plain Enum")
+    for field, hint in get_type_hints(record).items():
+        kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+        if not all(map(_is_plain, kinds)):
+            raise TypeError(
+                f"{record.__name__}: {field} must be an int, a bool or a plain Enum, or else None"
+            )
+
+
+def _is_plain(kind: Any) -> bool:
+    """With a Flag for an argument, CrossHair confirms contracts that are false."""
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    return kind in (int, bool, NoneType) or (is_enum and not issubclass(kind, Flag))
 
 
 def files() -> dict[Path, str]:

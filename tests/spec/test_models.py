@@ -30,6 +30,7 @@ BREAKS = {
     "a_control_letter_goes_with_its_owner": ("WHEN(control, leave(WITHDRAWN))", "skip"),
     "a_dead_owner_loses_its_lock": ("WHEN(phase == LOCKED, disown())", "skip"),
     "a_lease_runs_out": ("time >= expires", "time > expires"),
+    "a_sent_run_is_opened": ("WHEN(phase != UNSERVED || serves, go(DUE))", "skip"),
     "a_running_loop_ends": (":: IS_OPEN -> rounds++;", ":: IS_OPEN ->"),
     "every_batch_closes": ("false; unsettled--;", "false;"),
     "a_recorded_end_is_reached": ("has_end -> phase = ENDED", "has_end -> skip"),

@@ -26,7 +26,8 @@ def names(union):
 
 def test_every_kind_of_input_command_and_record_occurs():
     events = [step["event"] for step in STEPS]
-    assert {event["op"] for event in events} == names(inputs.Input) - {"signalled"} | {"begin"}
+    of_letters = {"signalled", "answered"}
+    assert {event["op"] for event in events} == names(inputs.Input) - of_letters | {"begin"}
     letters = [letter for e in events for letter in e.get("inbox", {}).get("letters", ())]
     assert "signal" in {(letter["body"] or {}).get("op") for letter in letters}
     assert {e["change"]["op"] for e in events if "change" in e} == names(inputs.HostChange)

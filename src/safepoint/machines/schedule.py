@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from statemachine import State as Place
 from statemachine import StateChart
 
-from safepoint.machines._chart import Machine, stay
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, StepInvariant, stay
 from safepoint.machines.lifecycle import Status
 
 __all__: list[str] = []
@@ -166,6 +166,125 @@ def observe(state: State) -> dict[str, Any]:
     return {"phase": state.phase.value, "wake": state.wake, "sent": state.sent}
 
 
-MACHINE = Machine("schedule", Chart, State(), (Send, Stop, Resume, End), ())
+def _goes_on(state: State) -> bool:
+    return state.phase is Phase.DUE or state.phase is Phase.SENT
+
+
+def only_a_resting_run_wakes(state: State) -> bool:
+    """Only a run that rests has a wake time, and that is never "at once"."""
+    return state.wake is None or (state.phase is Phase.RESTING and state.wake != AT_ONCE)
+
+
+def rest_forgets_the_last_send(state: State) -> bool:
+    """A run that rests, or was never served, knows of no send."""
+    return state.sent == 0 or _goes_on(state) or state.phase is Phase.STOPPED
+
+
+def send_makes_it_due(before: State, event: Any, after: State, effects: Any) -> bool:
+    """After a send the run is due. The message takes the place of what is open, unless the run
+    was going on and nobody had stopped it.
+    """
+    if not isinstance(event, Send):
+        return True
+    has_woken = before.wake is not None and before.wake <= event.now
+    is_halted = before.phase is Phase.STOPPED or before.phase is Phase.SENT
+    was_going = before.phase is Phase.DUE or (not is_halted and (event.is_going or has_woken))
+    return after == State(Phase.DUE if was_going else Phase.SENT, None, event.stamp)
+
+
+def stop_ends_being_due(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A stop holds a served run back. Only a pause of one that rests changes nothing."""
+    if not isinstance(event, Stop):
+        return True
+    if before.phase is Phase.UNSERVED or (before.phase is Phase.RESTING and event.pauses):
+        return after == before
+    return after == State(Phase.STOPPED, None, before.sent)
+
+
+def overtaken_opening_is_declined(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A write is declined, and changes nothing, exactly if it expects another phase."""
+    expected = event.expected if isinstance(event, Resume) else None
+    if expected is None or expected is before.phase:
+        return not effects
+    return after == before and effects == (Effect.DECLINE_WRITE,)
+
+
+def open_run_is_due(before: State, event: Any, after: State, effects: Any) -> bool:
+    """A served run that is opened or answered is due, so that no crash can strand it."""
+    if not isinstance(event, Resume) or effects:
+        return True
+    if before.phase is Phase.UNSERVED and not event.serves:
+        return after == before
+    return after == State(Phase.DUE, None, before.sent)
+
+
+def end_undoes_no_stop(before: State, event: Any, after: State, effects: Any) -> bool:
+    """No end, not even a hand-over, makes a run due that is stopped or was never served."""
+    is_held = before.phase is Phase.STOPPED or before.phase is Phase.UNSERVED
+    return not (isinstance(event, End) and is_held) or after == before
+
+
+def rests_unless_work_is_left(before: State, event: Any, after: State, effects: Any) -> bool:
+    """After an end the run is due for the messages that count, or for a hand-over. Otherwise it
+    rests until its wake time.
+    """
+    if not isinstance(event, End) or not (_goes_on(before) or before.phase is Phase.RESTING):
+        return True
+    if event.has_messages and before.phase is Phase.SENT:
+        return after == before
+    if event.has_messages and event.after is not None and event.after < before.sent:
+        return after == State(Phase.SENT if event.closes else Phase.DUE, None, before.sent)
+    if event.wake == AT_ONCE:
+        return after == State(Phase.DUE, None, before.sent)
+    return after == State(Phase.RESTING, event.wake, 0)
+
+
+def takes_every_event(state: State, event: Any) -> bool:
+    """Senders, people and owners race, so any event may meet a run in any phase."""
+    return True
+
+
+def due_from_its_time(state: State) -> bool:
+    """A run is due at once if it goes on, and otherwise from its wake time and no sooner."""
+    time = AT_ONCE if _goes_on(state) else state.wake
+    if time is None:
+        return due_at(state) is None and not is_due(state, 2**63)
+    return due_at(state) == time and is_due(state, time) and not is_due(state, time - 1)
+
+
+def idle_means_queued(state: State) -> bool:
+    """A run that is due after its end is listed as idle, and a stopped one never is."""
+    instead = {Status.IDLE: Status.SUSPENDED} if state.phase is Phase.STOPPED else {}
+    return all(
+        as_listed(state, end) is (Status.IDLE if _goes_on(state) else instead.get(end, end))
+        for end in Status
+    )
+
+
+def reports_its_state(state: State) -> bool:
+    """The report has each field as it is."""
+    return observe(state) == state._asdict()
+
+
+MACHINE = Machine(
+    "schedule",
+    Chart,
+    State(),
+    (Send, Stop, Resume, End),
+    (
+        Invariant("V2", only_a_resting_run_wakes),
+        Invariant("V1", rest_forgets_the_last_send),
+        StepInvariant("V1", send_makes_it_due),
+        StepInvariant("V2", stop_ends_being_due),
+        StepInvariant("V2", overtaken_opening_is_declined),
+        StepInvariant("V2", open_run_is_due),
+        StepInvariant("V2", end_undoes_no_stop),
+        StepInvariant("V1", rests_unless_work_is_left),
+        Legality("V1", takes_every_event),
+        Observation("V2", due_from_its_time),
+        Observation("V2", idle_means_queued),
+        Observation("V1", reports_its_state),
+    ),
+)
 initial = MACHINE.initial
 step = MACHINE.step

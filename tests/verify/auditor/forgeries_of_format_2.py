@@ -56,6 +56,9 @@ EDITED = [*CALLED, [POLICY | TO_SEVEN, start()]]
 SEVEN_UNKNOWN = [NEW, [SEVEN, start()], result("unknown")]
 CHILD_EDITED = [[reply("pay", n=1), POLICY | TO_SEVEN | {"n": 1}, start(n=1)], result(n=1)]
 
+ASKING = [NEW, [reply("pay", "look"), ask("approval")]]
+RECEIPT = record("receipt", id="letter")
+
 RUNNING = [NEW, [reply("order"), start(resumable=True)]]
 AGAIN = start(resumable=True, repeatable=True)
 STEPPING = [*RUNNING, step("start")]
@@ -333,6 +336,11 @@ FORGERIES = {
         ([*TIMED, wake()], wake(), result()),
         ([*TIMED, signal("x", t=49)], wake(), wake(id="x")),
         ([*TIMED, signal("x", t=51)], wake(id="x"), wake()),
+    ],
+    "receipt_has_its_answers": [
+        (ASKING, RECEIPT, [RECEIPT, ANSWER]),
+        (ASKING, [RECEIPT, settle("failed", 1)], [RECEIPT, settle("denied")]),
+        ([*ASKING, ANSWER], RECEIPT, RECEIPT | {"refused": True}),
     ],
     "signal_comes_once": [
         ([NEW, signal("x")], signal("x", "sent"), signal("y")),

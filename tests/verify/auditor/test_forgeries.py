@@ -183,6 +183,12 @@ CASES = [
         user("follow_up", id="c"),
         reply(),
     ),
+    case(
+        "follow_ups_come_last",
+        PAY,
+        [*CRASH, settle("unknown"), *WORK, user("follow_up", id="m")],
+        [*CRASH, settle("unknown"), STEER, user("follow_up", id="m")],
+    ),
     case("results_are_final", [*PAY, result()], start(), reply()),
     case("results_are_final", [*PAY, result()], result(), reply()),
     case("runs_only_when_marked", [OPEN, reply("pay")], result(), settle("failed")),

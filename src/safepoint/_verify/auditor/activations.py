@@ -6,7 +6,7 @@ from safepoint._verify.auditor.state import Run
 
 _WORK = frozenset(
     {"reply", "summary", "overflow", "view"}
-    | {"policy", "start", "withdraw", "abort", "ask", "child", "wait", "unpark"}
+    | {"policy", "start", "withdraw", "abort", "ask", "child", "wait", "unpark", "receipt"}
 )
 
 

@@ -8,6 +8,8 @@ _OF_A_RESUMABLE_BODY = ("step", "await", "wake", "park")
 
 
 def check(run: Run, record: Record) -> None:
+    if record.kind == "receipt" and not (record.get("refused") or _has_answers(run, record)):
+        run.report(Check.receipt_has_its_answers, record, run.open_question())
     if "i" not in record.fields:
         return
     call = run.call(record)
@@ -29,6 +31,19 @@ def check(run: Run, record: Record) -> None:
         asker, question = run.asked.get(record["id"], (call, None))
         if asker is not call:
             run.report(Check.question_ids_are_distinct, record, question)
+
+
+def _has_answers(run: Run, receipt: Record) -> bool:
+    """Whether the rest of its write answers or settles a call that has an open question."""
+    asking = {
+        (call.conversation.number, call.question["i"]) for call in run.asking if call.question
+    }
+    record = receipt.following()
+    while record is not None and record.kind != "receipt":
+        if record.kind in ("answer", "result") and (record.get("n", 0), record["i"]) in asking:
+            return True
+        record = record.following()
+    return False
 
 
 def _needs_a_mark(record: Record) -> bool:

@@ -34,7 +34,7 @@ class Check(Enum):
     call_ids_are_distinct = "H7", "The calls of a reply have ids, and no two are the same."
     model_is_saved = "K6", "A conversation names its model before its first reply."
     delivered_once = "Q1", "A prompt, a task or a letter comes once, and a letter has an id."
-    follow_ups_come_last = "Q3", "A follow-up is delivered only after a final answer."
+    follow_ups_come_last = "Q3", "A follow-up comes after a final answer, or opens an activation."
     imported_history_is_valid = "M5", "An imported history is valid, and comes before all messages."
 
     # Attempts and views
@@ -59,6 +59,7 @@ class Check(Enum):
     question_holds_the_call = "A1", "A call with an open question waits for its answer."
     question_ids_are_distinct = "A1", "No two calls share a question's id."
     answer_fits_its_question = "A3", "An answer is to an open question, and of the kind it takes."
+    receipt_has_its_answers = "A2", "The answers that a receipt accepts follow it in its write."
     approval_is_in_time = "A3", "A call does not first begin after its approval has expired."
 
     # Policies and edits

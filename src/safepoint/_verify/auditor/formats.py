@@ -12,7 +12,7 @@ from safepoint._verify.auditor.state import Run
 # What spec/journal.md marks as format 2.
 _KINDS = frozenset(
     {"media", "signal", "history", "clip", "overflow", "summary", "view"}
-    | {"policy", "step", "await", "wake", "park", "unpark"}
+    | {"policy", "step", "await", "wake", "park", "unpark", "receipt"}
 )
 _FIELDS = {
     "restored": "kept",

@@ -20,7 +20,7 @@ def has_its_subject(run: Run, record: Record) -> bool:
 
 
 def check(run: Run, record: Record) -> None:
-    if record.kind == "verdict" and (first := run.delivered.get(record["id"])):
+    if record.kind in ("verdict", "receipt") and (first := run.delivered.get(record["id"])):
         run.report(Check.delivered_once, record, first)
     is_round = record.kind == "loop" and record["event"]["op"] == "round"
     if not is_round and record.kind not in _BETWEEN_BATCHES:
@@ -59,5 +59,7 @@ def _check_message(run: Run, conversation: Conversation, message: Record) -> Non
     last = conversation.last
     if message["via"] == "follow_up" and conversation.tail != "answer":
         is_with_others = last and last.get("via") == "follow_up" and last.entry == message.entry
-        if not is_with_others:
+        # A send to a run at rest closes its turn, in the write that opens it (V1).
+        opens = run.begin and run.begin.entry == message.entry and not (run.rounds or run.prompt)
+        if not (is_with_others or opens):
             run.report(Check.follow_ups_come_last, message, last)

@@ -154,7 +154,7 @@ class Run:
                     self.prompt = record
                 if "id" in record.fields:
                     self.delivered.setdefault(record["id"], record)
-            case "verdict":
+            case "verdict" | "receipt":
                 self.delivered.setdefault(record["id"], record)
             case "reply":
                 self._apply_reply(conversation, record)

@@ -143,9 +143,9 @@ def stopped_child_counts_as_ended(real: Any, run: Activation, parent: Agent, lef
 
 
 @variants.add(opening.record_input, breaks=claims.outside.prompt_closes_every_open_call)
-def prompt_leaves_background_calls_open(real: Any, run: Activation, asked: Any) -> Any:
+def prompt_leaves_background_calls_open(real: Any, run: Activation, asked: Any, served: Any) -> Any:
     if asked.prompt is None:
-        return real(run, asked)
+        return real(run, asked, served)
     recording.close_calls(run, run.state.root)
     return recording.add(run, records.user(0, asked.prompt, "prompt"))
 

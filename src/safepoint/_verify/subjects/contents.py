@@ -70,8 +70,8 @@ def result_loses_its_file(real: Any, *arguments: Any, **options: Any) -> Any:
 
 
 @variants.add(opening.record_input, breaks=claims.contents.history_is_saved_with_its_prompt)
-def history_loses_its_results(real: Any, run: Recorder, asked: Any) -> Any:
-    real(run, asked._replace(history=asked.history[:1]))
+def history_loses_its_results(real: Any, run: Recorder, asked: Any, served: Any) -> Any:
+    real(run, asked._replace(history=asked.history[:1]), served)
 
 
 @variants.add(fold.APPLY["history"], breaks=claims.calls.repeat_waits_for_a_person)

@@ -136,9 +136,9 @@ def summary_of_little_is_paid_for(real: Any, agent: Agent, size: Any) -> Any:
 
 
 @variants.add(inbox.on_delivered, breaks=claims.views.compact_has_the_view_first)
-def function_misses_late_steering(real: Any, root: Agent, proposal: Any) -> Any:
+def function_misses_late_steering(real: Any, run: Activation, root: Agent, proposal: Any) -> Any:
     is_measured = root.is_measured
-    real(root, proposal)
+    real(run, root, proposal)
     root.is_measured = is_measured
 
 

@@ -17,8 +17,9 @@ from safepoint._messages import Opaque, ToolCall
 from safepoint._verify.engine.world import Inbox, Letter
 from safepoint.machines._chart import event_name
 
-# A signal comes as a letter, of which the engine itself makes a `Signalled`.
-INPUTS = {event_name(x): x for x in get_args(inputs.Input) if x is not inputs.Signalled}
+# Signals and answers come as letters, of which the engine itself makes these.
+_OF_LETTERS = (inputs.Signalled, inputs.Answered)
+INPUTS = {event_name(x): x for x in get_args(inputs.Input) if x not in _OF_LETTERS}
 _CHANGES = {event_name(kind): kind for kind in get_args(inputs.HostChange)}
 # Every other name is an ordinary error, which the engine only passes on.
 _ERRORS = {kind.__name__: kind for kind in (OwnershipLost, SystemExit, KeyboardInterrupt)}

@@ -5,8 +5,9 @@ from dataclasses import MISSING, fields, is_dataclass
 from enum import Enum
 from typing import Any
 
-from safepoint._engine.commands import CallModel, Command, Consult
+from safepoint._engine.commands import CallModel, Command, Consult, ShowQuestion
 from safepoint._engine.inputs import Compacted, Input
+from safepoint._engine.writes import Batch
 from safepoint._errors import DamagedData
 from safepoint._journal.content import media_record
 from safepoint._journal.letters import Letter, read_body
@@ -66,6 +67,15 @@ def encode_command(command: Command) -> dict[str, Any]:
     return _with_op(command, short=False)
 
 
+def encode_batch(batch: Batch) -> dict[str, Any]:
+    found: dict[str, Any] = plain(batch)
+    return found | {
+        "event": None
+        if batch.event is None
+        else {"op": event_name(type(batch.event)), **found["event"]}
+    }
+
+
 def _with_op(value: Any, short: bool) -> dict[str, Any]:
     special = _SPECIAL | _SPECIAL_IN.get(type(value), {})
     found = {
@@ -106,4 +116,5 @@ _SPECIAL: dict[str, Callable[[Any], Any]] = {
 _SPECIAL_IN: dict[type, dict[str, Callable[[Any], Any]]] = {
     Compacted: {"call": lambda replied: _with_op(replied, short=True)},
     Consult: {"owners": list},
+    ShowQuestion: {"question": plain},
 }

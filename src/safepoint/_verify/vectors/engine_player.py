@@ -33,7 +33,7 @@ class EnginePlayer:
                 offer = self._take_offer(fields.get("offer"))
                 seen["begins"], given = self.engine.begin(offer, now)
                 if isinstance(offer, commands.Write):
-                    seen["batch"] = encoding.plain(self.engine.batch())
+                    seen["batch"] = encoding.encode_batch(self.engine.batch())
             else:
                 given = self.engine.handle(decoding.decode_input(fields), now)
         except (
