@@ -1,10 +1,9 @@
 """The replies in flight, as a store takes them for the readers of other processes (V3).
 
 The store pulls from a thread of its own, out of the lists that the feed fills anyway. Those only
-grow, and each field here has one writer, so there is no lock and a chunk costs nothing more.
+grow, and all that is shared here changes by single operations on a list or a dict. So there is no
+lock, and a chunk costs nothing more.
 """
-
-from collections import deque
 
 from safepoint._engine.state import ROOT, State
 from safepoint._journal.content import text_of
@@ -20,55 +19,57 @@ Segment = tuple[bool, list[str]]
 class _Flight:
     """An attempt at a reply, from its request until its record is saved."""
 
-    __slots__ = ("is_being_saved", "is_saved", "next", "record", "segments", "sent", "which")
+    record: Record
+    is_being_saved = is_saved = False
+    # The taker's own
+    next = (0, 0)  # a segment, and a chunk of it
+    text_sent = thinking_sent = 0  # in characters
 
-    def __init__(self, which: tuple[str, int, int], segments: list[Segment]) -> None:
-        self.which = which  # the salt, the conversation and the ordinal
-        self.segments = segments
-        self.record: Record = {}
-        self.is_being_saved = self.is_saved = False
-        # The taker's own
-        self.next = (0, 0)  # a segment, and a chunk of it
-        self.sent = [0, 0]  # the characters of text, and of thinking
+    def __init__(self, number: int, ordinal: int, segments: list[Segment]) -> None:
+        self.number, self.ordinal, self.segments = number, ordinal, segments
 
-    def take(self) -> tuple[list[str], list[str]]:
-        """The new chunks of text, and of thinking."""
-        new: tuple[list[str], list[str]] = ([], [])
+    def take(self) -> tuple[str, str]:
+        """The new text, and the new thinking."""
+        text = thinking = ""
         first, start = self.next
         for position, (is_thinking, chunks) in enumerate(self.segments[first:], first):
             taken = chunks[start:]
-            new[is_thinking].extend(taken)
+            if is_thinking:
+                thinking += "".join(taken)
+            elif not self.is_being_saved:  # or the record brings it, and it is not written twice
+                text += "".join(taken)
             self.next, start = (position, start + len(taken)), 0
-        if self.is_being_saved:  # the record brings the rest, so it is not written twice
-            new[False].clear()
-        return new
+        return text, thinking
 
     def is_in_its_record(self) -> bool:
         """Otherwise a reader who comes back needs the stream, to know what to withdraw."""
-        return len(text_of(self.record["parts"])) >= self.sent[False]
+        return len(text_of(self.record["parts"])) >= self.text_sent
 
 
 class Live:
     """One activation's `LiveSource`. Only `take` is for other threads."""
 
+    __slots__ = ("_ended", "_recorded", "_state", "_streaming", "_token", "_writing")
+
     def __init__(self, state: State, token: int) -> None:
         self._state = state
         self._token = token
         self._streaming: dict[int, _Flight] = {}  # by conversation
+        self._ended: list[_Flight] = []  # the taker removes them, from the front
         self._recorded: list[_Flight] = []
         self._writing: list[_Flight] = []
-        self._begun: deque[_Flight] = deque()
-        self._watched: list[_Flight] = []  # the taker's own
 
     def begin(self, number: int, segments: list[Segment]) -> None:
-        which = (self._state.salt, number, self._state.conversations[number].replies)
-        self._streaming[number] = flight = _Flight(which, segments)
-        self._begun.append(flight)
+        ordinal = self._state.conversations[number].replies
+        self._streaming[number] = _Flight(number, ordinal, segments)
 
     def on_reply(self, record: Record) -> None:
-        flight = self._streaming.pop(record.get("n", ROOT))
-        flight.record = record
-        self._recorded.append(flight)
+        flight = self._streaming[record.get("n", ROOT)]
+        if len(flight.segments) > 1 or flight.segments[0][1]:  # many have only calls
+            flight.record = record
+            self._recorded.append(flight)
+            self._ended.append(flight)
+        del self._streaming[flight.number]  # last, so that the taker cannot miss it
 
     def before_write(self) -> None:
         """A write holds every record so far, also those of a write that was declined."""
@@ -81,27 +82,34 @@ class Live:
             self._writing.pop().is_saved = True
 
     def take(self) -> LiveNews | None:
-        while self._begun:
-            self._watched.append(self._begun.popleft())
-        pieces, dropped, unsaved = [], [], []
-        for flight in self._watched:
-            is_saved = flight.is_saved  # first: by then it has all its chunks
-            text, thinking = flight.take()
-            for is_thinking, chunks in ((True, thinking), (False, text)):
-                if chunks and (new := "".join(chunks)):
-                    offset = flight.sent[is_thinking]
-                    pieces.append(Piece(self._stream(flight, is_thinking), offset, new))
-                    flight.sent[is_thinking] += len(new)
-            if not is_saved:
+        if not (self._streaming or self._ended):
+            return None
+        pieces: list[Piece] = []
+        streaming, ended = self._streaming.copy(), self._ended.copy()
+        dropped, unsaved = [], []
+        for flight in ended:
+            self._take_from(flight, pieces)
+            if not flight.is_saved:
                 unsaved.append(flight)
-            elif flight.sent[False] and flight.is_in_its_record():
+            elif flight.text_sent and flight.is_in_its_record():
                 dropped.append(self._stream(flight, False))
-        self._watched = unsaved
+        self._ended[: len(ended)] = unsaved
+        for flight in streaming.values():
+            self._take_from(flight, pieces)
         return LiveNews(pieces, dropped) if pieces or dropped else None
 
+    def _take_from(self, flight: _Flight, pieces: list[Piece]) -> None:
+        text, thinking = flight.take()
+        if thinking:
+            pieces.append(Piece(self._stream(flight, True), flight.thinking_sent, thinking))
+            flight.thinking_sent += len(thinking)
+        if text:
+            pieces.append(Piece(self._stream(flight, False), flight.text_sent, text))
+            flight.text_sent += len(text)
+
     def _stream(self, flight: _Flight, is_thinking: bool) -> str:
-        salt, number, ordinal = flight.which
-        return Attempt(activation_name(salt, self._token), number, ordinal).stream(is_thinking)
+        activation = activation_name(self._state.salt, self._token)
+        return Attempt(activation, flight.number, flight.ordinal).stream(is_thinking)
 
 
 def share(store: ServingStore | None, claim: Claim, state: State) -> Live | None:
