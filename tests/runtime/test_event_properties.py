@@ -20,7 +20,7 @@ from tests.support.readers import (
 )
 from tests.support.runs import Effects
 
-pytestmark = [pytest.mark.anyio]
+pytestmark = [pytest.mark.anyio, pytest.mark.rule("V3")]
 
 CHUNKS = ["a", "ab", "b ", " ", "\r\n", "", "é", "\0", "😀", "\ud83d", "\ude00"]
 ACTIVATIONS = 3
@@ -169,3 +169,29 @@ async def test_every_cursor_leads_to_the_historys_text(seeds):
             error.add_note(f"seed {seed}")
             raise
     assert set(withdrawals) >= {("", False), ("", True), ("owner_lost", False)}
+
+
+class Watched(Story):
+    """Its model waits until a reader has its first chunk, which must need no later write."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.begun, self.unseen = 0, []
+
+    async def stream(self, request):
+        self.begun += 1
+        yield sp.TextDelta(chunk := f"<{self.begun}>")
+        for _ in range(50):
+            if chunk in "".join(text_of(await read_now(self.store, children=True)).values()):
+                break
+        else:
+            self.unseen.append(chunk)
+        async for item in super().stream(request):
+            yield item
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_each_reply_can_be_read_from_its_first_chunk():
+    for seed in range(4):
+        await (story := Watched(seed)).play()
+        assert story.begun and not story.unseen, f"seed {seed}"

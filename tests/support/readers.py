@@ -5,8 +5,16 @@ from collections import defaultdict
 import safepoint as sp
 from safepoint._api.following import Follower
 from safepoint._engine.ledger import load
+from safepoint.testing import ScriptedModel
 
 DELTAS = (sp.TextDelta, sp.ThinkingDelta, sp.ReplyDiscarded)
+COMPLETED, FAILED = sp.RunEnded(sp.Status.COMPLETED), sp.RunEnded(sp.Status.FAILED)
+
+
+def in_turn(*replies):
+    """A model that gives the next reply to each request, so also to a retry."""
+    remaining = iter(replies)
+    return ScriptedModel(lambda request: next(remaining))
 
 
 async def read_all(runs, after=None, run_id="r", **options):

@@ -70,11 +70,9 @@ def read(cursor: str) -> tuple[bytes, Place]:
         given = {number: Given(*counts) for number, *counts in streams}
         return body[1 : 1 + _TAG_BYTES], Place(records, events, Loss(loss), given)
     except (ValueError, IndexError):
-        raise damaged() from None
-
-
-def damaged() -> InvalidCursor:
-    return InvalidCursor("this cursor is damaged; pass one just as it came, or read without one")
+        raise InvalidCursor(
+            "this cursor is damaged; pass one just as it came, or read without one"
+        ) from None
 
 
 def _as_text(data: bytes | bytearray) -> str:

@@ -1,7 +1,8 @@
 """The iterator behind `Runs.events` (V3)."""
 
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Self
 
@@ -18,7 +19,7 @@ from safepoint.stores._record import unknown_run
 from safepoint.stores._serving import Progress, as_serving, schedule_of
 
 _POLL_SECONDS = 0.05
-_EVENTS_BETWEEN_YIELDS = 128  # a long replay must not hold up the runs on its event loop
+_STEPS_BETWEEN_YIELDS = 128  # a long replay must not hold up the runs on its event loop
 
 
 class Follower:
@@ -41,43 +42,43 @@ class Follower:
         if not isinstance(after, str | None):
             raise TypeError(f"after must be a cursor that came with an event, not {after!r:.60}")
         self.is_at_rest = False  # at the last look
-        self._store = store
+        self._look = looker(store)
         self._run_id = run_id
         self._follows = follow
         self._replay = Replay(run_id, types, after, children)
         self._mark: Hashable | None = None
-        self._ready: Iterator[Item] = iter(())
+        self._ready: Iterator[Item | None] = iter(())
         self._is_last_look = False
-        self._count = 0
+        self._steps = 0
         self._error: SafepointError | None = None
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
-        self._count += 1
-        if not self._count % _EVENTS_BETWEEN_YIELDS:
-            await anyio.lowlevel.checkpoint()
-        while (item := self._next_ready()) is None:
+        while True:
+            if self._error is not None:  # to go on would skip whatever came with it
+                raise self._error
+            try:
+                for item in self._ready:
+                    self._steps += 1
+                    if item is not None:
+                        return item
+                    if self._steps >= _STEPS_BETWEEN_YIELDS:
+                        self._steps = 0
+                        await anyio.lowlevel.checkpoint()
+            except SafepointError as error:
+                self._error = error
+                raise
             if self._is_last_look:
                 raise StopAsyncIteration
             await anyio.lowlevel.checkpoint()
-            info, entries, pieces, self._mark = await look(self._store, self._run_id, self._mark)
+            info, entries, pieces, self._mark = await self._look(self._run_id, self._mark)
             self.is_at_rest = is_at_rest(info)
             self._is_last_look = self.is_at_rest or not self._follows
             self._ready = chain(
                 self._replay.saved(entries, pieces), self._replay.unsaved(self.is_at_rest)
             )
-        return item
-
-    def _next_ready(self) -> Item | None:
-        if self._error is not None:  # to go on would skip whatever came with it
-            raise self._error
-        try:
-            return next(self._ready, None)
-        except SafepointError as error:
-            self._error = error
-            raise
 
 
 def is_at_rest(info: RunInfo) -> bool:
@@ -85,11 +86,10 @@ def is_at_rest(info: RunInfo) -> bool:
     return serving.is_at_rest(info.status, info.owner, schedule_of(info), now)
 
 
-async def look(store: Store, run_id: str, mark: Hashable | None) -> Progress:
-    """What is new since the mark. Unless that is None, it waits a little for something."""
-    if (able := as_serving(store)) is not None:
-        return await able.follow_run(run_id, mark)
-    return await _poll(store, run_id, mark)
+def looker(store: Store) -> Callable[[str, Hashable | None], Awaitable[Progress]]:
+    """The store's `follow_run`, or what stands in for it."""
+    able = as_serving(store)
+    return partial(_poll, store) if able is None else able.follow_run
 
 
 async def _poll(store: Store, run_id: str, mark: Hashable | None) -> Progress:

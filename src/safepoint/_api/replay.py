@@ -6,7 +6,6 @@ cursor of that event, and a reader who starts from it is in the same state as th
 
 import io
 import zlib
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from safepoint._api import cursors
@@ -16,7 +15,7 @@ from safepoint._engine import fold
 from safepoint._engine.state import ROOT
 from safepoint._errors import DamagedData, InvalidCursor
 from safepoint._events import Event, QuestionAsked, ReplyDiscarded, RunEnded
-from safepoint._journal import codec, limits
+from safepoint._journal import codec
 from safepoint._journal.content import text_of
 from safepoint._journal.live import Attempt, activation_name
 from safepoint._journal.records import HANDED_OVER, Record
@@ -30,6 +29,8 @@ Item = tuple[str, Event]
 """An event, after the cursor from which the next one is read."""
 
 _OWNER_LOST = "owner_lost"
+_TAKING_UP = ("begin", "user", "answer", "result")  # kinds that show a crashed run to go on
+_MOST_LOST = 2**20  # characters that a cursor may name and the store lack; anybody can make one
 _NOTHING = Given()
 
 
@@ -41,23 +42,33 @@ class Replay:
         self._saved = SavedEvents(types)
         self._tag = b""
         self._place = Place()
-        self._entries = 0  # that have been added
+        self._entries = 0  # that have been read or passed over
         self._applied = 0  # records, since the last restore
-        self._unread: deque[Sequence[Record]] = deque()
+        self._lost = 0  # characters
         self._activation: str | None = None  # the one that has begun and not ended
         self._streams: dict[tuple[Attempt, bool], io.StringIO] = {}
 
-    def saved(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> Iterator[Item]:
-        """Takes in what has come since the last call, and gives the events of its records."""
+    def saved(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> Iterator[Item | None]:
+        """Takes in what has come since the last call, and gives the events of its records.
+
+        None follows each record, so that the caller can pause where there are no events.
+        """
         try:
-            self._add(entries, pieces)
-            yield from self._with_cursors(self._of_records())
+            if not self._tag:
+                entries = self._since_last_restore(entries)
+                self._find_place(self._decode(entries[0], self._entries))
+            self._add(pieces)
+            for entry in entries:
+                yield from self._of_entry(self._decode(entry, self._entries))
+                self._entries += 1
         except fold.UnknownKind as error:
             raise DamagedData(f"run {self._run_id!r} holds {error}; upgrade safepoint") from None
         except (IllegalEvent, LookupError, TypeError, ValueError, AttributeError) as error:
             raise DamagedData(
                 f"run {self._run_id!r} is damaged at record {self._applied}: {error!r}"
             ) from error
+        if self._applied < self._place.records:
+            raise self._foreign_cursor()
         self._forget_streams()
 
     def unsaved(self, is_at_rest: bool) -> Iterator[Item]:
@@ -74,15 +85,17 @@ class Replay:
 
     # Taking in
 
-    def _add(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> None:
-        for entry in entries:
-            records = codec.decode(entry, f"entry {self._entries} of run {self._run_id!r}")
-            if not self._tag and _restores(records):
-                self._unread.clear()
-            self._unread.append(records)
-            self._entries += 1
-        if not self._tag:
-            self._find_place()
+    def _decode(self, entry: bytes, position: int) -> list[Record]:
+        records: list[Record] = codec.decode(entry, f"entry {position} of run {self._run_id!r}")
+        return records
+
+    def _since_last_restore(self, entries: Sequence[bytes]) -> Sequence[bytes]:
+        for position, entry in enumerate(entries):
+            if b'"restore"' in entry and _restores(self._decode(entry, position)):
+                self._entries = position
+        return entries[self._entries :]
+
+    def _add(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
             attempt, _ = key = Attempt.of(piece.stream)
             if self._children or attempt.number == ROOT:
@@ -91,38 +104,39 @@ class Replay:
                     stream.seek(piece.offset)
                     stream.write(piece.text)
 
-    def _find_place(self) -> None:
-        salts = [each["salt"] for each in self._unread[0] if each["k"] in ("run", "restored")]
+    def _find_place(self, first: Sequence[Record]) -> None:
+        salts = [each["salt"] for each in first if each["k"] in ("run", "restored")]
         self._tag = cursors.tag_of(self._run_id, salts[-1])
         if self._after is None:
             return
         tag, self._place = cursors.read(self._after)
-        if tag != self._tag or self._place.records > sum(map(len, self._unread)):
-            raise InvalidCursor(
-                f"this cursor is not from run {self._run_id!r}, or the run has been restored "
-                "since; read it again without a cursor"
-            )
+        if tag != self._tag:
+            raise self._foreign_cursor()
         given = self._place.given
-        if any(each.text > 2 * limits.REPLY_CHARACTERS for each in given.values()):
-            raise cursors.damaged()
         self._place.given = {n: each for n, each in given.items() if self._children or n == ROOT}
+
+    def _foreign_cursor(self) -> InvalidCursor:
+        return InvalidCursor(
+            f"this cursor is not from run {self._run_id!r}, or the run has been restored "
+            "since; read it again without a cursor"
+        )
 
     # The journal
 
-    def _of_records(self) -> Iterator[Event]:
-        place = self._place
-        while self._unread:
-            records = self._unread.popleft()
-            if self._applied and _restores(records):
-                raise InvalidCursor(
-                    f"run {self._run_id!r} has been restored; read it again without a cursor"
-                )
-            begins = [at for at, record in enumerate(records) if record["k"] == "begin"]
-            for at, record in enumerate(records):
-                if self._applied < place.records:
-                    self._apply(record)
-                else:
-                    yield from self._of_record(record, bool(begins) and at < begins[-1])
+    def _of_entry(self, records: Sequence[Record]) -> Iterator[Item | None]:
+        if self._applied and _restores(records):
+            raise InvalidCursor(
+                f"run {self._run_id!r} has been restored; read it again without a cursor"
+            )
+        taken_up = max(
+            (at for at, each in enumerate(records) if each["k"] in _TAKING_UP), default=0
+        )
+        for at, record in enumerate(records):
+            if self._applied < self._place.records:
+                self._apply(record)
+            else:
+                yield from self._with_cursors(self._of_record(record, at < taken_up))
+            yield None
 
     def _apply(self, record: Record) -> list[Event]:
         events = self._saved.apply(record)
@@ -201,9 +215,15 @@ class Replay:
         given = self._given(number)
         if given.text:
             # Live text is not flushed, so a power cut may have taken what the reader has seen.
-            text = self._read(number, False, 0)[: given.text].ljust(given.text, "\ufffd")
+            text = self._read(number, False, 0)[: given.text]
+            self._lost += given.text - len(text)
+            if self._lost > _MOST_LOST:
+                raise InvalidCursor(
+                    f"this cursor names text that run {self._run_id!r} does not have; "
+                    "read it again without a cursor"
+                )
             self._place.given[number] = Given(thinking=given.thinking)
-            yield ReplyDiscarded(text, self._address(number), reason)
+            yield ReplyDiscarded(text.ljust(given.text, "\ufffd"), self._address(number), reason)
 
     def _streaming(self) -> list[int]:
         """The conversations whose next reply has a stream."""

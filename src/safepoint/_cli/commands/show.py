@@ -84,8 +84,9 @@ async def _news(store: Store, run_id: str) -> AsyncGenerator[tuple[Sequence[byte
     from safepoint.stores._serving import ServedInfo
 
     replay, mark = Replay(run_id, {}, after=None, children=False), None
+    look = following.looker(store)
     while True:
-        info, entries, pieces, mark = await following.look(store, run_id, mark)
+        info, entries, pieces, mark = await look(run_id, mark)
         is_going = summary_of(info).status in ACTIVE
         if not (is_going or (isinstance(info, ServedInfo) and not following.is_at_rest(info))):
             return
