@@ -5,11 +5,36 @@ import uuid
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
-from temporalio.worker import Worker
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 import safepoint as sp
-from safepoint.adapters.temporal import submit, worker
+from safepoint.adapters.temporal import _workflow, submit, worker
 from tests.support.temporal_released import ReleasedWorkflow
+
+
+class Model:
+    """Takes one step for each call, and then stays with the last. An exception is raised."""
+
+    name = "steps"
+
+    def __init__(self, *steps):
+        self.steps, self.calls = steps, 0
+
+    async def stream(self, request):
+        step = self.steps[min(self.calls, len(self.steps) - 1)]
+        self.calls += 1
+        for item in step if isinstance(step, list) else [step]:
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, asyncio.Event):
+                await item.wait()
+            else:
+                yield sp.TextDelta(item) if isinstance(item, str) else item
+
+
+class HttpError(Exception):
+    def __init__(self, status_code):
+        self.status_code = status_code
 
 
 class Cluster:
@@ -40,6 +65,13 @@ class Cluster:
         await failure_of(handle)
         assert (await handle.describe()).status is WorkflowExecutionStatus.CANCELED
         assert await self.status(handle.id) == "cancelled"
+
+
+async def replay(*handles):
+    workflows = [_workflow.RunWorkflow, _workflow.AlarmWorkflow]
+    replayer = Replayer(workflows=workflows, workflow_runner=UnsandboxedWorkflowRunner())
+    for handle in handles:
+        await replayer.replay_workflow(await handle.fetch_history())
 
 
 async def failure_of(handle):

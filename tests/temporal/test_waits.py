@@ -7,7 +7,7 @@ import pytest
 from temporalio import workflow
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.service import RPCError
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import Worker
 
 import safepoint as sp
 from safepoint.adapters import temporal
@@ -15,7 +15,7 @@ from safepoint.adapters.temporal import _starting, _waking, _workflow
 from safepoint.adapters.temporal._activities import Activities
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import results, rule
-from tests.temporal.cluster import Cluster, failure_of, until_attempt
+from tests.temporal.cluster import Cluster, failure_of, replay, until_attempt
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(60)]
 
@@ -64,13 +64,6 @@ async def said(cluster, handle):
 
 def alarm_of(cluster, handle):
     return cluster.client.get_workflow_handle(_starting.alarm_id(handle.id, cluster.queue))
-
-
-async def replay(*handles):
-    workflows = [_workflow.RunWorkflow, _workflow.AlarmWorkflow]
-    replayer = Replayer(workflows=workflows, workflow_runner=UnsandboxedWorkflowRunner())
-    for handle in handles:
-        await replayer.replay_workflow(await handle.fetch_history())
 
 
 @rule("D3")

@@ -14,34 +14,9 @@ from safepoint.adapters.openai import OpenAIChat
 from safepoint.adapters.temporal._workflow import RunWorkflow
 from safepoint.testing import ScriptedModel, call
 from tests.support.provider_server import KEY, ProviderServer
-from tests.temporal.cluster import Cluster, failure_of, until_attempt
+from tests.temporal.cluster import Cluster, HttpError, Model, failure_of, until_attempt
 
 pytestmark = [pytest.mark.anyio, pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(90)]
-
-
-class Model:
-    """Takes one step for each call, and then stays with the last. An exception is raised."""
-
-    name = "steps"
-
-    def __init__(self, *steps):
-        self.steps, self.calls = steps, 0
-
-    async def stream(self, request):
-        step = self.steps[min(self.calls, len(self.steps) - 1)]
-        self.calls += 1
-        for item in step if isinstance(step, list) else [step]:
-            if isinstance(item, Exception):
-                raise item
-            if isinstance(item, asyncio.Event):
-                await item.wait()
-            else:
-                yield sp.TextDelta(item) if isinstance(item, str) else item
-
-
-class HttpError(Exception):
-    def __init__(self, status_code):
-        self.status_code = status_code
 
 
 async def look() -> str:

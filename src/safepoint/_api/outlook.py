@@ -35,6 +35,8 @@ async def look(store: Store, run_id: str) -> Outlook:
     info = stored.info
     if (version := _version(info)) is None:  # its owner may leave it waiting again
         return Outlook(may_wake=True)
+    if outside.is_still_stopped(schedule_of(info)):
+        return Outlook()
     state, wall = load(whole_journal(stored), run_id).state, now().wall
     seconds = None
     if state.is_waiting and serving.is_due(info.status, state, schedule_of(info), wall):

@@ -94,9 +94,10 @@ async def _stop_as_it_stands(
     if await store.post(run_id, Letter(uuid.uuid4().hex, "control", body, info.owner)):
         outcome = await _outcome(store, info, child)
     if ends_waits and outcome in (None, CancelOutcome.ALREADY_ENDED):
-        with suppress(UnknownRun):  # it may have suspended or crashed as the letter came
+        with suppress(UnknownRun):  # it may have ended as the letter came, and yet go on later
             info = (await glance(store, run_id)).info
-            if info.status == Status.SUSPENDED or outside.is_lost(info.status, info.owner):
+            is_lost = outside.is_lost(info.status, info.owner)
+            if is_lost or info.status in (Status.SUSPENDED, Status.IDLE):
                 return await _stop_as_it_stands(store, info, request, child)
     return outcome
 

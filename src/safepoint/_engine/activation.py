@@ -226,6 +226,8 @@ class Activation(Recorder):
     error: BaseException | None = None
     cause: Cause | None = None
     hands_over: bool = False
+    requeues: bool = False
+    was_served: bool = False  # when it opened
     freed_a_call: bool = False  # by cancelling a child that had stopped
     was_answered: bool = False  # since the root last tried its calls again
     woken: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # parked calls, by key and waits

@@ -68,7 +68,7 @@ def save_end(run: Activation) -> None:
         cause = Cause.ERROR if run.error is not None else run.cause
         assert cause is not None
         end = end_record(run, cause)
-        status = lifecycle.as_listed(Status(end["status"]), cause is Cause.PAUSE, run.hands_over)
+        status = serving.listed(run, cause, Status(end["status"]))
         event = serving.ending(run, cause)
         writes.propose(run, Proposal(Purpose.END, (end,), status.value, event=event))
 

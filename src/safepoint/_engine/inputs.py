@@ -67,6 +67,7 @@ class Opening(NamedTuple):
     history: Sequence[Record] = ()  # the messages that a new run starts from
     media: Sequence[Record] = ()  # what those two refer to
     max_attempts: int | None = None  # a host's: after so many crashes the run stays failed
+    requeues: bool = False  # an error leaves the run due, as its scheduler may try again
 
 
 # From the host

@@ -48,6 +48,7 @@ def record_opening(run: Activation, opened: Open) -> None:
         raise NotDue(lifecycle.as_seen(Status(opened.status), has_owner=False))
     run.state, root.conversation = opened.state, opened.state.root
     run.nonce, run.chosen_model = opened.nonce, asked.model
+    run.requeues, run.was_served = asked.requeues, opened.schedule != schedule.initial
     take_over(run, asked.is_start, opened.nonce)
     if serving.gives_up(opened, run.state):
         raise GaveUp(f"it has crashed its owner {run.state.crashes} times with no progress")

@@ -51,8 +51,19 @@ def resuming(opened: Open) -> schedule.Resume:
     return schedule.Resume(opened.schedule.phase if opened.opening.only_if_due else None)
 
 
+def is_requeued(run: Activation, cause: Cause) -> bool:
+    """In the write of its end, so that nobody finds the run at rest between two attempts."""
+    return cause is Cause.ERROR and run.requeues
+
+
+def listed(run: Activation, cause: Cause, end: Status) -> Status:
+    """The status for the store. A served run's schedule has the last word on whether it is idle."""
+    status = lifecycle.as_listed(end, cause is Cause.PAUSE, run.hands_over)
+    return Status.IDLE if is_requeued(run, cause) and not run.was_served else status
+
+
 def ending(run: Activation, cause: Cause) -> schedule.End:
-    if cause is Cause.PAUSE and run.hands_over:
+    if (cause is Cause.PAUSE and run.hands_over) or is_requeued(run, cause):
         return schedule.End(schedule.AT_ONCE)
     if cause in (Cause.QUESTION, Cause.WAIT):
         return schedule.End(alarms.next_time(run.state), after=run.asked_at)

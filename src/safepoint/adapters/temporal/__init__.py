@@ -9,13 +9,18 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from pydantic import BaseModel
+
+from safepoint._api import sending
 from safepoint._api.agent import Agent
+from safepoint._api.messages import MessageId
 from safepoint._api.prompts import GivenAnswers, Prompt
 from safepoint._api.runs import Runs
 from safepoint._checks import check_count, check_seconds, check_text
 from safepoint._errors import Refused, needs_extra
-from safepoint.adapters.temporal._internals import queue_run, shared_store
+from safepoint.adapters.temporal._internals import is_at_rest, queue_run, shared_store
 from safepoint.stores import Store
+from safepoint.stores._serving import Labels, must_serve
 
 with needs_extra("temporal"):
     from temporalio.client import Client, WorkflowHandle
@@ -26,9 +31,10 @@ with needs_extra("temporal"):
     from safepoint.adapters.temporal._waking import Waking, start_if_due
     from safepoint.adapters.temporal._workflow import HEARTBEAT_TIMEOUT, AlarmWorkflow, RunWorkflow
 
-__all__ = ["signal", "submit", "worker"]
+__all__ = ["send", "signal", "submit", "worker"]
 
 TASK_QUEUE = "safepoint"
+_AGENT = "safepoint.temporal"  # in place of the name by which a host would find the run
 
 
 def worker(
@@ -77,6 +83,7 @@ def worker(
         activities=[
             activities.activate,
             activities.cancel,
+            waking.is_queued,
             waking.look,
             waking.poll,
             waking.set_alarm,
@@ -111,6 +118,32 @@ async def submit(
     run_id = uuid.uuid4().hex[:16] if run_id is None else _check_id(run_id)
     await queue_run(store, run_id, prompt, answers, agent)
     return await start_run(client, run_id, task_queue, is_new_id=is_new_id)
+
+
+async def send(
+    client: Client,
+    store: Store,
+    run_id: str,
+    message: Prompt | BaseModel,
+    *,
+    id: str | None = None,
+    labels: Labels | None = None,
+    steer: bool = False,
+    interrupt: bool = False,
+    task_queue: str = TASK_QUEUE,
+) -> MessageId:
+    """`Host.send` for the workers: give the run a message in any state, creating it if need be.
+
+    The message is saved first. If this raises or its process dies, send it again with the same
+    `id`, which saves nothing twice and sees to it that a workflow has the run.
+    """
+    serving, queue = must_serve(store, "send()"), sending.queue_for(steer, interrupt)
+    sent = await sending.send(
+        serving, _AGENT, _check_id(run_id), queue, message, id, labels, interrupt
+    )
+    if sent.run_active or not await is_at_rest(store, run_id):
+        await start_run(client, run_id, task_queue)
+    return sent
 
 
 async def signal(

@@ -12,12 +12,15 @@ from temporalio.exceptions import ApplicationError
 from safepoint._api.agent import Agent
 from safepoint._api.results import Result
 from safepoint._api.run import Run
+from safepoint._engine.opening import NotDue
 from safepoint._engine.requests import SAFE_POINTS
-from safepoint._errors import RunBusy, SafepointError, UnknownRun
+from safepoint._errors import DamagedData, RunBusy, SafepointError, UnknownRun
 from safepoint.adapters.temporal import _internals as internals
 from safepoint.adapters.temporal import _retries as retries
 from safepoint.adapters.temporal._workflow import ACTIVATE, CANCEL
-from safepoint.machines.lifecycle import Status, is_due
+from safepoint.machines.lifecycle import Status
+
+_PAUSE = 0.01  # for somebody who holds the run for one write
 
 
 class _NotOpened(Exception):
@@ -44,14 +47,32 @@ class Activities:
     @activity.defn(name=ACTIVATE)
     async def activate(self, run_id: str) -> str:
         """Run until the run stops, and return its status."""
+        try:
+            return await self._attempt(run_id)
+        except ApplicationError as error:
+            if error.non_retryable:  # the run must not look as if another attempt would come
+                await self._give_up(run_id, is_damaged=error.type == DamagedData.__name__)
+            raise
+
+    async def _give_up(self, run_id: str, *, is_damaged: bool) -> None:
+        with suppress(SafepointError):  # the workflow is to report the first error
+            while True:
+                with suppress(RunBusy):
+                    return await internals.give_up(self._store, run_id, is_damaged=is_damaged)
+                await asyncio.sleep(_PAUSE)
+
+    async def _attempt(self, run_id: str) -> str:
         attempts = await self._begin_attempt(run_id)
         try:
             # A retry may come after the run has been cancelled or suspended.
             run = internals.resume_if_due(self._agent, run_id, await self._deps_of(run_id))
             result = await self._supervise(run, attempts)
+            is_queued = result.status is Status.SUSPENDED and await internals.is_queued(
+                self._store, run_id
+            )
         except _NotOpened as not_opened:
             (error,) = not_opened.args
-            if isinstance(error, internals.NotDue):
+            if isinstance(error, NotDue):
                 return str(error)
             attempts.add(-1)
             if isinstance(error, RunBusy):
@@ -59,10 +80,11 @@ class Activities:
             raise retries.failure(error) from None
         except Exception as error:
             raise await self._fail_attempt(run_id, error, attempts) from None
-        is_paused = result.suspension is not None and result.suspension.reason == "pause"
-        if is_paused and internals.was_handed_over(run):
+        if is_queued:
             attempts.add(-1)
-            raise retries.try_again("handed over at a safe point", seconds=0.1)
+            was_handed_over = internals.was_handed_over(run)
+            reason = "handed over at a safe point" if was_handed_over else "the run is still due"
+            raise retries.try_again(reason, seconds=0.1)
         if result.status is Status.CANCELLED and _cancel_is_requested():
             raise asyncio.CancelledError
         return result.status.value
@@ -71,13 +93,13 @@ class Activities:
     async def cancel(self, run_id: str) -> str:
         """Cancel the run unless it is at rest for good, and return its status."""
         try:
+            if await internals.was_sent(self._store, run_id):  # its status does not make it due
+                await self._agent.runs.cancel(run_id, SAFE_POINTS, timeout=self._stop_timeout)
             with suppress(RunBusy):
-                status = await internals.set_status_if_due(self._store, run_id, Status.CANCELLED)
+                status = await internals.cancel_unfinished(self._store, run_id)
                 if status is Status.SUSPENDED:  # a signal or a time may yet wake it
                     await self._agent.runs.cancel(run_id, SAFE_POINTS, timeout=self._stop_timeout)
-                    status = await internals.set_status_if_due(
-                        self._store, run_id, Status.CANCELLED
-                    )
+                    status = await internals.cancel_unfinished(self._store, run_id)
                 return status.value
             # The owner is an attempt that Temporal gave up on, or a dead worker's lease.
             await self._agent.runs.cancel(run_id, SAFE_POINTS, timeout=self._stop_timeout)
@@ -95,10 +117,11 @@ class Activities:
         attempts = retries.Attempts.from_last_heartbeat()
         try:
             info = await attempts.reset_on_progress(self._store, run_id)
+            is_last = info.owner is None and attempts.count >= self._max_attempts
+            gives_up = is_last and await internals.is_due(self._store, run_id)
         except Exception as error:
             raise retries.failure(error) from None
-        is_waiting = info.owner is None and is_due(Status(info.status))
-        if is_waiting and attempts.count >= self._max_attempts:
+        if gives_up:
             raise retries.out_of_attempts(attempts.count)
         attempts.add(1)
         return attempts
@@ -114,8 +137,7 @@ class Activities:
             await attempts.reset_on_progress(self._store, run_id)
             if attempts.count >= self._max_attempts:
                 return retries.failure(error, after_attempts=attempts.count)
-            # Back in the queue, where `Runs.cancel` can reach the run before the retry does.
-            await internals.set_status_if_due(self._store, run_id, Status.IDLE)
+            await internals.requeue(self._store, run_id)  # if the activation's end is not saved
         return retries.failure(error)
 
     async def _supervise(self, run: Run, attempts: retries.Attempts) -> Result:

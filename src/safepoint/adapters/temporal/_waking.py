@@ -7,9 +7,10 @@ from temporalio import activity
 from temporalio.client import Client
 
 from safepoint._api import outlook
+from safepoint.adapters.temporal import _internals as internals
 from safepoint.adapters.temporal import _retries as retries
 from safepoint.adapters.temporal._starting import start_alarm, start_run
-from safepoint.adapters.temporal._workflow import LOOK, POLL, SET_ALARM, START_IF_DUE
+from safepoint.adapters.temporal._workflow import IS_QUEUED, LOOK, POLL, SET_ALARM, START_IF_DUE
 from safepoint.stores import Store
 
 _LONGEST_PAUSE = 60
@@ -20,6 +21,11 @@ class Waking:
         self._client = client
         self._store = store
         self._task_queue = task_queue
+
+    @activity.defn(name=IS_QUEUED)
+    async def is_queued(self, run_id: str) -> bool:
+        with _as_failure():
+            return await internals.is_queued(self._store, run_id)
 
     @activity.defn(name=LOOK)
     async def look(self, run_id: str) -> outlook.Outlook:

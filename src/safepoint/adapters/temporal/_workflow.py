@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 ACTIVATE = "safepoint.activate"
 CANCEL = "safepoint.cancel"
+IS_QUEUED = "safepoint.is_queued"
 LOOK = "safepoint.look"
 POLL = "safepoint.poll"
 SET_ALARM = "safepoint.set_alarm"
@@ -44,7 +45,7 @@ class _Watching:
 
     @workflow.signal
     def wake(self) -> None:
-        """The run has been submitted or signalled, so look at it once more before closing."""
+        """The run has been sent, submitted or signalled, so look at it once more before closing."""
         self._woken = True
 
     async def _sleep(self, run_id: str, outlook: Outlook) -> None:
@@ -102,16 +103,27 @@ class RunWorkflow(_Watching):
                 if status == "suspended" and would_close and workflow.patched("wake-the-run"):
                     has_waited = await self._wait(run_id)
             except (ActivityError, asyncio.CancelledError):
+                if await self._was_queued_again(run_id):
+                    continue
                 if not _must_cancel_run():
                     raise
                 break
             if _must_cancel_run():
                 break
-            if has_waited:
-                _shed_history(run_id)
-            elif not self._woken:
+            if not (has_waited or self._woken):
                 return status
+            if has_waited or workflow.patched("shed-when-woken"):
+                _shed_history(run_id)
         return await self._cancel_run(run_id)
+
+    async def _was_queued_again(self, run_id: str) -> bool:
+        """Whether a message came just after the failure, and its sender counts on this workflow."""
+        while self._woken and not _is_cancelled() and workflow.patched("outlive-a-failure"):
+            self._woken = False
+            with suppress(ActivityError, asyncio.CancelledError):  # as on the workflow's cancel
+                if await _local_activity(IS_QUEUED, run_id, bool):
+                    return not _is_cancelled()
+        return False
 
     async def _wait(self, run_id: str) -> bool:
         """Whether the run was waiting, and is now worth another activation."""
