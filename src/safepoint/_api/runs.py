@@ -318,7 +318,7 @@ def stored_result(ledger: Ledger, info: RunInfo) -> Result:
 
 def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:
     """Queueing a run for a worker, and cancelling it there, show only in the store's status."""
-    return info.status != ledger.state.status
+    return info.status != ledger.state.status and info.status not in lifecycle.ACTIVE
 
 
 def _id(run_id: str) -> str:
