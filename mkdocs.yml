@@ -41,6 +41,7 @@ nav:
       - own-loop.md
       - command-line.md
   - Deploying:
+      - serving.md
       - providers.md
       - mcp.md
       - stores.md

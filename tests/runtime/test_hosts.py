@@ -6,8 +6,7 @@ import anyio
 import pytest
 
 import safepoint as sp
-from safepoint.stores import Store
-from tests.support.hosts import Mortal, chat_agent, talk
+from tests.support.hosts import Mortal, Plain, chat_agent, talk
 from tests.support.runs import outcomes, results, rule
 
 pytestmark = rule("V2")
@@ -180,14 +179,7 @@ def test_a_host_outlives_an_outage_of_its_store(on_virtual_clock, gate, effects,
 
 @pytest.mark.anyio
 async def test_a_host_says_what_it_needs():
-    class Plain:
-        def __init__(self):
-            inner = sp.MemoryStore()
-            vars(self).update(
-                {name: getattr(inner, name) for name in vars(Store) if name[0] != "_"}
-            )
-
-    agent = chat_agent(Plain())
+    agent = chat_agent(Plain(sp.MemoryStore()))
     for refused in (agent.serve, lambda: agent.start("hello", labels={"user": "u7"})):
         with pytest.raises(sp.Refused, match="Plain lacks"):
             refused()

@@ -154,3 +154,18 @@ async def test_an_id_stays_spent_when_the_run_moves_to_another_store():
     await there.runs.restore(await run.checkpoint())
     await there.runs.steer("r", "Once.", id="m")
     assert said((await resume(there)).messages) == ["Go.", "Once."]
+
+
+@rule("Q1", "A1")
+async def test_readers_are_told_of_each_delivered_message_and_each_question(gate, effects):
+    model = ScriptedModel([[gate, "One."], call("pay")])
+    async with sp.Agent(model, tools=[effects.tool("pay", needs_approval=True)]).start(
+        "Go."
+    ) as run:
+        await gate.reached()
+        await run.follow_up("Pay.", id="m1")
+        gate.open()
+        kinds = (sp.MessageDelivered, sp.QuestionAsked)
+        delivered, asked = [event async for event in run if isinstance(event, kinds)]
+    assert (delivered.id, delivered.message.text) == ("m1", "Pay.")
+    assert [asked.question] == (await run.wait()).questions

@@ -3,6 +3,7 @@
 from contextlib import asynccontextmanager
 
 import safepoint as sp
+from safepoint.stores import Store
 from safepoint.testing import ScriptedModel, call
 
 
@@ -24,6 +25,13 @@ def chat_agent(store, *tools, before=None, **options):
 def talk(result):
     """What was said, without the calls and their results."""
     return [each.text for each in result.messages if each.role != "tool" and each.text]
+
+
+class Plain:
+    """A user's own store, which has the methods of `Store` and no more."""
+
+    def __init__(self, store):
+        vars(self).update({name: getattr(store, name) for name in vars(Store) if name[0] != "_"})
 
 
 class Mortal:
