@@ -9,15 +9,19 @@ from safepoint.stores import MemoryStore
 from safepoint.stores._open import open_store
 from tests.support.postgres import pgbouncer, postgres, postgres_url  # noqa: F401
 
+LOCATIONS = [
+    "sqlite",
+    pytest.param("postgres", marks=pytest.mark.service),
+    pytest.param("pgbouncer", marks=[pytest.mark.service, pytest.mark.slow]),
+]
 
-@pytest.fixture(
-    params=[
-        "sqlite",
-        pytest.param("postgres", marks=pytest.mark.service),
-        pytest.param("pgbouncer", marks=[pytest.mark.service, pytest.mark.slow]),
-    ]
-)
+
+@pytest.fixture(params=LOCATIONS)
 def location(request, tmp_path):
+    return locate(request, tmp_path)
+
+
+def locate(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "folder" / "runs.db")
     url = request.getfixturevalue("postgres_url")
@@ -53,7 +57,10 @@ def spawn():
         yield spawn_one
 
 
-@pytest.fixture(params=["memory"])
-def pair(request):
+@pytest.fixture(params=["memory", *LOCATIONS])
+def pair(request, tmp_path, opened):
     """Two store objects with the same runs, as two processes would have."""
-    return (MemoryStore(),) * 2
+    if request.param == "memory":
+        return (MemoryStore(),) * 2
+    where = locate(request, tmp_path)
+    return opened(where), opened(where)

@@ -191,11 +191,15 @@ async def test_a_lone_append_sees_a_message_that_no_poll_has_seen(path, opened, 
 
 async def test_an_entry_costs_little_disk(path, opened):
     store = opened(path)
-    owner = await start(store)
+    await start(store)
+    store.close()
+    empty = path.stat().st_size  # a page for each table and index
+    owner = await Owner(store, "run").acquire()
     for _ in range(300):
         await owner.write(bytes(300))
     store.close()
-    assert path.stat().st_size < 50_000 + 300 * (300 + 50)
+    assert empty < 80_000
+    assert path.stat().st_size - empty < 300 * (300 + 50)
 
 
 def replace_with_foreign(path):

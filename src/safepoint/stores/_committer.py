@@ -6,7 +6,7 @@ Whatever queued up during one commit goes into the next, so concurrent runs shar
 import queue
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,11 @@ from safepoint._errors import SafepointError, StoreError
 from safepoint.machines import ownership
 from safepoint.stores._database import Database, LoadRequest, NoStore, Row, Unavailable
 from safepoint.stores._jobs import Job, JobPool, Outage, copy_error, start_thread
+from safepoint.stores._poller import Poller
 from safepoint.stores._protocol import Claim, Inbox, Watcher
 from safepoint.stores._record import call_watcher, unknown_run
+from safepoint.stores._serving import LiveSource
+from safepoint.stores._sharing import Sharing
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
@@ -67,7 +70,7 @@ class Change(Job):
         self.letter_id = letter_id
         self.watcher = watcher  # set on an acquire, whose result is a claim and a snapshot
         self.creates = creates
-        self.ends = ends  # the claim that a release or a delete gives up
+        self.ends = ends  # the claim that it gives up, unless its result is False
         self.granted: Claim | None = None
         self.only_extends = False  # it changes nothing but to add one entry
 
@@ -76,6 +79,8 @@ class Committer:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.pool = JobPool(database.readers)
+        self.poller = Poller(database)
+        self._sharing = Sharing(database)
         self.owned: dict[str, Owned] = {}
         self.holder: int | None = None  # under which `owned` were granted
         self._queue: queue.SimpleQueue[Change | Callable[[], None]] = queue.SimpleQueue()
@@ -103,6 +108,13 @@ class Committer:
 
         self._queue.put(give_up)
 
+    def share(self, claim: Claim, source: LiveSource) -> None:
+        def add() -> None:
+            if self.holds(claim) and (key := self.owned[claim.run_id].key) is not None:
+                self._sharing.add(claim.run_id, source, key, claim.token)
+
+        self._queue.put(add)
+
     def stop(self) -> None:
         """Finish what is queued, then close. Safe from a finalizer."""
         self._queue.put(lambda: setattr(self, "_stopping", True))
@@ -122,8 +134,11 @@ class Committer:
         while self._pending or not self._stopping:
             self._receive()
             self._watch()
-            if self._pending:
-                self._commit(self._next_batch())
+            batch = self._next_batch()
+            self._save_live(change.run_id for change in batch)
+            self._commit(batch)
+        self._save_live(self.owned)
+        self.poller.close()
         self.pool.close()
         self.database.close()
         self._lose_all()
@@ -134,6 +149,8 @@ class Committer:
             wait = 0
         elif self._to_retry or self.owned:
             wait = min(self.database.poll_seconds, _RETRY_SECONDS)
+            if (left := self._sharing.seconds_left()) is not None:
+                wait = min(wait, left)
         try:
             item = self._queue.get(timeout=wait)
         except queue.Empty:
@@ -171,6 +188,12 @@ class Committer:
     def _touch(self, run_id: str) -> None:
         """Load the run, so that its watcher hears of changes and a pending release is saved."""
         self._pending.append(Change(run_id, lambda row: None, flush=False, awaited=False))
+
+    def _save_live(self, run_ids: Iterable[str]) -> None:
+        try:
+            self._sharing.save(run_ids)
+        except Exception as error:  # it is tried again, and a run's own write reports the cause
+            self._outage.note(error)
 
     def _next_batch(self) -> list[Change]:
         batch: list[Change] = []
@@ -274,11 +297,13 @@ class Committer:
     def _conclude(self, batch: list[Change], rows: dict[str, Row], again: set[Change]) -> None:
         done = [change for change in batch if change not in again] if again else batch
         for change in done:
-            if change.ends is not None:
+            if change.ends is not None and change.result is not False:
                 self._forget(change.ends)
         for row in rows.values():
             self._given_up.pop(row.run_id, None)
             self._announce(row)
+            if row.head() != row.loaded:
+                self.poller.note_change(row.run_id)
         for change in done:
             if change.watcher is not None and change.error is None:
                 self._grant(change, change.watcher, rows[change.run_id])
@@ -344,6 +369,7 @@ class Committer:
         if not self.holds(claim):
             return False
         self._by_key.pop(self.owned.pop(claim.run_id).key, None)
+        self._sharing.remove(claim.run_id)
         return True
 
     def _lose_all(self) -> None:
@@ -352,5 +378,6 @@ class Committer:
         self._by_key.clear()
         self._given_up.clear()
         self._to_retry.clear()
-        for owned in lost.values():
+        for run_id, owned in lost.items():
+            self._sharing.remove(run_id)
             call_watcher(owned.watcher, None)

@@ -8,14 +8,18 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from safepoint._errors import DamagedData, StoreError
-from safepoint.machines import ownership
+from safepoint.machines import ownership, schedule
+from safepoint.stores._live import Mark
+from safepoint.stores._paging import Label, PageQuery
 from safepoint.stores._protocol import Letter
 from safepoint.stores._record import LetterChange, RunRecord
+from safepoint.stores._serving import Labels, Piece
 
 FORMAT = 1
+_PIECES = 2**40  # a mark's piece is its claim's token times this, plus its number
 
 
 class NoStore(Exception):
@@ -41,6 +45,7 @@ class Row(RunRecord):
 
     __slots__ = (
         "added",
+        "birth",
         "floor",
         "holder",
         "key",
@@ -60,21 +65,38 @@ class Row(RunRecord):
         self.key: int | None = None  # None until it is in the database
         self.holder: int | None = None
         self.version = 0
+        self.birth = 0  # tells it from a deleted run that had its key
         self.added: list[bytes] = []
-        self.sealed = False  # its owner has changed, so further work waits for the next commit
+        self.sealed = False  # it is new or its owner has changed: further work awaits a commit
         self.loaded, self.loaded_length = self.head(), self.length
 
     def restore(self, key: int, holder: int | None, hold: ownership.State, *rest: Any) -> "Row":
-        """Fill in a stored run: `rest` is its stamp, status, length and time of update."""
+        """Fill in a stored run: `rest` is its columns from `stamp` to `scheduled_at`."""
         self.key, self.holder = key, holder
         self.owner_state = hold if holder is not None else ownership.State(token=hold.token)
-        self.stamp, self.status, self.length, self.updated_at = rest
+        self.stamp, self.status, self.length, self.updated_at, agent, phase, wake, sent, at = rest
+        if agent is not None:
+            self.agent = decode(agent)
+            # Otherwise a release that knows no schedules has run it since, and perhaps been
+            # stopped. A host then leaves it alone until the next send.
+            is_current = at == self.updated_at
+            stored = schedule.State(schedule.Phase(phase), wake, sent)
+            self.schedule = stored if is_current else schedule.State(schedule.Phase.RESTING)
         self.loaded, self.loaded_length = self.head(), self.length
         return self
 
-    def head(self) -> tuple[int | None, int, int, str]:
+    def head(self) -> tuple[int | None, int, int, tuple[str, float, str | None, schedule.State]]:
         """All that a decision rests on, but the length, which only the owner changes."""
-        return self.holder, self.owner_state.token, self.stamp, self.status
+        listed = self.status, self.updated_at, self.agent, self.schedule
+        return self.holder, self.owner_state.token, self.stamp, listed
+
+    def schedule_columns(self) -> tuple[Any, ...]:
+        """Its `agent`, `phase`, `wake`, `sent`, `scheduled_at` and `due`."""
+        if self.agent is None:
+            return (None,) * 6
+        phase, wake, sent = self.schedule
+        due = schedule.due_at(self.schedule)
+        return encode(self.agent), phase.value, wake, sent, self.updated_at, due
 
     def disown(self, event: ownership.Release | ownership.Die | ownership.Tick) -> bool:
         ended = super().disown(event)
@@ -87,7 +109,7 @@ class Row(RunRecord):
         return not self.length and self.holder is None
 
     def is_changed(self) -> bool:
-        return bool(self.added) or self.head() != self.loaded
+        return bool(self.added) or self.head() != self.loaded or bool(self.labels)
 
     def holder_to_notify(self, me: int | None) -> int | None:
         """Another store that held the run when it was loaded, and must hear of this change."""
@@ -109,6 +131,57 @@ class Row(RunRecord):
             )
             for letter_id, (phase, stamp, letter) in self.changes.items()
         ]
+
+    def new_labels(self) -> list[tuple[bytes, bytes, str]]:
+        """Each as its name, value and hash."""
+        return [
+            (encode(name), encode(value), Label(name, value).hash())
+            for name, value in self.labels.items()
+        ]
+
+
+class LiveWrite(NamedTuple):
+    """The streams of one claim. Those in `dropped` go, and `pieces` has none of theirs."""
+
+    key: int
+    token: int
+    pieces: list[tuple[int, Piece]]  # numbered within the claim
+    dropped: list[str]
+
+
+class Ask(NamedTuple):
+    run_id: str
+    mark: Mark
+    content: bool
+
+    def last_piece(self) -> tuple[int | None, int | None]:
+        """Its token and number. None if no pieces are wanted, as nothing is greater than null."""
+        return divmod(self.mark.piece, _PIECES) if self.content else (None, None)
+
+
+class News(NamedTuple):
+    """All as it was at one instant."""
+
+    pulse: str
+    row: Row | None  # None if the pulse is the mark's
+    entries: Sequence[tuple[int, bytes]]
+    pieces: list[Piece]
+    last_piece: int
+
+
+def pieces_of(found: list[list[Any]], mark: Mark) -> tuple[list[Piece], int]:
+    """From each piece's token, number, stream, start and body, with the texts in hexadecimal."""
+    if not found:
+        return [], mark.piece
+    found.sort()
+    pieces = [Piece(unhex(stream), start, unhex(body)) for _, _, stream, start, body in found]
+    return pieces, found[-1][0] * _PIECES + found[-1][1]
+
+
+def pack(bodies: bytearray, body: bytes) -> tuple[int, int]:
+    """Add a body to the one parameter that carries them all. Returns its start and size."""
+    bodies.extend(body)
+    return len(bodies) - len(body) + 1, len(body)
 
 
 class Database(Protocol):
@@ -155,6 +228,24 @@ class Database(Protocol):
     def all_rows(self) -> list[Row]:
         """Every run that has an entry, without its letters."""
 
+    def due(self, agent: str, now: int, limit: int) -> list[tuple[int, float, bytes]]:
+        """The `due`, `updated_at` and `name` of unowned runs, among them the `limit` oldest."""
+
+    def page(self, query: PageQuery) -> list[tuple[Row, Labels]]:
+        """The rows have no letters."""
+
+    def reach(self, query: PageQuery, label: Label) -> float | None:
+        """For `PageQuery.rarest_first`."""
+
+    def labels(self, run_id: str) -> Labels | None:
+        """None if there is no such run."""
+
+    def save_live(self, writes: Sequence[LiveWrite]) -> None:
+        """Those of claims that this store still holds. Safe to repeat."""
+
+    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+        """By place in `asks`, for those with another pulse than their mark's, or with pieces."""
+
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None: ...
 
     def load_checkpoint(self, name: bytes) -> tuple[int, bytes] | None: ...
@@ -178,6 +269,14 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
+def unhex(digits: str) -> str:
+    return bytes.fromhex(digits).decode("utf-8", "surrogatepass")
+
+
+def labels_from(pairs: Iterable[Sequence[str]]) -> Labels:
+    return {unhex(name): unhex(value) for name, value in sorted(map(tuple, pairs))}
+
+
 def verified(checksum: int, body: bytes, what: str) -> bytes:
     if not isinstance(body, bytes) or zlib.crc32(body) != checksum:
         raise DamagedData(f"{what} is damaged (its checksum is wrong): restore from a backup")
@@ -189,8 +288,12 @@ def read_entries(database: Database, row: Row, after: int) -> list[bytes]:
     if row.key is None or after >= row.length:
         return []
     found = database.entries(row.key, after, row.length)
-    what = f"the journal of run {row.run_id!r}"
-    if len(found) != row.length - after:
+    return verified_entries(row.run_id, found, row.length - after)
+
+
+def verified_entries(run_id: str, found: Sequence[tuple[int, bytes]], count: int) -> list[bytes]:
+    what = f"the journal of run {run_id!r}"
+    if len(found) != count:
         raise DamagedData(f"{what} is damaged (entries are missing): restore from a backup")
     return [verified(checksum, body, what) for checksum, body in found]
 

@@ -6,7 +6,7 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -26,8 +26,12 @@ from safepoint.stores._database import (
     verified,
 )
 from safepoint.stores._jobs import Job
+from safepoint.stores._live import Mark
+from safepoint.stores._paging import page_query
+from safepoint.stores._poller import Follower
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
-from safepoint.stores._record import ownership_lost, unknown_run
+from safepoint.stores._record import oldest_due, ownership_lost, unknown_run
+from safepoint.stores._serving import Labels, Listed, LiveSource, Progress, Sending
 
 T = TypeVar("T")
 
@@ -167,12 +171,7 @@ class DurableStore:
         return sorted(found or (), key=lambda info: -info.updated_at)
 
     async def delete(self, claim: Claim) -> None:
-        def erase(row: Row) -> None:
-            row.must_be_owned_by(claim)
-            row.disown(ownership.Release(claim.token))
-            row.length, row.sealed = 0, True
-
-        await self._submit(Change(claim.run_id, erase, ends=claim), claim).outcome()
+        await self._delete(claim, None)
 
     async def save_checkpoint(self, name: str, document: bytes) -> None:
         await self._query(
@@ -192,11 +191,84 @@ class DurableStore:
         key = encode(name)
         return bool(await self._query(lambda c: c.database.delete_checkpoint(key), write=True))
 
+    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+        def send(row: Row) -> bool:
+            length = row.length
+            reaches = row.send(sending, floor=max(row.floor, row.owner_state.token))
+            if row.length > length:
+                row.added.append(sending.header)
+                row.sealed = True
+            return reaches
+
+        letter = sending.letter
+        change = Change(run_id, send, size=len(letter.body), letter_id=letter.id, creates=True)
+        return bool(await self._submit(change).outcome())
+
+    async def stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
+        change = Change(run_id, lambda row: row.stop(letter, pauses=pauses), letter_id=letter.id)
+        return bool(await self._submit(change).outcome())
+
+    async def due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
+        found = await self._query(lambda c: c.database.due(agent, now, limit))
+        return oldest_due(((due, at, decode(name)) for due, at, name in found or ()), limit)
+
+    async def page_of_runs(
+        self,
+        labels: Labels,
+        status: str | None,
+        limit: int | None,
+        before: tuple[float, str] | None,
+    ) -> Sequence[Listed]:
+        query = page_query(labels, status, limit, before)
+
+        def page(committer: Committer) -> list[Listed]:
+            found = committer.database.page(query.rarest_first(committer.database.reach))
+            return [Listed(committer.apply_releases(row).info(), its) for row, its in found]
+
+        return await self._query(page) or []
+
+    async def labels_of(self, run_id: str) -> Labels:
+        found = await self._query(lambda c: c.database.labels(run_id))
+        if found is None:
+            raise unknown_run(run_id)
+        return found
+
+    async def delete_unchanged(self, claim: Claim, stamp: int) -> bool:
+        return await self._delete(claim, stamp)
+
+    def share_live(self, claim: Claim, source: LiveSource) -> None:
+        if (committer := self._handle.committer) is not None:
+            committer.share(claim, source)
+
+    async def follow_run(
+        self, run_id: str, mark: Hashable | None, *, content: bool = True
+    ) -> Progress:
+        follower = Follower(run_id, cast(Mark, mark or Mark()), content)
+        with self._handle.lock:
+            poller = self._handle.start().poller
+            poller.add(follower)
+        try:
+            return cast(Progress, await follower.outcome())
+        except anyio.get_cancelled_exc_class():
+            poller.remove(follower)
+            raise
+
     def close(self) -> None:
         """Finish the work in hand, then free threads, connections and claims."""
         thread = self._handle.stop()
         if thread is not None and thread is not threading.current_thread():
             thread.join(_CLOSE_SECONDS)
+
+    async def _delete(self, claim: Claim, stamp: int | None) -> bool:
+        def erase(row: Row) -> bool:
+            row.must_be_owned_by(claim)
+            if stamp not in (None, row.stamp):
+                return False
+            row.disown(ownership.Release(claim.token))
+            row.length, row.sealed = 0, True
+            return True
+
+        return bool(await self._submit(Change(claim.run_id, erase, ends=claim), claim).outcome())
 
     def _submit(self, change: Change, claim: Claim | None = None) -> Change:
         with self._handle.lock:

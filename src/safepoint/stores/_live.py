@@ -17,6 +17,8 @@ class Mark(NamedTuple):
     info: RunInfo | None = None
     length: int = 0
     piece: int = 0  # the last one's number; numbers only rise within a run
+    key: int | None = None  # the run's, in a database
+    pulse: str = ""  # a database's own text, which changes whenever `info` does
 
     def is_behind(self, progress: Progress) -> bool:
         if self.info is None or progress.entries or progress.pieces:

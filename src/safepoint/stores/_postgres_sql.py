@@ -6,7 +6,7 @@ Each is a transaction by itself, so no lock is held while a client decides.
 from safepoint.stores._database import FORMAT
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-_SETUP_LOCK = int.from_bytes(b"sfpt")
+SETUP_LOCK = int.from_bytes(b"sfpt")
 
 # The plan of a prepared statement is kept, so it must not be one that suits only a tiny table.
 SETTINGS = """
@@ -14,6 +14,7 @@ SET default_transaction_isolation = 'read committed';
 SET lock_timeout = '2s';
 SET plan_cache_mode = force_generic_plan;
 SET enable_seqscan = off;
+SET enable_bitmapscan = off;
 SET jit = off;
 SET search_path = {schema};
 SELECT set_config('synchronous_commit', 'on', false)
@@ -24,6 +25,7 @@ LOCAL_SETTINGS = """
 SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 SET LOCAL lock_timeout = '2s';
 SET LOCAL enable_seqscan = off;
+SET LOCAL enable_bitmapscan = off;
 SET LOCAL jit = off;
 SET LOCAL extra_float_digits = 3;
 SET LOCAL search_path = {schema};
@@ -72,7 +74,7 @@ READ_FORMAT = "SELECT coalesce(max(format), 0) FROM safepoint_store"
 # Names are indexed by their hash, because a B-tree refuses a long one.
 CREATE = f"""
 DO $$ BEGIN
-PERFORM pg_advisory_xact_lock({_SETUP_LOCK});
+PERFORM pg_advisory_xact_lock({SETUP_LOCK});
 IF NOT EXISTS ({IS_MADE}) THEN
     CREATE TABLE safepoint_store (format integer NOT NULL, floor bigint NOT NULL);
     INSERT INTO safepoint_store VALUES ({FORMAT}, 0);
@@ -116,13 +118,13 @@ RETURNING 1
 VERSIONS = "SELECT key, version FROM safepoint_runs WHERE key = ANY (%(keys)s::bigint[])"
 UNREGISTER = "DELETE FROM safepoint_holders WHERE id = %(holder)s"
 
-_RUN = """r.key, r.version, r.holder, r.token,
+RUN = """r.key, r.version, r.holder, r.token,
 coalesce((SELECT expires FROM safepoint_holders WHERE id = r.holder), 0),
-r.stamp, r.status, r.length, r.updated_at"""
+r.stamp, r.status, r.length, r.updated_at, r.agent, r.phase, r.wake, r.sent, r.scheduled_at"""
 
 # One row for each run and waiting letter. LIMIT keeps the look-up a probe of the index.
 LOAD = f"""
-SELECT w.place, {_NOW}, (SELECT floor FROM safepoint_store), {_RUN},
+SELECT w.place, {_NOW}, (SELECT floor FROM safepoint_store), {RUN},
     l.name, l.queue, CASE WHEN w.bodies THEN l.body ELSE '' END, l.token
 FROM json_to_recordset(%(requests)s::json)
     AS w (place integer, hash text, bodies boolean, token bigint, stamp bigint)
@@ -143,7 +145,7 @@ LATERAL (
 WHERE l.phase <> 'waiting'
 """
 ALL_RUNS = f"""
-SELECT r.name, {_NOW}, {_RUN} FROM safepoint_runs r WHERE length > 0 ORDER BY key DESC
+SELECT r.name, {_NOW}, {RUN} FROM safepoint_runs r WHERE length > 0 ORDER BY key DESC
 """
 ENTRIES = """
 SELECT checksum, body FROM safepoint_entries
@@ -153,46 +155,45 @@ WHERE run = %(run)s AND position >= %(start)s AND position < %(end)s ORDER BY po
 # A run is saved only if what was decided on still holds: its version, and its holder's lease.
 # Rows are locked in the order given. "IS TRUE" makes a membership test a hash look-up.
 SAVE_MARK = "/* safepoint save */"
-SAVE = f"""{SAVE_MARK}
-WITH passed AS MATERIALIZED (
+_PASSED = f"""passed AS MATERIALIZED (
     SELECT g.* FROM json_to_recordset(%(runs)s::json) AS g (
         key bigint, version bigint, was_length bigint, until bigint, next_version bigint,
         holder bigint, token bigint, stamp bigint, status text, added bigint, updated_at float8,
-        void boolean, listener bigint),
+        void boolean, listener bigint,
+        agent text, phase text, wake bigint, sent bigint, scheduled_at float8, due bigint),
     LATERAL (
         SELECT 1 FROM safepoint_runs r
         WHERE r.key = g.key AND r.version = g.version
             AND r.length = coalesce(g.was_length, r.length)
             AND (g.until IS NULL OR {_NOW} < g.until)
         FOR UPDATE) locked
-), created AS (
-    INSERT INTO safepoint_runs (name, holder, token)
-    SELECT decode(name, 'hex'), holder, token
-    FROM json_to_recordset(%(new_runs)s::json) AS n (name text, holder bigint, token bigint)
-    WHERE token > (SELECT floor FROM safepoint_store)
-    ON CONFLICT (sha256(name)) DO NOTHING RETURNING key, name
-), updated AS (
+)"""
+
+
+def _save(created: str, schedule: str, key: str, is_saved: str, labels: str) -> str:
+    return f"""{SAVE_MARK}
+WITH {_PASSED}, {created}, updated AS (
     UPDATE safepoint_runs r SET version = p.next_version, holder = p.holder, token = p.token,
         stamp = p.stamp, status = p.status, length = r.length + p.added,
-        updated_at = coalesce(p.updated_at, r.updated_at)
+        updated_at = coalesce(p.updated_at, r.updated_at){schedule}
     FROM passed p WHERE r.key = p.key AND NOT p.void
 ), entries AS (
     INSERT INTO safepoint_entries
-    SELECT run, position, checksum, substring(%(entry_bodies)b::bytea FROM start FOR size)
+    SELECT {key}, position, checksum, substring(%(entry_bodies)b::bytea FROM start FOR size)
     FROM json_to_recordset(%(entries)s::json)
         AS e (run bigint, position bigint, checksum bigint, start integer, size integer)
-    WHERE (run IN (SELECT key FROM passed)) IS TRUE
+    WHERE {is_saved}
 ), letters AS (
     INSERT INTO safepoint_letters
-    SELECT run, decode(name, 'hex'), phase, stamp, queue, token,
+    SELECT {key}, decode(name, 'hex'), phase, stamp, queue, token,
         substring(%(letter_bodies)b::bytea FROM start FOR size)
     FROM json_to_recordset(%(letters)s::json) AS l (
         run bigint, name text, phase text, stamp bigint, queue text, token bigint,
         start integer, size integer)
-    WHERE (run IN (SELECT key FROM passed)) IS TRUE
+    WHERE {is_saved}
     ON CONFLICT (run, sha256(name)) DO UPDATE SET phase = excluded.phase, stamp = excluded.stamp,
         queue = excluded.queue, token = excluded.token, body = excluded.body
-), erased_entries AS (
+){labels}, erased_entries AS (
     DELETE FROM safepoint_entries WHERE run = ANY (ARRAY(SELECT key FROM passed WHERE void))
 ), erased_letters AS (
     DELETE FROM safepoint_letters WHERE run = ANY (ARRAY(SELECT key FROM passed WHERE void))
@@ -207,6 +208,57 @@ SELECT key, NULL::bytea,
 FROM passed
 UNION ALL SELECT key, name, NULL FROM created
 """
+
+
+# For a batch that sets no schedule and no label. It needs no upgrade, and is the quicker.
+SAVE = _save(
+    created="""created AS (
+    INSERT INTO safepoint_runs (name, holder, token)
+    SELECT decode(name, 'hex'), holder, token
+    FROM json_to_recordset(%(new_runs)s::json) AS n (name text, holder bigint, token bigint)
+    WHERE token > (SELECT floor FROM safepoint_store)
+    ON CONFLICT (sha256(name)) DO NOTHING RETURNING key, name
+)""",
+    schedule="",
+    key="run",
+    is_saved="(run IN (SELECT key FROM passed)) IS TRUE",
+    labels="",
+)
+# A send makes a run whole. Its rows name it by a negative number, which `keys` turns into its key.
+_KEY = "((SELECT map FROM keys) ->> run::text)::bigint"
+SAVE_SERVED = _save(
+    created="""wanted AS (
+    SELECT * FROM json_to_recordset(%(new_runs)s::json) AS n (
+        name text, holder bigint, token bigint, key bigint, stamp bigint, status text,
+        added bigint, updated_at float8,
+        agent text, phase text, wake bigint, sent bigint, scheduled_at float8, due bigint)
+), created AS (
+    INSERT INTO safepoint_runs (name, holder, token, stamp, status, length, updated_at,
+        agent, phase, wake, sent, scheduled_at, due)
+    SELECT decode(name, 'hex'), holder, token, stamp, status, added, coalesce(updated_at, 0),
+        decode(agent, 'hex'), phase, wake, sent, scheduled_at, due
+    FROM wanted WHERE token + added > (SELECT floor FROM safepoint_store)
+    ON CONFLICT (sha256(name)) DO NOTHING RETURNING key, name
+), keys AS MATERIALIZED (
+    SELECT jsonb_object_agg(given, key) AS map FROM (
+        SELECT key::text AS given, key FROM passed
+        UNION ALL
+        SELECT (SELECT jsonb_object_agg(name, key) FROM wanted) ->> encode(name, 'hex'), key
+        FROM created) saved
+)""",
+    schedule=""", agent = decode(p.agent, 'hex'), phase = p.phase,
+        wake = p.wake, sent = p.sent, scheduled_at = p.scheduled_at, due = p.due""",
+    key=_KEY,
+    is_saved=f"{_KEY} IS NOT NULL",
+    labels=f""", labels AS (
+    INSERT INTO safepoint_labels
+    SELECT {_KEY}, decode(name, 'hex'), decode(value, 'hex'), hash, status, updated_at
+    FROM json_to_recordset(%(labels)s::json)
+        AS l (run bigint, name text, value text, hash text, status text, updated_at float8)
+    WHERE {_KEY} IS NOT NULL
+    ON CONFLICT (run, sha256(name)) DO UPDATE SET value = excluded.value, hash = excluded.hash
+)""",
+)
 
 # A client that freezes between a statement and the few bytes that commit it keeps its row locks,
 # and no timeout of the server's covers that.

@@ -3,19 +3,36 @@
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import Any
 
 import psycopg
+from psycopg import errors
 
+from safepoint._errors import StoreError
 from safepoint.machines import inbox, ownership
+from safepoint.stores import _postgres_serving as serving
 from safepoint.stores import _postgres_sql as sql
-from safepoint.stores._database import LoadRequest, Row, check_format, decode, encode
+from safepoint.stores._database import (
+    Ask,
+    LiveWrite,
+    LoadRequest,
+    News,
+    Row,
+    check_format,
+    decode,
+    encode,
+    labels_from,
+    pack,
+    pieces_of,
+)
+from safepoint.stores._paging import Label, PageQuery
 from safepoint.stores._postgres_connection import Client, Server
 from safepoint.stores._postgres_lease import Lease
 from safepoint.stores._postgres_schema import migrate
 from safepoint.stores._protocol import Letter
+from safepoint.stores._serving import Labels
 
 
 class _PerThread(threading.local):
@@ -33,7 +50,7 @@ class Tables:
         self._lease: Lease | None = None
         self._thread = _PerThread()
         self._pool: list[Client] = []
-        self._is_set_up = False
+        self._is_set_up = self._is_upgraded = False
 
     @property
     def holder(self) -> int | None:
@@ -51,9 +68,11 @@ class Tables:
                 self._thread.client.require_primary()
             if not self._is_set_up:
                 self._set_up()
+            if not self._is_upgraded:  # another process may have done it
+                self._look_for_upgrade()
             yield
         except psycopg.Error as error:
-            if isinstance(error, psycopg.errors.ObjectNotInPrerequisiteState):
+            if isinstance(error, errors.ObjectNotInPrerequisiteState):
                 self._is_set_up = False  # a migration may have found its table locked
             raise self._server.explain(error) from error
 
@@ -80,7 +99,7 @@ class Tables:
             for place, (run_id, request) in enumerate(requests.items())
         ]
         rows: dict[str, Row] = {}
-        for place, now, floor, *run, name, queue, body, token in self._fetch(
+        for place, now, floor, *run, name, queue, body, token in self._query(
             sql.LOAD, requests=json.dumps(asked)
         ):
             run_id = run_ids[place]
@@ -103,38 +122,25 @@ class Tables:
         new = {encode(row.run_id): row for row in rows if row.key is None and not row.is_empty()}
         if not (stored or new):
             return set()
-        entry_bodies, letter_bodies = bytearray(), bytearray()
-        entries, letters = [], []
-        for row in stored:
-            if row.is_empty():
-                continue
-            for position, checksum, body in row.new_entries():
-                entries.append(
-                    dict(
-                        run=row.key,
-                        position=position,
-                        checksum=checksum,
-                        **_pack(entry_bodies, body),
-                    )
+        is_served = any(_is_served(row) for row in rows)
+        if is_served and not self._is_upgraded:
+            self._upgrade()
+            if not self._is_upgraded:
+                raise StoreError(
+                    f"the store at {self._server.name} has no tables for serving and labels yet: "
+                    "as the tables' owner, open it once while no backup has them locked"
                 )
-            for name, phase, stamp, queue, token, body in row.changed_letters():
-                letter = {"name": name.hex(), "phase": phase, "stamp": stamp, "queue": queue}
-                letters.append(dict(letter, run=row.key, token=token, **_pack(letter_bodies, body)))
-        new_runs = [
-            {"name": name.hex(), "holder": row.holder, "token": row.owner_state.token}
-            for name, row in sorted(new.items())
-        ]
         me = self.holder
+        keyed = [(row.key, row) for row in stored]
+        keyed += ((-number, new[name]) for number, name in enumerate(sorted(new), 1))
+        swaps = [_swap(key, row, me, is_served) for key, row in keyed]
         values = {
-            "runs": json.dumps([_swap(row, me) for row in stored], ensure_ascii=False),
-            "new_runs": json.dumps(new_runs),
-            "entries": json.dumps(entries),
-            "letters": json.dumps(letters),
-            "entry_bodies": entry_bodies,
-            "letter_bodies": letter_bodies,
+            "runs": json.dumps(swaps[: len(stored)], ensure_ascii=False),
+            "new_runs": json.dumps(swaps[len(stored) :]),
+            **_contents([(key, row) for key, row in keyed if not row.is_empty()]),
         }
         saved = set()
-        for key, name, _ in self._swap_all(values):
+        for key, name, _ in self._swap_all(sql.SAVE_SERVED if is_served else sql.SAVE, values):
             saved.add(key)
             if name is not None:
                 new[name].key = key
@@ -147,12 +153,72 @@ class Tables:
         return self._fetch(sql.ENTRIES, run=key, start=start, end=end)
 
     def all_rows(self) -> list[Row]:
-        rows = [
-            _row(Row(decode(name), 0, now), *run) for name, now, *run in self._fetch(sql.ALL_RUNS)
+        return [_ticked(decode(name), *run) for name, *run in self._query(sql.ALL_RUNS)]
+
+    def due(self, agent: str, now: int, limit: int) -> list[tuple[int, float, bytes]]:
+        return self._query(serving.DUE, agent=encode(agent), now=now, limit=limit)
+
+    def page(self, query: PageQuery) -> list[tuple[Row, Labels]]:
+        statement, values = serving.page(query)
+        return [
+            (_ticked(decode(name), *run), labels_from(json.loads(labels)))
+            for name, labels, *run in self._query(statement, **values)
         ]
-        for row in rows:
-            row.disown(ownership.Tick(row.now))
-        return rows
+
+    def reach(self, query: PageQuery, label: Label) -> float | None:
+        values = {"hash": label.hash(), "status": query.status, "time": float(query.before[0])}
+        found = self._query(serving.reach(query.status), **values)
+        return found[0][0] if found else None
+
+    def labels(self, run_id: str) -> Labels | None:
+        found = self._query(serving.LABELS_OF, name=encode(run_id))
+        return labels_from(json.loads(found[0][0])) if found else None
+
+    def save_live(self, writes: Sequence[LiveWrite]) -> None:
+        if not self._is_upgraded:  # readers then get each reply whole
+            return
+        dropped = [
+            {"run": key, "token": token, "stream": encode(stream).hex()}
+            for key, token, _, streams in writes
+            for stream in streams
+        ]
+        pieces = [
+            {
+                "run": key,
+                "token": token,
+                "number": number,
+                "stream": encode(stream).hex(),
+                "start": start,
+                "body": encode(text).hex(),
+            }
+            for key, token, numbered, _ in writes
+            for number, (stream, start, text) in numbered
+        ]
+        values = {"dropped": json.dumps(dropped), "pieces": json.dumps(pieces)}
+        self._fetch(serving.SAVE_LIVE, **values, holder=self.holder)
+
+    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+        asked = [
+            {
+                "place": place,
+                "hash": _hash(ask.run_id),
+                "pulse": ask.mark.pulse,
+                "length": ask.mark.length if ask.content else None,
+                "token": last[0],
+                "number": last[1],
+            }
+            for place, ask in enumerate(asks)
+            for last in (ask.last_piece(),)
+        ]
+        news = {}
+        for place, pulse, pieces, checksums, bodies, *run in self._query(
+            serving.FOLLOW, asks=json.dumps(asked)
+        ):
+            run_id, mark, _ = asks[place]
+            row = None if pulse == mark.pulse else _ticked(run_id, *run)
+            entries = list(zip(checksums, bodies, strict=True)) if bodies else []
+            news[place] = News(pulse, row, entries, *pieces_of(json.loads(pieces or "[]"), mark))
+        return news
 
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:
         self._fetch(sql.SAVE_CHECKPOINT, name=name, checksum=checksum, body=document)
@@ -180,10 +246,15 @@ class Tables:
     def _fetch(self, statement: str, **values: Any) -> list[Any]:
         return self._thread.client.execute_retrying(statement, values)
 
-    def _swap_all(self, values: Mapping[str, Any]) -> list[Any]:
+    def _query(self, statement: str, /, **values: Any) -> list[Any]:
+        """For a query that needs what the upgrade adds."""
+        prefix = "" if self._is_upgraded else serving.AS_UPGRADED
+        return self._fetch(prefix + statement, **values)
+
+    def _swap_all(self, statement: str, values: Mapping[str, Any]) -> list[Any]:
         try:
-            return self._thread.client.execute(sql.SAVE, values)
-        except psycopg.errors.LockNotAvailable:
+            return self._thread.client.execute(statement, values)
+        except errors.LockNotAvailable:
             if not self._fetch(sql.END_FROZEN, start=sql.SAVE_MARK):
                 raise
             return []
@@ -196,7 +267,20 @@ class Tables:
         connection = client.connection()
         if not connection.is_read_only:
             migrate(client.execute_retrying, self._server.schema(connection))
+            self._upgrade()
             self._is_set_up = True
+
+    def _upgrade(self) -> None:
+        """If this role may, and the runs are not locked. All but serving works without."""
+        if not self._look_for_upgrade():
+            with suppress(errors.LockNotAvailable, errors.InsufficientPrivilege):
+                self._thread.client.execute_retrying(serving.UPGRADE)
+            self._look_for_upgrade()
+
+    def _look_for_upgrade(self) -> bool:
+        if self._fetch(serving.IS_UPGRADED):
+            self._is_upgraded = True
+        return self._is_upgraded
 
     def _load_gone(self, posted: list[tuple[Row, str]]) -> None:
         asked = [
@@ -208,12 +292,36 @@ class Tables:
             row.gone[letter_id] = inbox.Phase(phase)
 
 
+def _is_served(row: Row) -> bool:
+    """Whether it sets a schedule or a label."""
+    return bool(row.labels) or (row.agent is not None and row.head()[3] != row.loaded[3])
+
+
+def _contents(keyed: Sequence[tuple[int | None, Row]]) -> dict[str, Any]:
+    """The entries, letters and labels to save."""
+    entry_bodies, letter_bodies = bytearray(), bytearray()
+    entries, letters, labels = [], [], []
+    for key, row in keyed:
+        for position, checksum, entry in row.new_entries():
+            place = {"run": key, "position": position, "checksum": checksum}
+            entries.append(place | _pack(entry_bodies, entry))
+        for name, phase, stamp, queue, token, body in row.changed_letters():
+            letter = {"name": name.hex(), "phase": phase, "stamp": stamp, "queue": queue}
+            letters.append(dict(letter, run=key, token=token, **_pack(letter_bodies, body)))
+        for name, value, hashed in row.new_labels():
+            label = {"run": key, "name": name.hex(), "value": value.hex(), "hash": hashed}
+            labels.append(dict(label, status=row.status, updated_at=row.updated_at))
+    return {
+        "entries": json.dumps(entries),
+        "letters": json.dumps(letters),
+        "labels": json.dumps(labels, ensure_ascii=False),
+        "entry_bodies": entry_bodies,
+        "letter_bodies": letter_bodies,
+    }
+
+
 def _pack(bodies: bytearray, body: bytes | None) -> dict[str, int]:
-    """Add a body to the one parameter that carries them all, and say where it stands."""
-    if body is None:
-        return {}
-    bodies.extend(body)
-    return {"start": len(bodies) - len(body) + 1, "size": len(body)}
+    return {} if body is None else dict(zip(("start", "size"), pack(bodies, body), strict=True))
 
 
 def _hash(name: str) -> str:
@@ -235,11 +343,17 @@ def _row(
     return row.restore(key, holder, ownership.State(ownership.Phase.LEASED, token, expires), *rest)
 
 
-def _swap(row: Row, me: int | None) -> dict[str, Any]:
+def _ticked(run_id: str, now: int, *run: Any) -> Row:
+    row = _row(Row(run_id, 0, now), *run)
+    row.disown(ownership.Tick(now))
+    return row
+
+
+def _swap(key: int | None, row: Row, me: int | None, is_served: bool) -> dict[str, Any]:
     """What a stored run must still be, and what it becomes."""
     same_owner = row.head()[:2] == row.loaded[:2]
-    return {
-        "key": row.key,
+    swap: dict[str, Any] = {
+        "key": key,
         "version": row.version,
         # A letter does not depend on the length, so a busy owner cannot starve its sender.
         "was_length": None if same_owner and not row.added else row.loaded_length,
@@ -250,7 +364,14 @@ def _swap(row: Row, me: int | None) -> dict[str, Any]:
         "stamp": row.stamp,
         "status": row.status,
         "added": len(row.added),
-        "updated_at": row.updated_at if row.added else None,
+        "updated_at": row.updated_at if row.head()[3] != row.loaded[3] else None,
         "void": row.is_empty(),
         "listener": row.holder_to_notify(me),
     }
+    if row.key is None:
+        swap["name"] = encode(row.run_id).hex()
+    if is_served and row.agent is not None:
+        agent, *columns = row.schedule_columns()
+        swap.update(zip(("phase", "wake", "sent", "scheduled_at", "due"), columns, strict=True))
+        swap["agent"] = agent.hex()
+    return swap

@@ -1,5 +1,6 @@
 """Loads and saves runs in SQLite's tables."""
 
+import json
 import sqlite3
 import threading
 import zlib
@@ -9,18 +10,35 @@ from typing import Any
 
 from safepoint._errors import StoreError
 from safepoint.machines import inbox, ownership
-from safepoint.stores._database import LoadRequest, NoStore, Row, decode, encode
+from safepoint.stores import _sqlite_serving as serving
+from safepoint.stores._database import (
+    Ask,
+    LiveWrite,
+    LoadRequest,
+    News,
+    NoStore,
+    Row,
+    decode,
+    encode,
+    labels_from,
+    pack,
+    pieces_of,
+)
+from safepoint.stores._paging import Label, PageQuery
 from safepoint.stores._protocol import Letter
+from safepoint.stores._serving import Labels
 from safepoint.stores._sqlite_file import SqliteFile
 from safepoint.stores._sqlite_format import execute_when_free, is_busy
 from safepoint.stores._sqlite_holder import HolderLock, is_alive
 
-_RUN_COLUMNS = "key, holder, token, stamp, status, length, updated_at"
+_HELD = "holder, token, stamp, length"
+_LISTED = "status, updated_at, agent, phase, wake, sent, scheduled_at, due"
 _SPAN = 2**32  # an entry's place is its run's key times this, plus its position
 
 
 class _PerThread(threading.local):
     connection: sqlite3.Connection  # that of the transaction under way
+    prefix: str  # what its queries start with
 
 
 class Tables:
@@ -36,6 +54,8 @@ class Tables:
         self._thread = _PerThread()
         self._file = SqliteFile(path)
         self._news_seen = 0
+        self._is_upgraded = False
+        self._dead: set[int] = set()  # holders, which never come back
 
     @contextmanager
     def transaction(
@@ -44,10 +64,12 @@ class Tables:
         with self._file.use(write=write, create=create) as connection:
             connection.set_flushing(flush)
             sql = self._thread.connection = connection.sql
+            was_upgraded = self._is_upgraded  # before the snapshot, which must not be older
             try:
                 execute_when_free(sql, "BEGIN IMMEDIATE" if write else "BEGIN")
                 if not write:  # the first read takes the snapshot, and may have to wait
                     execute_when_free(sql, "PRAGMA user_version")
+                self._thread.prefix = "" if was_upgraded else self._upgrade(sql, write)
                 yield
                 sql.execute("COMMIT")
             finally:
@@ -98,8 +120,63 @@ class Tables:
 
     def all_rows(self) -> list[Row]:
         alive: dict[int, bool] = {}
-        found = self._all(f"SELECT name, {_RUN_COLUMNS} FROM runs WHERE length ORDER BY key DESC")
+        found = self._query(
+            f"SELECT name, {serving.RUN} FROM runs r WHERE length ORDER BY key DESC"
+        )
         return [self._probed(_row(decode(name), *columns), alive) for name, *columns in found]
+
+    def due(self, agent: str, now: int, limit: int) -> list[tuple[int, float, bytes]]:
+        alive = json.dumps(list(self._live_holders()))
+        return self._query(serving.DUE, agent=encode(agent), now=now, limit=limit, alive=alive)
+
+    def page(self, query: PageQuery) -> list[tuple[Row, Labels]]:
+        alive, (statement, values) = self._live_holders(), serving.page(query)
+        found = self._query(statement, **values, alive=json.dumps(list(alive)))
+        return [
+            (self._probed(_row(decode(name), *columns), alive), labels_from(json.loads(labels)))
+            for name, labels, *columns in found
+        ]
+
+    def reach(self, query: PageQuery, label: Label) -> float | None:
+        values = {"hash": label.hash(), "status": query.status, "time": query.before[0]}
+        found = self._query(serving.reach(query.status), **values)
+        return found[0][0] if found else None
+
+    def labels(self, run_id: str) -> Labels | None:
+        found = self._query(serving.LABELS_OF, name=encode(run_id))
+        return labels_from(json.loads(found[0][0])) if found else None
+
+    def save_live(self, writes: Sequence[LiveWrite]) -> None:
+        bodies = bytearray()
+        dropped = [
+            (key, token, *pack(bodies, encode(stream)))
+            for key, token, _, streams in writes
+            for stream in streams
+        ]
+        pieces = [
+            (key, token, number, *pack(bodies, encode(stream)), start, *pack(bodies, encode(text)))
+            for key, token, numbered, _ in writes
+            for number, (stream, start, text) in numbered
+        ]
+        values = {"bodies": bodies, "holder": self.holder}
+        if dropped:
+            self._query(serving.DROP_PIECES, **values, dropped=json.dumps(dropped))
+        if pieces:
+            self._query(serving.ADD_PIECES, **values, pieces=json.dumps(pieces))
+
+    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+        asked = [(ask.mark.key or self._key_of(ask.run_id), *ask.last_piece()) for ask in asks]
+        ((found,),) = self._query(serving.FOLLOW, asks=json.dumps(asked))
+        alive: dict[int, bool] = {}
+        news = {}
+        for place, holder, stored, pieces in json.loads(found):
+            ask = asks[place]
+            pulse = stored if holder is None or self._is_alive(holder, alive) else f"dead {stored}"
+            if pulse != ask.mark.pulse:
+                news[place] = News(pulse, *self._followed(ask, alive), *pieces_of(pieces, ask.mark))
+            elif pieces:
+                news[place] = News(pulse, None, (), *pieces_of(pieces, ask.mark))
+        return news
 
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:
         self._all("REPLACE INTO checkpoints VALUES (?, ?, ?)", name, checksum, document)
@@ -142,8 +219,37 @@ class Tables:
     def _all(self, statement: str, *values: Any) -> list[Any]:
         return self._thread.connection.execute(statement, values).fetchall()
 
+    def _query(self, statement: str, /, **values: Any) -> list[Any]:
+        """For a statement that needs what the upgrade adds."""
+        return self._thread.connection.execute(self._thread.prefix + statement, values).fetchall()
+
+    def _upgrade(self, sql: sqlite3.Connection, write: bool) -> str:
+        """Only a write changes the file. Returns the prefix for this transaction's queries."""
+        if sql.execute(serving.IS_UPGRADED).fetchall():
+            self._is_upgraded = True
+        elif not write:
+            return serving.AS_UPGRADED
+        else:
+            for statement in serving.UPGRADE:
+                sql.execute(statement)
+        return ""
+
+    def _key_of(self, run_id: str) -> int | None:
+        found = self._all("SELECT key FROM runs WHERE name = ?", encode(run_id))
+        return found[0][0] if found else None
+
+    def _followed(self, ask: Ask, alive: dict[int, bool]) -> tuple[Row, list[tuple[int, bytes]]]:
+        statement = f"SELECT birth, {serving.RUN} FROM runs r WHERE name = :name"
+        for birth, key, *columns in self._query(statement, name=encode(ask.run_id)):
+            row = self._probed(_row(ask.run_id, key, *columns), alive)
+            row.birth = birth
+            return row, self.entries(key, ask.mark.length, row.length) if ask.content else []
+        return Row(ask.run_id), []
+
     def _load(self, run_id: str, request: LoadRequest, alive: dict[int, bool]) -> Row:
-        found = self._all(f"SELECT {_RUN_COLUMNS} FROM runs WHERE name = ?", encode(run_id))
+        found = self._query(
+            f"SELECT {serving.RUN} FROM runs r WHERE name = :name", name=encode(run_id)
+        )
         if not found:
             return Row(run_id, floor=self._all("SELECT floor FROM store")[0][0])
         row = _row(run_id, *found[0])
@@ -166,38 +272,50 @@ class Tables:
         return self._probed(row, alive)
 
     def _probed(self, row: Row, alive: dict[int, bool]) -> Row:
-        holder = row.holder
-        if holder is not None and holder != self.holder:
-            if holder not in alive:
-                alive[holder] = is_alive(self._path, holder)
-            if not alive[holder]:
-                row.disown(ownership.Die())
+        if row.holder is not None and not self._is_alive(row.holder, alive):
+            row.disown(ownership.Die())
         return row
 
+    def _is_alive(self, holder: int, alive: dict[int, bool]) -> bool:
+        """`alive` keeps the answers, so that they agree within one transaction."""
+        if holder not in alive:
+            alive[holder] = holder == self.holder or (
+                holder not in self._dead and is_alive(self._path, holder)
+            )
+            if not alive[holder]:
+                self._dead.add(holder)
+        return alive[holder]
+
+    def _live_holders(self) -> dict[int, bool]:
+        holders = json.loads(self._all(serving.HOLDERS)[0][0])
+        return {holder: True for holder in holders if self._is_alive(holder, {})}
+
     def _save(self, row: Row) -> None:
-        connection = self._thread.connection
+        connection, head = self._thread.connection, row.head()
+        held = (*head[:3], row.length)
+        # An index is written whenever one of its columns is set, even to the same value.
         if row.key is None:
             row.key = connection.execute(
-                "INSERT INTO runs (name, holder, token, stamp, status, length, updated_at) "
-                "VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (encode(row.run_id), *row.head(), row.length, row.updated_at),
+                f"INSERT INTO runs (name, {_HELD}, {_LISTED}) VALUES (?{', ?' * 12})",
+                (encode(row.run_id), *held, row.status, row.updated_at, *row.schedule_columns()),
             ).lastrowid
-        elif row.head() != row.loaded:
+        elif head[3] != row.loaded[3]:
             connection.execute(
-                "UPDATE runs SET holder = ?, token = ?, stamp = ?, status = ?, length = ?, "
-                "updated_at = ? WHERE key = ?",
-                (*row.head(), row.length, row.updated_at, row.key),
+                f"UPDATE runs SET ({_HELD}, {_LISTED}) = (?{', ?' * 11}) WHERE key = ?",
+                (*held, row.status, row.updated_at, *row.schedule_columns(), row.key),
             )
-        else:  # leaves the index's page clean
-            connection.execute(
-                "UPDATE runs SET length = ?, updated_at = ? WHERE key = ?",
-                (row.length, row.updated_at, row.key),
-            )
+        elif head != row.loaded:
+            self._all(f"UPDATE runs SET ({_HELD}) = (?, ?, ?, ?) WHERE key = ?", *held, row.key)
+        else:
+            self._all("UPDATE runs SET length = ? WHERE key = ?", row.length, row.key)
         if row.key is None:
             raise StoreError(f"{self._path} gave no key for run {row.run_id!r}")
         for position, checksum, body in row.new_entries():
             place = row.key * _SPAN + position
             connection.execute("INSERT INTO entries VALUES (?, ?, ?)", (place, checksum, body))
+        for label in row.new_labels():
+            values = (row.key, *label, row.status, row.updated_at)
+            connection.execute("REPLACE INTO labels VALUES (?, ?, ?, ?, ?, ?)", values)
         if row.changes:
             letters = [(row.key, *letter) for letter in row.changed_letters()]
             connection.executemany("REPLACE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?)", letters)
