@@ -13,6 +13,7 @@ for name in (
     "safepoint.stores._postgres_tables",
     "safepoint.stores._sqlite",
     "safepoint.stores._sqlite_tables",
+    "tests.soak.chat_checks",
     "tests.soak.workload",
 ):
     importlib.import_module(name)

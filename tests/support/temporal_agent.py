@@ -11,12 +11,17 @@ from safepoint.testing import call
 FOLDER = Path(os.environ["EFFECTS_FOLDER"])
 
 
+async def until_the_gate_opens():
+    while not (FOLDER / "gate").exists():
+        await anyio.sleep(0.1)
+
+
 def effect(name, **options):
     async def body(ctx: sp.ToolContext):
         with open(FOLDER / "effects", "a") as file:
             file.write(f"{ctx.run_id} {name} {os.getpid()}\n")
-        while name == "held" and not (FOLDER / "gate").exists():
-            await anyio.sleep(0.1)
+        if name == "held":
+            await until_the_gate_opens()
         return "secret result"
 
     return sp.tool(body, name=name, **options)
@@ -42,6 +47,10 @@ class Model:
             yield sp.TextDelta("secret answer")
         elif steps[done] == "forbidden":
             raise Forbidden("secret key")
+        elif steps[done] == "talk":
+            yield sp.TextDelta(f"from {os.getpid()}, ")
+            await until_the_gate_opens()
+            yield call("last")
         elif steps[done] == "stall":
             with open(FOLDER / "effects", "a") as file:
                 file.write(f"- stall {os.getpid()}\n")

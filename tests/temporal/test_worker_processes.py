@@ -11,7 +11,7 @@ import pytest
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
 
 import safepoint as sp
-from safepoint.adapters.temporal import submit
+from safepoint.adapters.temporal import send, submit
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.runs import outcomes, rule
 from tests.support.temporal import AGENT, Workers
@@ -170,6 +170,27 @@ async def test_a_cancel_while_the_worker_is_dead_ends_as_cancelled(workers, stor
     assert (shown["status"], shown["state"]["status"]) == ("cancelled", "cancelled")
     code, out, _ = command("submit", "--run-id", handle.id, "--wait", *workers.options)
     assert (code, [tool for _, tool, _ in workers.effects()]) == (0, ["held", "last"]), out
+
+
+@rule("V1", "V3")
+async def test_a_reader_gets_the_live_text_of_a_sent_run_through_its_workers_death(workers, store):
+    started = {each.pid: each for each in workers.start(2)}
+    client, runs, seen = await Client.connect(workers.address), sp.Runs(store), []
+    await send(client, store, "chat", "talk", task_queue=workers.queue)
+    async for _, event in runs.events("chat"):
+        if isinstance(event, sp.TextDelta | sp.ReplyDiscarded):
+            seen.append((type(event), event.text))
+            if len(seen) == 1:
+                started.pop(first := int(event.text.split()[1].rstrip(","))).kill()
+            elif len(seen) == 3:
+                workers.open_gate()
+    (second,) = started
+    assert seen == [
+        (sp.TextDelta, f"from {first}, "),
+        (sp.ReplyDiscarded, f"from {first}, "),
+        (sp.TextDelta, f"from {second}, "),
+        (sp.TextDelta, "secret answer"),
+    ]
 
 
 def test_a_server_that_is_down_is_one_line(tmp_path):
