@@ -44,6 +44,7 @@ nav:
       - serving.md
       - providers.md
       - mcp.md
+      - web.md
       - stores.md
       - many-machines.md
       - tracing.md

@@ -19,8 +19,8 @@ def on_files(files, config):
     for path in sorted(path for pattern in PAGES for path in ROOT.glob(pattern)):
         name = path.relative_to(ROOT).as_posix()
         files.append(File.generated(config, name, content=path.read_text("utf-8")))
-    for path in sorted(ROOT.glob("examples/*.py")):
-        name = f"examples/{path.name}"
+    for path in sorted(ROOT.glob("examples/**/*.py")):
+        name = path.relative_to(ROOT).as_posix()
         content = f"# {name}\n\n````python\n{path.read_text('utf-8')}````\n"
         files.append(File.generated(config, f"{name}.md", content=content))
     return files
