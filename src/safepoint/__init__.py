@@ -7,9 +7,11 @@ from safepoint._api.agent import Agent, LoopControl, PlanMode
 from safepoint._api.checkpoint import Checkpoint
 from safepoint._api.controller import Controller
 from safepoint._api.host import Host
+from safepoint._api.protecting import protect
 from safepoint._api.results import Question, Result
 from safepoint._api.run import Run
 from safepoint._api.runs import Runs
+from safepoint._api.session import Session
 from safepoint._api.state import RunState
 from safepoint._engine.requests import Mode
 from safepoint._errors import (
@@ -113,6 +115,7 @@ __all__ = [
     "RunState",
     "Runs",
     "SafepointError",
+    "Session",
     "SqliteStore",
     "Status",
     "StoreError",
@@ -130,6 +133,7 @@ __all__ = [
     "ToolStarted",
     "UnknownRun",
     "Usage",
+    "protect",
     "tool",
 ]
 

@@ -123,9 +123,11 @@ def current_loop() -> EventLoop:
 
 
 @types.coroutine
-def in_own_context(work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+def in_own_context(
+    work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
+) -> Generator[Any, Any, T]:
     """Await `work` in a copy of the context, so that a variable which a tool sets stays its own."""
-    run = contextvars.copy_context().run
+    run = (contextvars.copy_context() if context is None else context).run
     resume: Callable[[Any], Any] = work.send
     value = None
     while True:

@@ -9,7 +9,7 @@ from safepoint._api import remote, sending
 from safepoint._api.messages import MessageId
 from safepoint._api.owning import now
 from safepoint._api.prompts import GivenAnswers, Prompt, read_answers
-from safepoint._api.results import Result
+from safepoint._api.results import Result, with_own_output
 from safepoint._api.runs import Runs, stored_result
 from safepoint._api.sweeping import Sweeper
 from safepoint._checks import check_text
@@ -94,7 +94,8 @@ class Host:
             info, _, _, mark = await self._store.follow_run(run_id, mark, content=False)
             if _is_at_rest(info) and _is_at_rest((stored := await self._store.read(run_id)).info):
                 types = self._definition.message_types
-                return stored_result(ledger.load(whole_journal(stored), run_id, types), stored.info)
+                loaded = ledger.load(whole_journal(stored), run_id, types)
+                return with_own_output(stored_result(loaded, stored.info), self._definition)
 
     def _check_entered(self) -> None:
         if not self._sweeper.has_started:

@@ -1,9 +1,11 @@
 """What an activation came to, read off the ledger."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+from safepoint._driver.definition import Definition
 from safepoint._engine import alarms
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.questions import moment as moment
@@ -82,6 +84,8 @@ class Result:
     """The token limit cut the last reply."""
     error: str | None = None
     """Why the run has failed: its error's type, or "owner_lost"."""
+    output: Any = None
+    """What the loop of a protected agent returned, if its turn is over. `Runs` gives it as JSON."""
 
 
 def open_questions(state: State) -> list[Question]:
@@ -141,4 +145,21 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         wake_at=None if wake_time is None else moment(max(wake_time, end["t"])),
         truncated=last_reply is not None and last_reply.truncated,
         error=end.get("detail", end.get("reason")) if state.status is Status.FAILED else None,
+        output=_output(ledger),
     )
+
+
+def _output(ledger: Ledger) -> Any:
+    turns = ledger.transcript.root.turns
+    if turns is None or turns.finish is None:
+        return None
+    has_json = "output" in turns.finish
+    return json.loads(turns.finish["output"]) if has_json else ledger.state.root.last_text
+
+
+def with_own_output(result: Result, definition: Definition, returned: Any = None) -> Result:
+    """The very object that the loop has just `returned`, or else one made from its JSON."""
+    if definition.session is None or result.output is None:
+        return result
+    output = definition.session.read_output(result.output) if returned is None else returned
+    return replace(result, output=output)

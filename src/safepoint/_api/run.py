@@ -12,13 +12,14 @@ from safepoint._api.forgetting import MadeUpRuns
 from safepoint._api.messages import MessageId, WaitingMessage
 from safepoint._api.prompts import Prompt
 from safepoint._api.reader import Reader
-from safepoint._api.results import Result, loop_snapshot, result_of
+from safepoint._api.results import Result, loop_snapshot, result_of, with_own_output
 from safepoint._api.runs import Runs
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address
 from safepoint._driver.driver import Driver
 from safepoint._engine import inputs
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
+from safepoint._engine.state import ROOT
 from safepoint._errors import Refused
 from safepoint._events import Event
 from safepoint._journal.data import copy_object
@@ -88,7 +89,8 @@ class Run:
         """Wait for the end. A model's or store's error is raised here, and not again on leaving."""
         await self._wait_and_raise()
         if self._result is None:
-            self._result = result_of(self._driver.ledger, self.run_id)
+            result, setting = result_of(self._driver.ledger, self.run_id), self._driver.setting
+            self._result = with_own_output(result, setting.definition, setting.member(ROOT).output)
         return self._result
 
     def __aiter__(self) -> AsyncIterator[Event]:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from safepoint._tools.context import Asked, ToolContext
 from safepoint._tools.results import describe, leaves, with_media
 from safepoint._tools.steps import Channel, Steps
 
+Body = Callable[[dict[str, Any], ToolContext], Awaitable[Any]]
 Owner = tuple[object, ...]  # a store, a run, and the parts of an agent's address
 
 # A thread outlives the activation that abandoned it.
@@ -115,10 +116,10 @@ class Attempt:
             self._output = self._output or feed.open(self.address, self._offer.call)
             feed.write(self._output, text)
 
-    async def run(self) -> ToolEnded:
+    async def run(self, lent: Body | None = None) -> ToolEnded:
         setting, offer = self._setting, self._offer
         member = setting.member(offer.agent)
-        call = member.definition.implementations[offer.call.name].call
+        call = lent or member.implementations[offer.call.name].call
         setting.log(logging.DEBUG, "tool %s started", offer.call.name)
         text: str | None = None
         files: Sequence[Media] = ()
@@ -166,7 +167,7 @@ class Attempt:
         if not _unwinds_a_question(error):  # it has gone on past a wait, as after a race of two
             ended = ended._replace(awaits=())
         suspends = self._question is not None or bool(ended.awaits)
-        if not (ended.aborted or suspends or ended.stopped or fatal):
+        if not (ended.aborted or suspends or ended.stopped or fatal or isinstance(error, Asked)):
             self._setting.log(logging.WARNING, "tool %s raised", self._offer.call.name, error=error)
         return ended._replace(
             failure=describe(error),

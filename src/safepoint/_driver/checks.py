@@ -10,7 +10,7 @@ from safepoint._tools.results import describe, sole
 
 def check_arguments(setting: Setting, asked: CheckArguments) -> ArgumentsChecked:
     member = setting.member(asked.agent)
-    tools = member.definition.implementations
+    tools = member.implementations
     problems: dict[int, str | None] = {}
     for slot, call in asked.calls:
         try:
@@ -29,7 +29,7 @@ async def consult(setting: Setting, offer: Consult, work: Work) -> Consulted:
     call = policies.PendingCall(name, {}, member.history.address, setting.deps, setting.run_id)
     try:
         with work.scope:
-            return await policies.consult(owned, member.role.tools[name], offer, call)
+            return await policies.consult(owned, member.tools[name], offer, call)
     except BaseException as error:
         return Consulted(offer.agent, offer.slot, False, error=sole(error))
     return Consulted(offer.agent, offer.slot, False)

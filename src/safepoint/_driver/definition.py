@@ -1,14 +1,15 @@
 """A frozen description of an agent: its code for the driver, and its rules for the engine."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from safepoint._checks import check_seconds
-from safepoint._engine.inputs import Edited, Opening
+from safepoint._engine.inputs import Edited, Opening, SessionEnded
 from safepoint._engine.rules import (
     AgentRules,
+    AnyTools,
     CompactRules,
     LoopRules,
     PlanRules,
@@ -24,6 +25,7 @@ from safepoint._messages import Model
 from safepoint._options import Compactor, Retry, Summarize
 from safepoint._prices import check_priced
 from safepoint._tools import builtins
+from safepoint._tools.foreign import ForeignTools
 from safepoint._tools.policies import Policy, problem_with
 from safepoint._tools.rules import RulesOf
 from safepoint._tools.tool import Implementation, Tool, implementation_of
@@ -37,6 +39,18 @@ class Role(NamedTuple):
     offered: tuple[Tool, ...]
     size: int  # of those in characters, for estimates
     tools: dict[str, Tool]
+
+
+class OwnLoop(Protocol):
+    """The loop of a protected agent."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def tools(self) -> ForeignTools: ...
+    @property
+    def read_output(self) -> Callable[[Any], Any]: ...
+    async def run(self, link: Any) -> SessionEnded: ...
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -64,6 +78,7 @@ class Definition:
     retry: Retry | None = None
     max_result: int | None = None
     compact: Summarize | Compactor | None = None
+    session: OwnLoop | None = None
 
     sub_agents: dict[str, "Definition"] = field(init=False)
     implementations: dict[str, Implementation] = field(init=False)
@@ -86,6 +101,8 @@ class Definition:
 
     def _role(self, tools: list[Tool]) -> Role:
         by_name: dict[str, ToolRules] = {}
+        if self.session is not None:
+            by_name = AnyTools({n: RulesOf(tool) for n, tool in self.session.tools.named.items()})
         for tool in tools:
             if tool.name in by_name:
                 raise ValueError(f"two tools are named {tool.name!r}; rename one")
@@ -108,6 +125,7 @@ class Definition:
             retry=self._retry_rules(),
             max_result=self.max_result,
             compact=self._compact_rules(),
+            session=None if self.session is None else self.session.kind,
             singly=self.singly,
             max_depth=self.max_depth,
             grace=self.grace,
@@ -140,13 +158,16 @@ class Definition:
         for question_id, answer in answers.items():
             if isinstance(answer, Edited) and question_id in state.questions:
                 conversation, call, _ = state.open_question(question_id)
-                tools = self.as_root.tools
+                tools, rules = self.as_root.tools, self.as_root.rules
                 for ancestor in reversed(state.lineage(conversation)[:-1]):
                     agent = getattr(tools.get(ancestor.name), "definition", None)
                     tools = {} if agent is None else agent.as_child.tools
+                    rules = rules if agent is None else agent.as_child.rules
                 problem: str | None = f"this agent has no tool {call.request.name!r}"
                 if (tool := tools.get(call.request.name)) is not None:
                     problem = problem_with(tool, answer.arguments)
+                elif rules.session is not None:  # which validates them when the call runs
+                    problem = None
                 answers[question_id] = answer._replace(problem=problem)
         return opening._replace(answers=answers) if answers else opening
 

@@ -18,7 +18,7 @@ import anyio
 import anyio.lowlevel
 
 from safepoint import _events as events
-from safepoint._driver import bodies, checks, compaction, live, observing, polls, streams
+from safepoint._driver import bodies, checks, compaction, live, observing, polls, sessions, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
 from safepoint._driver.setting import Setting
@@ -74,6 +74,7 @@ class Driver:
         self._works: dict[tuple[int, int | None], Work] = {}
         self._timers: dict[c.Timer, Callable[[], object]] = {}
         self._answers: dict[tuple[int, int, str], Promise[c.AnswerBody | c.RunStep]] = {}
+        self._links: dict[int, sessions.Link] = {}
         self._drops: set[Promise[bool]] = set()
         self._requests: RequestLog[inputs.StopRequested] = RequestLog()
         self._outcomes: dict[int, Promise[CancelOutcome]] = {ROOT: Promise()}
@@ -255,6 +256,8 @@ class Driver:
                 self._handle(compaction.measure(self.setting, command))
             case c.AnswerBody(agent, slot, name) | c.RunStep(agent, slot, name):
                 self._answers.pop((agent, slot, name)).set(command)
+            case c.AnswerSession(agent):
+                self._links[agent].on_answer(command)
             case c.Abort(agent, slot):
                 if work := self._works.get((agent, slot)):  # its job may be just ending
                     work.abort()
@@ -375,9 +378,11 @@ class Driver:
         place = (offer.agent, None)
         self._works[place] = work = Work(self._entry)
         try:
-            return (
-                await streams.read_reply(self.setting, offer, work) if self._begin(offer) else None
-            )
+            if not self._begin(offer):
+                return None
+            if self._links and offer.agent in self._links:
+                return await self._links[offer.agent].read_reply(offer, work)
+            return await streams.read_reply(self.setting, offer, work)
         finally:
             del self._works[place]
 
@@ -387,15 +392,33 @@ class Driver:
         try:
             if not self._begin(offer):
                 return None
-            running = bodies.Attempt(self.setting, offer, work, self).run()
-            if self.setting.observer is not None:
-                running = self.setting.observer.body(offer, running)
+            attempt = bodies.Attempt(self.setting, offer, work, self)
+            if self._links and offer.agent in self._links:
+                call = self.engine.run.state.conversations[offer.agent].calls[offer.slot]
+                running = self._links[offer.agent].run_body(
+                    offer.call, call.state.approved, attempt
+                )
+            elif self.setting.observer is not None:
+                running = self.setting.observer.body(offer, attempt.run())
+            else:
+                running = attempt.run()
             ended = await in_own_context(running)
         finally:
             del self._works[place]
         if ended.changes:  # the host's own come first
             self._tell_host_changes()
         return ended
+
+    async def _run_session(self, offer: c.RunSession) -> Input | None:
+        place = (offer.agent, c.SESSION)
+        self._works[place] = work = Work(self._entry)
+        try:
+            if not self._begin(offer):
+                return None
+            self._links[offer.agent] = link = sessions.Link(self.setting, offer.agent, self.tell)
+            return await link.run(work)
+        finally:
+            del self._works[place]
 
     async def _poll_hooks(self, offer: c.PollHooks) -> Input | None:
         place = (offer.agent, None)
@@ -486,6 +509,7 @@ class Driver:
         c.Write: _write,
         c.CallModel: _call_model,
         c.RunTool: _run_tool,
+        c.RunSession: _run_session,
         c.PollHooks: _poll_hooks,
         c.Consult: _consult_or_compact,
         c.Compact: _consult_or_compact,

@@ -17,6 +17,7 @@ from safepoint._journal.history import History
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import Transcript
 from safepoint._messages import Model
+from safepoint._tools.tool import Implementation, Tool
 
 
 @dataclass(slots=True)
@@ -26,6 +27,9 @@ class Member:
     history: History
     definition: Definition
     role: Role
+    tools: dict[str, Tool]  # a session adds to these two the tools that it meets
+    implementations: dict[str, Implementation]
+    output: Any = None  # what its own loop last returned
     tally: Tally | None = None
     checked: dict[int, dict[str, Any]] = field(default_factory=dict)  # calls' values, by slot
 
@@ -55,7 +59,10 @@ class Setting:
             history = self.transcript.histories[number]
             definition = self._definition_of(history)
             role = definition.as_root if history.parent is None else definition.as_child
-            member = self._members[number] = Member(history, definition, role)
+            tables = role.tools, definition.implementations
+            if definition.session is not None:
+                tables = dict(role.tools), dict(definition.implementations)
+            member = self._members[number] = Member(history, definition, role, *tables)
         return member
 
     def _definition_of(self, history: History) -> Definition:

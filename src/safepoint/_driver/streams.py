@@ -44,6 +44,7 @@ class Reply:
         "finish",
         "overlong",
         "parts",
+        "pushed",
         "segments",
         "shown",
         "taken",
@@ -56,7 +57,7 @@ class Reply:
         self.segments: list[Segment] = [(False, self.shown.chunks)]  # and with the store
         self.taken = 0  # how many of them are in `parts`
         self.parts: list[str | ToolCall | Opaque] = []
-        self.calls = 0
+        self.calls = self.pushed = 0
         self.usage: Usage | None = None
         self.finish: str | None = None
         self.overlong = False
@@ -115,6 +116,18 @@ class Reply:
             )
         return 0
 
+    def push(self, item: object) -> None:
+        """From a model call that is no stream."""
+        if isinstance(item, TextDelta) and isinstance(item.text, str):
+            if self.shown.is_thinking:
+                self.switch()
+            self.feed.write(self.shown, item.text)
+            self.pushed += len(item.text)
+        else:
+            self.pushed += self.take(item)
+        if self.pushed > limits.REPLY_CHARACTERS:
+            raise self.past(limits.REPLY_CHARACTERS, "characters")
+
     def past(self, limit: int, unit: str) -> ModelError:
         self.overlong = True
         return recurring_error(
@@ -149,7 +162,9 @@ class _Watchdog:
             self.stop = self._loop.call_at(due, partial(self._look, self._fed_at))
 
 
-def read_reply(setting: Setting, offer: CallModel, work: Work) -> Awaitable[Replied]:
+def read_reply(
+    setting: Setting, offer: CallModel, work: Work, lent: Callable[[Reply], Model] | None = None
+) -> Awaitable[Replied]:
     member = setting.member(offer.agent)
     history, model = member.history, setting.model(member, offer.model, offer.fallback)
     view = history.view.for_model(history.model if offer.fallback is None else reference(model))
@@ -158,6 +173,8 @@ def read_reply(setting: Setting, offer: CallModel, work: Work) -> Awaitable[Repl
     reply = Reply(setting.feed, history.address)
     if setting.live is not None:
         setting.live.begin(offer.agent, reply.segments)
+    if lent is not None:  # whose framework makes the spans
+        return _read(setting, offer, work, lent(reply), request, reply, sent)
     return read(setting, offer, work, model, request, reply, sent)
 
 

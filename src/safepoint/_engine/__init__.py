@@ -30,6 +30,6 @@ last (`ending`), when nothing is under way and all is saved.
 Whatever has phases is a chart in `machines`. The modules here gather the facts for those charts and
 carry out their effects: `opening` and `answers` for the first write, `replies`, `retries` and
 `compaction` for the model, `scheduling`, `policies`, `calls`, `repeats`, `bodies` and `steps` for
-tools, and `inbox`, `hooks`, `loops`, `planning` and `host`. `restoring`, `rewinding` and `outside`
-decide for a process that runs no activation.
+tools, and `inbox`, `hooks`, `loops`, `planning` and `host`. `sessions` answers a loop that is not
+ours. `restoring`, `rewinding` and `outside` decide for a process that runs no activation.
 """

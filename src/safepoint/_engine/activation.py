@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from safepoint._engine.commands import Command, Signature
-from safepoint._engine.inputs import Input, Now
+from safepoint._engine.inputs import Input, ModelAsked, Now, SessionEnded
 from safepoint._engine.rules import AgentRules, RetryRules
 from safepoint._engine.state import ROOT, Conversation, Guard, State
 from safepoint._journal.models import ModelRef
@@ -43,6 +43,40 @@ class Cause(StrEnum):
     ANCESTOR = "ancestor"  # a child, torn down or held by an ancestor's hook
 
 
+class Act(StrEnum):
+    """What an agent does next."""
+
+    SAVE = "save"
+    WAIT = "wait"  # for the bodies under way, or for the next attempt; and save meanwhile
+    CALL_MODEL = "call_model"
+    MEASURE = "measure"  # the next request
+    COMPACT = "compact"
+    UNPARK = "unpark"  # each call whose wait is over
+    JUDGE = "judge"  # each waiting call whose turn has come
+    RUN = "run"  # each marked call
+    WITHDRAW = "withdraw"  # each marked call
+    CLOSE = "close"  # each open call
+    POLL_HOOKS = "poll_hooks"
+    DELIVER_STEERING = "deliver_steering"
+    DELIVER_FOLLOW_UPS = "deliver_follow_ups"
+    NUDGE = "nudge"  # ask the model to go on after a partial reply
+    CHARGE_ROUND = "charge_round"  # ask the managed loop
+    APPLY_COMMAND = "apply_command"  # a supervisor's
+    START_CHILDREN = "start_children"
+    JOIN_CHILDREN = "join_children"
+    STOP_CHILDREN = "stop_children"  # at their next safe points
+    HURRY_CHILDREN = "hurry_children"  # the same, with the grace period as timeout
+    COMPLETE = "complete"
+    STOP = "stop"  # for its `Cause`
+    START_SESSION = "start_session"
+    AWAIT_SESSION = "await_session"  # and save nothing meanwhile
+    DROP_SESSION = "drop_session"
+    PUT_OFF = "put_off"  # each call that the loop waits for in vain
+    SKIP = "skip"  # each call that the loop has not asked for
+    GO_ON = "go_on"  # after a reply with no calls
+    FINISH = "finish"  # the loop's turn
+
+
 class Activity(StrEnum):
     """What an agent waits for, apart from its calls, before it decides again."""
 
@@ -53,6 +87,7 @@ class Activity(StrEnum):
     OFFERING_POLICY = "offering_policy"
     CONSULTING = "consulting"
     CHECKING = "checking"
+    OFFERING_SESSION = "offering_session"
     PROPOSING = "proposing"
     STOPPING_CHILDREN = "stopping_children"
 
@@ -75,6 +110,20 @@ class Waiting:
     state: wait.State = wait.initial  # idle until the wait's record is saved
     pending: set[int] = field(default_factory=set)  # the awaited children that have not ended
     active: set[int] = field(default_factory=set)  # of those, the ones that may yet end
+
+
+@dataclass(slots=True)
+class Session:
+    """One run of a loop that is not ours, from the top of its turn."""
+
+    job: Body | None = Body.RUNNING  # None once it has returned or raised
+    replies: int = 0  # how many of the turn's it has been given
+    wants: ModelAsked | SessionEnded | None = None
+    lost_its_reply: bool = False
+    # The calls of the last reply that it was given
+    asks: dict[int, bool] = field(default_factory=dict)  # it waits for these; true for an approval
+    seen: frozenset[int] = frozenset()  # it has asked for these
+    missed: frozenset[int] = frozenset()  # and has stopped waiting, with a result still to hear
 
 
 @dataclass(slots=True)
@@ -134,6 +183,10 @@ class Agent:
     recovers: bool = False  # it is being shortened because of the last one
     has_media: bool = False  # in its results, which may yet be left out
     refusal: BaseException | None = None  # of its size, until the view has become shorter
+    # Its loop, if that is not ours
+    session: Session | None = None
+    wants_a_reply: bool = False  # a session that was dropped here had asked for the model
+    blockers: frozenset[int] = frozenset()  # the calls that kept the last session from going on
     # Its children, as ordered sets
     live: dict[int, None] = field(default_factory=dict)
     live_in_background: int = 0

@@ -4,9 +4,8 @@ These functions only look. They are asked when the agent waits for nothing, and 
 call or a poll is about to begin.
 """
 
-from enum import StrEnum
-
-from safepoint._engine import alarms, compaction, scheduling
+from safepoint._engine import alarms, compaction, scheduling, session_acts
+from safepoint._engine.activation import Act as Act
 from safepoint._engine.activation import Activation, Agent, Cause
 from safepoint._engine.state import ROOT
 from safepoint._engine.stopping import is_cancelling
@@ -16,35 +15,10 @@ from safepoint.machines import latch, loop_manager, tree, turn
 _ANSWERED, _PARTIAL = turn.Phase.ANSWERED, turn.Phase.PARTIAL
 
 
-class Act(StrEnum):
-    SAVE = "save"
-    WAIT = "wait"  # for the bodies under way, or for the next attempt; and save meanwhile
-    CALL_MODEL = "call_model"
-    MEASURE = "measure"  # the next request
-    COMPACT = "compact"
-    UNPARK = "unpark"  # each call whose wait is over
-    JUDGE = "judge"  # each waiting call whose turn has come
-    RUN = "run"  # each marked call
-    WITHDRAW = "withdraw"  # each marked call
-    CLOSE = "close"  # each open call
-    POLL_HOOKS = "poll_hooks"
-    DELIVER_STEERING = "deliver_steering"
-    DELIVER_FOLLOW_UPS = "deliver_follow_ups"
-    NUDGE = "nudge"  # ask the model to go on after a partial reply
-    CHARGE_ROUND = "charge_round"  # ask the managed loop
-    APPLY_COMMAND = "apply_command"  # a supervisor's
-    START_CHILDREN = "start_children"
-    JOIN_CHILDREN = "join_children"
-    STOP_CHILDREN = "stop_children"  # at their next safe points
-    HURRY_CHILDREN = "hurry_children"  # the same, with the grace period as timeout
-    COMPLETE = "complete"
-    STOP = "stop"  # for the `cause`
-
-
 def next_act(run: Activation, agent: Agent) -> Act:
-    if agent.conversation.turn.open:
-        return with_open_calls(run, agent)
-    return between_rounds(run, agent)
+    is_open = agent.conversation.turn.open
+    act = with_open_calls(run, agent) if is_open else between_rounds(run, agent)
+    return act if agent.rules.session is None else session_acts.instead_of(agent, act)
 
 
 def with_open_calls(run: Activation, agent: Agent) -> Act:
@@ -64,7 +38,10 @@ def with_open_calls(run: Activation, agent: Agent) -> Act:
         is_at_risk = agent.policies_may_wait and agent.to_vet
         return Act.SAVE if is_at_risk and not is_saved(run, agent) else Act.JUDGE
     if not has_marks:
-        return stop(run, agent)
+        is_the_loops = agent.rules.session is not None and not agent.bodies
+        return (is_the_loops and session_acts.with_no_call_under_way(run, agent)) or stop(
+            run, agent
+        )
     if not is_saved(run, agent):
         return Act.SAVE
     return Act.START_CHILDREN if agent.dormant else Act.RUN
@@ -80,6 +57,8 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
     is_root = agent.conversation.number == ROOT
     if agent.poll_owed and not tree.is_aborted(agent.control):
         return poll(run, agent)
+    if agent.conversation.in_turn and (act := in_a_foreign_turn(run, agent)):
+        return act
     if run.loop_commands and is_root and not (agent.charged or tree.is_aborted(agent.control)):
         return Act.APPLY_COMMAND
     phase = agent.conversation.turn.phase
@@ -111,6 +90,12 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
     if agent.compacts:
         return Act.POLL_HOOKS if needs_poll and compaction.calls_a_model(agent) else Act.COMPACT
     return Act.POLL_HOOKS if needs_poll else Act.CALL_MODEL
+
+
+def in_a_foreign_turn(run: Activation, agent: Agent) -> Act | None:
+    """Even a final answer is cut by the interrupt, for the loop has yet to accept it."""
+    act = session_acts.within_a_turn(run, agent, halts(agent))
+    return stop(run, agent) if tree.is_aborted(agent.control) and act is not Act.FINISH else act
 
 
 def with_nothing_to_do(run: Activation, agent: Agent) -> Act:

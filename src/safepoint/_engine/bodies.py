@@ -11,7 +11,9 @@ from safepoint.machines.call import Outcome, QuestionKind
 
 def begin(run: Activation, agent: Agent, call: Call, body: Body) -> bool:
     """The last instant at which a stop leaves the call "not run"."""
-    if not acts.may_begin(agent) or (agent.held and scheduling.is_stopped(agent, call.index)):
+    is_unwanted = agent.session is not None and call.index not in agent.session.asks
+    is_stopped = agent.held and scheduling.is_stopped(agent, call.index)
+    if is_unwanted or is_stopped or not acts.may_begin(agent):
         recording.add(run, records.withdraw(agent.number, call.index))
         leave(run, agent, call.index)
         return False
@@ -86,6 +88,8 @@ def record_end(run: Activation, agent: Agent, call: Call, ended: ToolEnded) -> N
         abort(run, agent, call)
     elif ended.unknown is not None:
         cannot_tell(run, agent, call, ended, ended.unknown)
+    elif ended.defers is not None:
+        recording.add(run, records.defer(agent.number, call.index, ended.defers))
     elif ended.question is not None or ended.awaits:
         suspend(run, agent, call, ended)
     elif call.key in run.state.steps:
@@ -120,7 +124,16 @@ def suspend(run: Activation, agent: Agent, call: Call, ended: ToolEnded) -> None
 def finish(
     run: Activation, agent: Agent, call: Call, ended: ToolEnded, text: str, outcome: Outcome
 ) -> None:
-    conversation, changes = agent.conversation, ended.changes
-    recording.finish(run, conversation, call, text, outcome, changes=changes, media=ended.media)
+    is_its_own = outcome is Outcome.OK or (outcome is Outcome.FAILED and not ended.aborted)
+    recording.finish(
+        run,
+        agent.conversation,
+        call,
+        text,
+        outcome,
+        changes=ended.changes,
+        media=ended.media,
+        native=ended.native if is_its_own else None,  # or it would say more than is known
+    )
     if ended.data_error is not None:  # the tool has acted, so its result is kept all the same
         stopping.fail(run, ended.data_error)

@@ -142,9 +142,10 @@ def policy_for(
 ) -> machine.Policy:
     # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
     resumes = call.is_resumable and call.attempts > 0 and tool.resumable
+    by_its_loop = agent.session is not None and agent.session.asks[call.index]
     return machine.Policy(
         repeatable=tool.repeatable or resumes,
-        needs_approval=tool.needs_approval or call.policy_asks is not None,
+        needs_approval=tool.needs_approval or by_its_loop or call.policy_asks is not None,
         expired=call.expires is not None and run.now.wall >= call.expires,
         gated=plan.gates(run.state.plan, harmless=tool.read_only),
         repeats_unknown=repeats_a_call,

@@ -17,6 +17,7 @@ from safepoint.machines.lifecycle import Status as Status
 
 CHOSEN_MODEL = -1  # the one that the resume names, as opposed to an index into the agent's
 BACKOFF = -1  # the slot of the timer between two attempts at a model call
+SESSION = -2  # the slot of a session, in an `Abort`
 
 Signature = tuple[str, str]
 """A tool's name, and a call's arguments."""
@@ -80,6 +81,12 @@ class RunTool(NamedTuple):
     answers: tuple[tuple[int | None, str, str], ...]
 
 
+class RunSession(NamedTuple):
+    """Run the agent's own loop from the top of its turn. Answer with `SessionEnded`."""
+
+    agent: int
+
+
 class PollHooks(NamedTuple):
     """Run each owner's hooks up to its first vote to stop. Answer with `Voted`."""
 
@@ -129,6 +136,15 @@ class AnswerBody(NamedTuple):
     verdict: Verdict
     value: str | None = None
     error: str | None = None
+
+
+class AnswerSession(NamedTuple):
+    """The loop goes on with this call's result, or with the turn's reply of this number."""
+
+    agent: int
+    call_id: str | None = None
+    reply: int | None = None
+    is_put_off: bool = False  # the call has no result yet
 
 
 class ReadBack(NamedTuple):
@@ -248,13 +264,14 @@ class End(NamedTuple):
     error: BaseException | None
 
 
-Offer = Write | CallModel | RunTool | PollHooks | Compact | Consult | RunStep
+Offer = Write | CallModel | RunTool | PollHooks | Compact | Consult | RunStep | RunSession
 Command = (
     Offer
     | CheckArguments
     | CountThreads
     | Measure
     | AnswerBody
+    | AnswerSession
     | ReadBack
     | DropLetter
     | Release

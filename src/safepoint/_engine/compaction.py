@@ -27,7 +27,8 @@ def _keep(agent: Agent) -> int:
 
 
 def may_recover(agent: Agent, reply: Replied) -> bool:
-    return reply.failure.too_long and agent.overflows < OVERFLOWS_IN_A_ROW
+    has_a_view = agent.rules.session is None  # another's loop makes its own requests
+    return has_a_view and reply.failure.too_long and agent.overflows < OVERFLOWS_IN_A_ROW
 
 
 def on_overflow(run: Activation, agent: Agent, error: BaseException) -> None:

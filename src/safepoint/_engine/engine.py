@@ -22,6 +22,7 @@ from safepoint._engine import (
     replies,
     retries,
     saving,
+    sessions,
     steps,
     stopping,
     waits,
@@ -39,6 +40,7 @@ from safepoint._engine.commands import (
     Offer,
     PollHooks,
     Resolve,
+    RunSession,
     RunStep,
     RunTool,
     Write,
@@ -224,6 +226,10 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
     inputs.ToolEnded: bodies.on_end,
     inputs.Voted: hooks.on_votes,
     inputs.TimerFired: _on_timer,
+    inputs.ModelAsked: sessions.on_model_asked,
+    inputs.ToolAsked: sessions.on_tool_asked,
+    inputs.AskDropped: sessions.on_ask_dropped,
+    inputs.SessionEnded: sessions.on_ended,
 }
 
 
@@ -262,6 +268,14 @@ def _begin_consulting(run: Activation, offer: Consult) -> bool:
     return True
 
 
+def _begin_session(run: Activation, offer: RunSession) -> bool:
+    agent = run.agents[offer.agent]
+    if not still_stands(run, agent, Act.START_SESSION):
+        return _drop_offer(run, agent)
+    sessions.begin(run, agent)
+    return True
+
+
 def still_stands(run: Activation, agent: Agent, offered: Act) -> bool:
     """A cancel or a message may have come since the offer."""
     return acts.next_act(run, agent) is offered
@@ -283,6 +297,7 @@ BEGINNINGS: dict[type, Callable[[Activation, Any], bool]] = {
     PollHooks: _begin_poll,
     Compact: _begin_compaction,
     Consult: _begin_consulting,
+    RunSession: _begin_session,
     RunStep: steps.begin,
     RunTool: calls.begin_tool,
     Write: _begin_write,
@@ -311,6 +326,8 @@ def advance(run: Activation, agent: Agent) -> None:
         waits.attend(run, agent)
     if agent.owed:
         steps.attend(run, agent)
+    if agent.session is not None:
+        sessions.attend(run, agent, agent.session)
     while is_free(run, agent):
         act = acts.next_act(run, agent)
         if agent.hook_owners and act not in _USES_A_POLL:
@@ -376,8 +393,15 @@ PERFORMERS: dict[Act, Callable[[Activation, Agent], object]] = {
     Act.HURRY_CHILDREN: lambda run, parent: children.recall(run, parent, run.root.rules.grace),
     Act.COMPLETE: _complete,
     Act.STOP: _stop,
+    Act.START_SESSION: sessions.offer,
+    Act.AWAIT_SESSION: lambda run, agent: None,  # whatever the loop does next wakes it
+    Act.DROP_SESSION: sessions.drop,
+    Act.PUT_OFF: sessions.put_off,
+    Act.SKIP: sessions.skip,
+    Act.GO_ON: sessions.go_on,
+    Act.FINISH: sessions.finish,
 }
 _ENDS_IN_WAITING = frozenset(
-    {Act.SAVE, Act.WAIT, Act.CALL_MODEL, Act.POLL_HOOKS, Act.JOIN_CHILDREN}
+    {Act.SAVE, Act.WAIT, Act.CALL_MODEL, Act.POLL_HOOKS, Act.JOIN_CHILDREN, Act.AWAIT_SESSION}
 )
 _USES_A_POLL = frozenset({Act.POLL_HOOKS, Act.CALL_MODEL, Act.MEASURE, Act.COMPACT})

@@ -22,7 +22,7 @@ from safepoint._engine.state import (
 from safepoint._errors import DamagedData
 from safepoint._journal.history import child_address
 from safepoint._journal.models import ModelRef
-from safepoint._journal.records import FORMAT, Record
+from safepoint._journal.records import AGAIN, FORMAT, Record
 from safepoint._messages import ToolCall
 from safepoint.machines import IllegalEvent, call, lifecycle, loop_manager, plan, turn, wait
 from safepoint.machines.call import Outcome, QuestionKind
@@ -42,6 +42,7 @@ _IS_A_PERSONS = {
     "task": True,
     "nudge": False,
     "objective": False,
+    AGAIN: False,
 }
 _HAS_COMPLETED = {
     "completed": True,
@@ -239,6 +240,25 @@ def _message(state: State, record: Record) -> None:
     if record["k"] == "user" or record.get("text"):  # the model reads only a custom one's text
         step_turn(conversation, turn.Receive())
         conversation.prompted |= is_a_persons
+        if conversation.session is not None and record["via"] != AGAIN:
+            conversation.in_turn, conversation.rounds, conversation.begun = True, [], set()
+
+
+def _session(state: State, record: Record) -> None:
+    conversation = _conversation(state, record)
+    if conversation.session is not None or conversation.calls:
+        raise IllegalEvent("turn: a conversation has one kind of loop")
+    conversation.session = record["kind"]
+    conversation.in_turn = conversation.turn.phase is not turn.Phase.ANSWERED
+
+
+def _finish(state: State, record: Record) -> None:
+    conversation = _conversation(state, record)
+    if not conversation.in_turn:
+        raise IllegalEvent("turn: only a turn that is under way can finish")
+    step_turn(conversation, turn.Round(admitted=False))
+    conversation.in_turn, conversation.rounds, conversation.begun = False, [], set()
+    conversation.last_text = record.get("text", conversation.last_text)
 
 
 def _reply(state: State, record: Record) -> None:
@@ -261,6 +281,8 @@ def _reply(state: State, record: Record) -> None:
         step_turn(conversation, turn.Reply(len(calls)))
         conversation.prompted = conversation.unanswered = False
         state.crashes = 0
+        if conversation.in_turn:
+            conversation.rounds.append(tuple(each.request for each in calls))
     elif calls:
         raise IllegalEvent("turn: a reply that was cut off has no calls")
     else:
@@ -374,6 +396,12 @@ def _ask(state: State, record: Record) -> None:
         member.open_questions += 1
 
 
+def _defer(state: State, record: Record) -> None:
+    """To its machine, the body has asked a question that needs no answer."""
+    _step(state, record, call.Ask(QuestionKind.ASK))
+    _step(state, record, call.Answer(QuestionKind.ASK))[1].policy_asks = record["text"]
+
+
 def _answer(state: State, record: Record) -> None:
     question = _call(state, record)[1].question
     if question is None:
@@ -412,6 +440,8 @@ def _result(state: State, record: Record) -> None:
         event = call.Finish(outcome)
     conversation, done = _step(state, record, event)
     state.crashes = 0
+    if conversation.in_turn and done.attempts:
+        conversation.begun.add(done.request.id)
     if done.question is not None:
         _drop_question(state, conversation, done, done.question)
     if done.awaits:
@@ -519,4 +549,7 @@ APPLY: dict[str, Callable[[State, Record], None]] = {
     "wake": _wake,
     "park": _park,
     "unpark": _unpark,
+    "session": _session,
+    "finish": _finish,
+    "defer": _defer,
 }

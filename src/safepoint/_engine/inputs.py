@@ -200,6 +200,7 @@ class Replied(NamedTuple):
     overlong: bool = False  # the error is that the stream passed a limit
     sent: int = 0  # the characters of the request, for an estimate
     failure: Failure = Failure()  # what the error means for another attempt
+    by: ModelRef | None = None  # if a session has named its model
 
 
 class Measured(NamedTuple):
@@ -285,6 +286,8 @@ class ToolEnded(NamedTuple):
     media: Sequence[Record] = ()  # what it returned besides the text
     awaits: tuple[str, ...] = ()  # the waits for which it was told to park
     stopped: bool = False  # it was told to stop
+    native: str | None = None  # what a session keeps with the result, as JSON
+    defers: str | None = None  # it has unwound for an approval, with these words
 
 
 class Vote(NamedTuple):
@@ -301,6 +304,35 @@ class Voted(NamedTuple):
 
 class TimerFired(NamedTuple):
     timer: Timer
+
+
+# From a loop that is not ours
+
+
+class ModelAsked(NamedTuple):
+    agent: int
+    feedback: str | None = None  # what it tells the model of a reply that it has not accepted
+
+
+class ToolAsked(NamedTuple):
+    agent: int
+    call: ToolCall
+    needs_approval: bool = False
+
+
+class AskDropped(NamedTuple):
+    """The loop waits no longer for this call, or with none for the model."""
+
+    agent: int
+    call_id: str | None = None
+
+
+class SessionEnded(NamedTuple):
+    agent: int
+    text: str | None = None  # of what the loop returned
+    output: str | None = None  # that value as JSON, unless it is text
+    kept: str | None = None
+    error: BaseException | None = None
 
 
 Input = (
@@ -331,4 +363,8 @@ Input = (
     | ToolEnded
     | Voted
     | TimerFired
+    | ModelAsked
+    | ToolAsked
+    | AskDropped
+    | SessionEnded
 )

@@ -46,6 +46,10 @@ def record_opening(run: Activation, opened: Open) -> None:
         opened.status, opened.state, opened.schedule, run.now.wall
     ):
         raise NotDue(lifecycle.as_seen(Status(opened.status), has_owner=False))
+    if rules.session is not None and (asked.model or asked.instructions or asked.iterations):
+        raise Refused(
+            "a protected agent takes no model, instructions or iterations: its loop has them"
+        )
     run.state, root.conversation = opened.state, opened.state.root
     run.nonce, run.chosen_model = opened.nonce, asked.model
     run.requeues, run.was_served = asked.requeues, opened.schedule != schedule.initial
@@ -121,7 +125,7 @@ def check_fit(run: Activation, rules: AgentRules, conversation: Conversation) ->
     """The agent has all that the open calls and children need."""
     models.choose(rules, conversation, run.chosen_model)
     for call in conversation.open_calls():
-        if call.problem is None and call.request.name not in rules.tools:
+        if call.problem is None and not rules.has_tool(call.request.name):
             raise Refused(
                 f"{models.who(conversation)} has an open call to tool {call.request.name!r}, "
                 "which this agent lacks. Add the tool, or resume with a prompt to close the call"

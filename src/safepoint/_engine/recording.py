@@ -76,6 +76,7 @@ def finish(
     changes: Sequence[Any] = (),
     reports: list[int] | None = None,
     media: Sequence[Record] = (),
+    native: str | None = None,
 ) -> None:
     """Give a call its result."""
     if call.earlier:
@@ -94,6 +95,7 @@ def finish(
         changes=changes,
         reports=reports,
         media=digests,
+        native=native,
     )
     add(run, record)
     result = ToolResult(call.request.id, call.request.name, text, outcome, media=files)

@@ -11,6 +11,7 @@ from safepoint._engine import (
     recording,
     retries,
     scheduling,
+    sessions,
     stopping,
     usage,
 )
@@ -19,6 +20,7 @@ from safepoint._engine.commands import CallModel, ShowDiscard
 from safepoint._engine.inputs import Replied
 from safepoint._engine.state import ROOT, Conversation
 from safepoint._journal import codec, limits, records
+from safepoint._journal.models import ModelRef
 from safepoint._journal.records import Record
 from safepoint._messages import Opaque, ToolCall
 from safepoint.machines import latch, loop_events, turn
@@ -61,6 +63,8 @@ def on_reply(run: Activation, reply: Replied) -> None:
         agent.failures = agent.overflows = 0
         if run.manages_loop and agent.number == ROOT and _has_answered(agent):
             loops.take(run, loop_events.Answer())
+    if agent.rules.session is not None:
+        sessions.on_reply(agent, reply.whole)
     scheduling.survey(agent)
     run.wake(agent)
 
@@ -102,6 +106,7 @@ def record_of(run: Activation, agent: Agent, reply: Replied) -> Record:
             has_content = has_content or not part.isspace()
         elif isinstance(part, Opaque):
             parts.append(["opaque", part.provider, part.data])
+            has_content = has_content or (reply.whole and agent.rules.session is not None)
         elif reply.whole:
             may_be_cut = reply.finish == "length" and _is_last_written(reply.parts, position)
             call_id = unique_id(agent.conversation, str(part.id or ""), ids)
@@ -122,8 +127,15 @@ def record_of(run: Activation, agent: Agent, reply: Replied) -> Record:
         cut=not reply.whole,
         finish=reply.finish,
         billing=getattr(reply.usage, "billing", None),
-        by=retries.fallback_model(agent) if agent.failures else None,
+        by=stand_in(agent, reply),
     )
+
+
+def stand_in(agent: Agent, reply: Replied) -> ModelRef | None:
+    """The model that made the reply, if that is not the conversation's."""
+    if reply.by is not None and reply.by != agent.conversation.model:
+        return reply.by
+    return retries.fallback_model(agent) if agent.failures else None
 
 
 def _is_last_written(parts: Sequence[object], position: int) -> bool:
@@ -137,7 +149,7 @@ def call_fields(agent: Agent, call: ToolCall, may_be_cut: bool) -> list[str]:
         arguments = "{}"
     if fault := argument_fault(arguments, may_be_cut):
         return [name, "{}", f"its arguments {fault}"]
-    if name not in agent.rules.tools:
+    if not agent.rules.has_tool(name):
         known = ", ".join(agent.rules.tools) or "none"
         return [name, arguments, f"there is no such tool. The tools are: {known}"]
     return [name, arguments]

@@ -33,6 +33,16 @@ class ToolRules:
     resumable: bool = False
 
 
+_PLAIN_TOOL = ToolRules()
+
+
+class AnyTools(dict[str, ToolRules]):
+    """Those of a loop that is not ours. It may have any tool, and only some have options."""
+
+    def __missing__(self, name: str) -> ToolRules:
+        return _PLAIN_TOOL
+
+
 class RetryRules(NamedTuple):
     attempts: int  # of each model
     stall: float | None = None
@@ -76,12 +86,16 @@ class AgentRules:
     retry: RetryRules | None = None
     max_result: int | None = None
     compact: CompactRules | None = None
+    session: str | None = None  # the kind of its loop, if that is not ours
     # Only the root's count.
     singly: frozenset[str] = frozenset({"follow_up"})  # the queues that give one message at a time
     max_depth: int = 16
     grace: float = 1.0
     loop: LoopRules | None = None
     plan: PlanRules | None = None
+
+    def has_tool(self, name: str) -> bool:
+        return name in self.tools or self.session is not None
 
     def sub_agent(self, name: str) -> "AgentRules | None":
         tool = self.tools.get(name)

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
-from safepoint._engine.activation import Agent
+from safepoint._engine.activation import Agent, Session
 from safepoint._engine.rules import ToolKind
 from safepoint._engine.state import Call
 from safepoint.machines.call import Phase
@@ -35,6 +35,8 @@ def waiting(agent: Agent) -> list[Call]:
 def due(agent: Agent) -> list[Call]:
     """Those of them whose turn has come."""
     calls = agent.conversation.calls
+    if agent.rules.session is not None:
+        return [] if agent.session is None else asked_and_due(agent, agent.session)
     if len(calls) == 1:
         return calls if agent.conversation.waiting and not agent.stalled else []
     last = last_in_reach(agent)
@@ -46,6 +48,25 @@ def due(agent: Agent) -> list[Call]:
     functions = (i for i in able(agent.conversation.waiting) if i not in agent.slotless)
     others = able(sorted(i for i in agent.slotless if calls[i].state.phase is Phase.WAITING))
     return [calls[index] for index in sorted([*islice(functions, free_slots(agent)), *others])]
+
+
+def asked_and_due(agent: Agent, session: Session) -> list[Call]:
+    """A call of a loop that is not ours takes its turn among those that the loop has asked for."""
+    calls, under_way = agent.conversation.calls, {*agent.conversation.marked, *agent.bodies}
+    if session.replies < len(agent.conversation.rounds) or under_way.intersection(agent.alone):
+        return []
+    asked = [
+        i for i in sorted({*session.asks, *session.missed}) if calls[i].state.phase != Phase.DONE
+    ]
+    barrier = next((place for place, i in enumerate(asked) if i in agent.alone), len(asked))
+    able = [
+        i
+        for i in asked[: barrier or (0 if under_way else 1)]
+        if i in session.asks and calls[i].state.phase is Phase.WAITING
+        if i not in agent.stalled and not is_stopped(agent, i)
+    ]
+    functions = islice((i for i in able if i not in agent.slotless), free_slots(agent))
+    return [calls[i] for i in sorted([*functions, *agent.slotless.intersection(able)])]
 
 
 def hold_back(agent: Agent, first_due: list[Call]) -> None:

@@ -155,6 +155,11 @@ class Conversation:
     call_ids: set[str] = field(default_factory=set)
     children: list[int] = field(default_factory=list)
     effects: dict[CallId, Effect] = field(default_factory=dict)  # with its ended children's
+    # If its loop is not ours
+    session: str | None = None
+    in_turn: bool = False  # the loop has not finished since the last message
+    rounds: list[tuple[ToolCall, ...]] = field(default_factory=list)  # this turn's whole replies
+    begun: set[str] = field(default_factory=set)  # the ids of their finished calls that had begun
 
     def open_calls(self) -> list[Call]:
         return [each for each in self.calls if each.state.phase is not call.Phase.DONE]

@@ -21,6 +21,9 @@ THREAD_LIVES = (
     "It had no effect. Try it again later."
 )
 
+SKIPPED = "Not run: the agent's own loop dealt with this call, and no tool ran."
+PUT_OFF = "Not run yet: this call is waiting."
+AGAIN = "That reply was not accepted. Try again."
 PLAN_ENTERED = "Plan mode is on. Explore, then call submit_plan."
 PLAN_APPROVED = "The plan is approved, and plan mode is off. Carry it out."
 PLAN_REFUSED = "Denied: a person refused the plan. Design it anew, and submit it again."

@@ -7,7 +7,8 @@ from typing import Any, overload
 from safepoint._journal.compaction import note_of
 from safepoint._journal.content import Decoder, check_history
 from safepoint._journal.models import NO_MODEL, ModelRef, Spent
-from safepoint._journal.records import Record
+from safepoint._journal.records import AGAIN, Record
+from safepoint._journal.turns import Turns
 from safepoint._journal.view import View, size_of, size_of_media
 from safepoint._messages import (
     Address,
@@ -36,6 +37,7 @@ class History:
         "name",
         "parent",
         "spent",
+        "turns",
         "unknown",
         "view",
         "visible",
@@ -55,6 +57,7 @@ class History:
         self.view = View()  # what it is sent of them
         self.unknown: dict[str, None] = {}  # a note of each call whose outcome is unknown
         self.spent: list[Spent] = []  # by this agent and all beneath it
+        self.turns: Turns | None = None  # if its loop is not ours
         self._calls: list[ToolCall] = []  # of the last reply, until all have their results
         self._results: dict[int, ToolResult] = {}
 
@@ -70,12 +73,16 @@ class History:
     def add_user(self, record: Record, decoder: Decoder) -> None:
         message = user_message(record, decoder)
         self.add(message, size_of(message))
+        if self.turns is not None and record["via"] != AGAIN:
+            self.turns.begin(len(self.visible))
 
     def add_custom(self, custom: Custom, text: str | None) -> None:
         self.messages.append(Message("custom", (custom,)))
         if text:
             self.visible.append(message := Message("user", (Text(text),)))
             self.view.add(message, len(text))
+            if self.turns is not None:
+                self.turns.begin(len(self.visible))
 
     def add_imported(self, messages: list[Message]) -> None:
         check_history(messages, "the history")
@@ -114,6 +121,8 @@ class History:
             self.add(message, characters)
             if "estimated" not in record:
                 self.view.reported = (sum(record["usage"][:2]), self.view.characters)
+        if self.turns is not None and "cut" not in record:
+            self.turns.replies.append(message if parts else Message("assistant", ()))
         self.spend(model, record)
 
     def spend(self, model: ModelRef, record: Record) -> None:
@@ -129,6 +138,8 @@ class History:
         outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
         media = decoder.files(record["media"]) if "media" in record else ()
         results[record["i"]] = ToolResult(call.id, call.name, record["text"], outcome, media=media)
+        if self.turns is not None:
+            self.turns.add_result(results[record["i"]], record)
         if record.get("outcome") == "unknown":
             self.unknown[note_of(call)] = None
         if len(results) == len(self._calls):
@@ -155,7 +166,7 @@ class History:
 def user_message(record: Record, decoder: Decoder) -> Message:
     if "content" in record:
         return Message("user", tuple(map(decoder.part, record["content"])))
-    return Message("user", (Text(record["text"]),), synthetic=record["via"] == "nudge")
+    return Message("user", (Text(record["text"]),), synthetic=record["via"] in ("nudge", AGAIN))
 
 
 def child_address(parent: Address, tool: str, number: int) -> Address:
@@ -167,9 +178,9 @@ class MessageView(Sequence[Message]):
 
     __slots__ = ("_length", "_messages")
 
-    def __init__(self, messages: list[Message]) -> None:
+    def __init__(self, messages: list[Message], length: int | None = None) -> None:
         self._messages = messages
-        self._length = len(messages)
+        self._length = len(messages) if length is None else length
 
     def __len__(self) -> int:
         return self._length

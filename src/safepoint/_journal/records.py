@@ -10,12 +10,14 @@ from typing import Any
 FIRST_FORMAT, FORMAT = 1, 2
 
 HANDED_OVER = "handed over"  # the `detail` of a pause that leaves the run to another process
+AGAIN = "again"  # the `via` of the message by which a loop goes on after a reply with no calls
 
 Record = dict[str, Any]
 
 _KINDS_OF_FORMAT_2 = frozenset(
     {"media", "signal", "history", "clip", "overflow", "summary", "view"}
     | {"policy", "step", "await", "wake", "park", "unpark", "receipt"}
+    | {"session", "finish", "defer"}
 )
 _FIELDS_OF_FORMAT_2 = frozenset({"content", "media", "by", "resumable", "arguments", "kept"})
 
@@ -185,6 +187,14 @@ def view(number: int, now: int, messages: Sequence[Any]) -> Record:
     return _of(number, {"k": "view", "t": now, "messages": list(messages)})
 
 
+def session(number: int, kind: str) -> Record:
+    return _of(number, {"k": "session", "kind": kind})
+
+
+def finish(number: int, text: str | None, output: str | None, kept: str | None) -> Record:
+    return _of(number, {"k": "finish", **_given(text=text, output=output, kept=kept)})
+
+
 def child_end(number: int, status: str, text: str) -> Record:
     return _of(number, {"k": "child_end", "status": status, "text": text})
 
@@ -248,6 +258,10 @@ def ask(
     )
 
 
+def defer(number: int, index: int, text: str) -> Record:
+    return _of(number, {"k": "defer", "i": index, "text": text})
+
+
 def answer(
     number: int, index: int, text: str | None = None, arguments: str | None = None
 ) -> Record:
@@ -264,6 +278,7 @@ def result(
     changes: Sequence[Any] = (),
     reports: list[int] | None = None,
     media: Sequence[str] = (),
+    native: str | None = None,
 ) -> Record:
     record: Record = {"k": "result", "i": index, "text": text}
     if settled is not None:
@@ -274,6 +289,8 @@ def result(
         record["reports"] = reports
     if media:
         record["media"] = list(media)
+    if native is not None:
+        record["native"] = native
     if outcome != "ok":
         record["outcome"] = outcome
     return _of(number, record)

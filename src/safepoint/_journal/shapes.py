@@ -258,7 +258,7 @@ class Instructions(OfConversation):
 class User(OfConversation):
     k: Literal["user"]
     text: str
-    via: Literal["prompt", "steer", "follow_up", "nudge", "objective", "task"]
+    via: Literal["prompt", "steer", "follow_up", "nudge", "objective", "task", "again"]
     id: NotRequired[str]
     content: NotRequired[list[str | MediaPart]]
 
@@ -321,6 +321,18 @@ class View(OfConversation):
     messages: list[Annotated[tuple[Count, Count], _FROM_A_LIST] | Message]
 
 
+class Session(OfConversation):
+    k: Literal["session"]
+    kind: str
+
+
+class Finish(OfConversation):
+    k: Literal["finish"]
+    text: NotRequired[str]
+    output: NotRequired[JsonText]
+    kept: NotRequired[JsonText]
+
+
 class ChildEnd(OfConversation):
     k: Literal["child_end"]
     status: Literal["completed", "failed", "cancelled", "timed_out", "stopped"]
@@ -378,6 +390,11 @@ class Ask(OfCall):
     expires: NotRequired[Count]
 
 
+class Defer(OfCall):
+    k: Literal["defer"]
+    text: str
+
+
 class Answer(OfCall):
     k: Literal["answer"]
     arguments: NotRequired[Arguments]
@@ -392,6 +409,7 @@ class Result(OfCall):
     changes: NotRequired[list[Change]]
     reports: NotRequired[list[Count]]
     media: NotRequired[list[str]]
+    native: NotRequired[JsonText]
 
 
 class Step(OfCall):
@@ -446,7 +464,8 @@ _OfView = Clip | Overflow | Summary | View
 _OfConversation = Model | Instructions | History | User | Custom | Reply | ChildEnd | _OfView
 _OfBody = Step | Await | Wake | Park | Unpark
 _OfCall = Child | Policy | Start | Withdraw | Abort | Wait | Ask | Answer | Result | _OfBody
-AnyRecord = Annotated[_OfRun | _OfConversation | _OfCall, Field(discriminator="k")]
+_OfSession = Session | Finish | Defer
+AnyRecord = Annotated[_OfRun | _OfConversation | _OfCall | _OfSession, Field(discriminator="k")]
 
 
 # Letters

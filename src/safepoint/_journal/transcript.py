@@ -16,6 +16,7 @@ from safepoint._journal.content import Decoder
 from safepoint._journal.history import History, user_message
 from safepoint._journal.models import ModelRef, Spent
 from safepoint._journal.records import Record
+from safepoint._journal.turns import Turns
 from safepoint._journal.view import CLIP_ON_OVERFLOW
 from safepoint._messages import Custom, Message
 
@@ -92,6 +93,10 @@ class Transcript:
                 history.add_imported(list(map(self.decoder.message, record["messages"])))
             case "summary":
                 history.spend(ModelRef(*record["by"]), record)
+            case "session":
+                history.turns = Turns(len(history.visible))
+            case "finish" if history.turns is not None:
+                history.turns.end(record, len(history.visible))
             case "clip" | "overflow" | "view":
                 self._shorten(history, record)
 
