@@ -38,6 +38,7 @@ nav:
       - sub-agents.md
       - budgets.md
       - checkpoints.md
+      - frameworks.md
       - own-loop.md
       - command-line.md
   - Deploying:

@@ -374,7 +374,7 @@ async def test_a_budget_stops_it_and_prices_the_model_that_it_names():
             await session.model(says("More.", sp.Usage(10, 10)), name="dear")
 
     prices = {"cheap": sp.Price(input=0, output=0), "dear": sp.Price(input=10**5, output=0)}
-    agent = sp.protect(loop, model="cheap", stop_hooks=[sp.Budget(dollars=3, prices=prices)])
+    agent = sp.protect(loop, model="cheap", stop_hooks=[sp.Budget(cost=3, prices=prices)])
     result = await agent.run("Go.")
     assert (result.suspension.reason, result.usage.input_tokens) == ("hook", 30)
 
