@@ -154,6 +154,10 @@ class Session:
             errand.defers = reason
             raise Asked
 
+    def is_approved(self, call: ToolCall) -> bool:
+        """Within a body: whether a person has approved the call."""
+        return self._link.errands[call.id].is_approved
+
     def keep(self, value: Any, call: ToolCall | None = None) -> None:
         """Save the loop's own JSON with the end of this turn, or from a body with its result."""
         try:
@@ -168,6 +172,11 @@ class Session:
                 self._link.kept = text
             else:
                 self._link.errands[call.id].native = text
+
+
+def answered_by(session: Session, provider: str, name: str) -> None:
+    """While a reply is being made: its model is not the one that was named, but a fallback."""
+    session._link.errands[None].model = ModelRef(provider, name)  # noqa: SLF001
 
 
 @dataclass(frozen=True, eq=False)

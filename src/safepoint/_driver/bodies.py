@@ -108,6 +108,9 @@ class Attempt:
         self._question = self._question or (position, question)
         raise Asked
 
+    def answers(self) -> dict[str, str]:
+        return {question: answer for _, question, answer in self._offer.answers}
+
     def report(self, text: str) -> None:
         if not self.is_on_loop():
             self._setting.entry.post(partial(self.report, text))

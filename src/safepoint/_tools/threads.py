@@ -7,6 +7,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from types import SimpleNamespace
 from typing import Any
 
@@ -47,6 +48,35 @@ async def run_in_thread(body: Callable[[], Any], ctx: ToolContext, name: str) ->
     if error is not None:
         raise error
     return value
+
+
+class CallThreads(Executor):
+    """Such threads, for a framework to run one call's functions in. Leaving it abandons them."""
+
+    def __init__(self, ctx: ToolContext) -> None:
+        self._ctx, self._token = ctx, anyio.lowlevel.current_token()
+        self._threads: dict[Future[Any], threading.Thread] = {}
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def work() -> None:
+            try:
+                _act_as_worker_thread(self._token, self._ctx)
+                future.set_result(function(*args, **kwargs))
+            except StopIteration:  # which an asyncio future cannot hold
+                future.set_exception(RuntimeError("the function raised StopIteration"))
+            except BaseException as error:
+                future.set_exception(error)
+
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+        self._threads[future] = threading.Thread(target=work, daemon=True)
+        self._threads[future].start()
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        for future, thread in self._threads.items():
+            if not future.done():
+                abandon(self._ctx, thread)
 
 
 def stop_if_interrupted(ctx: ToolContext) -> None:
