@@ -26,6 +26,7 @@ HOME = ROOT / ".peers" / "conformance"
 PAGE = ROOT / "docs" / "scorecard.md"
 MARK = "<!-- drivers/scorecard.py writes all that follows. -->"
 NAMES = ["safepoint", "dbos", "langgraph", "openai-agents", "pydantic-ai", "strands", "vercel-ai"]
+NAMES += sorted(path.stem.replace("_", "-") for path in ROOT.glob("drivers/protected_*.py"))
 NO_TRACING_OR_LOOK_UPS = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
@@ -41,6 +42,8 @@ def install(name):
     home = HOME / name
     if name == "safepoint":
         return [sys.executable, ROOT / "drivers" / "safepoint_driver.py"]
+    if name.startswith("protected-"):
+        return [sys.executable, ROOT / "drivers" / f"{name.replace('-', '_')}.py"]
     if name == "vercel-ai":
         if not shutil.which("npm"):
             sys.exit("The Vercel AI SDK needs Node.js 20 or later, with npm on the PATH.")
