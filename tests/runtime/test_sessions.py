@@ -176,8 +176,10 @@ async def test_a_sequential_call_that_waits_holds_the_later_ones_back(effects):
 
 
 @rule("X2", "A2")
-@pytest.mark.parametrize("how", ["before", "within"])
+@pytest.mark.parametrize("how", ["before", "with a reason", "within"])
 async def test_the_loops_own_approval_is_a_question(effects, how):
+    asks = {"before": True, "with a reason": "It is a lot.", "within": False}[how]
+
     async def loop(session):
         [asked] = (await session.model(says(call("pay")))).tool_calls
 
@@ -186,18 +188,30 @@ async def test_the_loops_own_approval_is_a_question(effects, how):
                 session.approve(asked, "It is a lot.")
             effects["pay"] += 1
 
-        await session.tool(asked, body, needs_approval=how == "before")
+        await session.tool(asked, body, needs_approval=asks)
         return (await session.model(says("Done."))).text
 
     agent = sp.protect(loop)
     result = await agent.run("Go.", run_id="r")
     [question] = result.questions
     assert (question.kind, outcomes(result.messages), effects) == ("approval", [], {})
-    assert question.question.startswith("It is a lot.") == (how == "within")
+    assert question.question.startswith("It is a lot.") == (how != "before")
     assert ((await resume(agent, answers={question.id: True})).text, effects) == (
         "Done.",
         {"pay": 1},
     )
+
+
+@rule("A1")
+async def test_the_reason_of_a_denial_is_told_also_if_the_body_had_begun():
+    async def loop(session):
+        [asked] = (await session.model(says(call("pay")))).tool_calls
+        return (await session.tool(asked, lambda *_: session.approve(asked))).text
+
+    agent = sp.protect(loop)
+    [question] = (await agent.run("Go.", run_id="r")).questions
+    told = (await resume(agent, answers={question.id: sp.Deny("Too dear.")})).output
+    assert told.startswith("Not finished") and told.endswith("The reason: Too dear.")
 
 
 @rule("A2")

@@ -126,12 +126,13 @@ class Session:
         live: Callable[[dict[str, Any], ToolContext], Any],
         *,
         parameters: Mapping[str, Any] | None = None,
-        needs_approval: bool = False,
+        needs_approval: bool | str = False,
     ) -> SessionResult:
         """The result of a call of the last reply: the saved one, or else what `live` returns.
 
         `live` gets the arguments, which a person or a policy may have edited. `parameters` is
-        their JSON Schema, by which the repeat guard knows their defaults.
+        their JSON Schema, by which the repeat guard knows their defaults. `needs_approval` may be
+        the reason, with which the question then begins.
         """
         if call.name not in self._link.member.role.tools:
             self._link.add_tool(self._tools.get(call.name, parameters))

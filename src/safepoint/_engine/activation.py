@@ -121,7 +121,9 @@ class Session:
     wants: ModelAsked | SessionEnded | None = None
     lost_its_reply: bool = False
     # The calls of the last reply that it was given
-    asks: dict[int, bool] = field(default_factory=dict)  # it waits for these; true for an approval
+    asks: dict[int, bool | str] = field(
+        default_factory=dict
+    )  # it waits for these; true or a reason for an approval
     seen: frozenset[int] = frozenset()  # it has asked for these
     missed: frozenset[int] = frozenset()  # and has stopped waiting, with a result still to hear
 

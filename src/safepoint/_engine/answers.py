@@ -86,7 +86,7 @@ def take(
         else:
             deny(run, conversation, call, wording.with_reason(wording.PLAN_REFUSED, reason))
     elif answer is False or isinstance(answer, Denial):
-        deny(run, conversation, call, wording.with_reason(wording.DENIED, reason))
+        deny(run, conversation, call, wording.DENIED, reason)
     elif isinstance(answer, Edited):
         edit = records.answer(conversation.number, call.index, arguments=answer.arguments)
         recording.add(run, edit)
@@ -98,8 +98,10 @@ def take(
         recording.settle(run, conversation, call, by_person, answer)
 
 
-def deny(run: Recorder, conversation: Conversation, call: Call, text: str) -> None:
-    recording.settle(run, conversation, call, machine.refuse(call.state), text)
+def deny(
+    run: Recorder, conversation: Conversation, call: Call, text: str, reason: str = ""
+) -> None:
+    recording.settle(run, conversation, call, machine.refuse(call.state), text, reason)
 
 
 def encode(answer: Answer) -> object:

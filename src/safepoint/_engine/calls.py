@@ -142,7 +142,7 @@ def policy_for(
 ) -> machine.Policy:
     # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
     resumes = call.is_resumable and call.attempts > 0 and tool.resumable
-    by_its_loop = agent.session is not None and agent.session.asks[call.index]
+    by_its_loop = agent.session is not None and bool(agent.session.asks[call.index])
     return machine.Policy(
         repeatable=tool.repeatable or resumes,
         needs_approval=tool.needs_approval or by_its_loop or call.policy_asks is not None,
@@ -166,8 +166,9 @@ def ask(run: Activation, agent: Agent, call: Call, tool: ToolRules, kind: Questi
     if tool.approval_timeout is not None and kind is not QuestionKind.UNKNOWN:
         expires = run.now.wall + int(tool.approval_timeout * 1000)
     text = wording.question_about(call.request, kind)
-    if call.policy_asks:
-        text = f"{call.policy_asks} {text}"
+    by_its_loop = agent.session and agent.session.asks.get(call.index)
+    if reason := call.policy_asks or (isinstance(by_its_loop, str) and by_its_loop):
+        text = f"{reason} {text}"
     recording.ask(run, agent.conversation, call, kind, text, expires=expires)
 
 

@@ -317,7 +317,7 @@ class ModelAsked(NamedTuple):
 class ToolAsked(NamedTuple):
     agent: int
     call: ToolCall
-    needs_approval: bool = False
+    needs_approval: bool | str = False
 
 
 class AskDropped(NamedTuple):

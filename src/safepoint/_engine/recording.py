@@ -103,7 +103,12 @@ def finish(
 
 
 def settle(
-    run: Recorder, conversation: Conversation, call: Call, verdict: Settle, text: str
+    run: Recorder,
+    conversation: Conversation,
+    call: Call,
+    verdict: Settle,
+    text: str,
+    reason: str = "",
 ) -> None:
     """Give a call that does not run now its result. `text` gives way if it says too little."""
     child = None if call.child is None else run.state.conversations[call.child]
@@ -115,6 +120,7 @@ def settle(
     elif call.attempts and verdict.outcome is not Outcome.OK:
         text = wording.begun(verdict.outcome, call.is_resumable)
     settled = "person" if verdict.by_person else "runner"
+    text = wording.with_reason(text, reason)
     finish(run, conversation, call, text, verdict.outcome, settled=settled)
 
 
