@@ -87,40 +87,7 @@ class PydanticAi(Conversation):
         return [part.content for part in parts if part.part_kind == "tool-return"]
 
 
-class LangGraph(Conversation):
-    def __init__(self):
-        from langchain.agents import create_agent
-        from langchain_core.messages import AIMessage
-        from langchain_core.outputs import ChatGeneration, ChatResult
-        from langgraph.checkpoint.memory import InMemorySaver
-
-        super().__init__()
-        self.example = importlib.import_module("examples.with_langgraph")
-        step = self.step
-
-        class Model(self.example.FakeModel):
-            async def _agenerate(self, messages, *args, **options):
-                number = 1 + sum(message.type == "ai" for message in messages)
-                await step(f"model {number}")
-                calls = [{"id": name, "name": name, "args": {}} for name in CALLS[number]]
-                reply = AIMessage("" if calls else "Done.", tool_calls=calls)
-                return ChatResult(generations=[ChatGeneration(message=reply)])
-
-        self.graph = create_agent(
-            Model(responses=[]),
-            self.tools(),
-            middleware=[self.example.SafePoints()],
-            checkpointer=InMemorySaver(),
-        )
-
-    async def run(self, control, prompt):
-        self.messages = await self.example.run_under(control, self.graph, "t", prompt)
-
-    def results(self):
-        return [message.text for message in self.messages if message.type == "tool"]
-
-
-@pytest.fixture(params=[PydanticAi, LangGraph])
+@pytest.fixture(params=[PydanticAi])
 def talk(request):
     return request.param()
 

@@ -70,7 +70,8 @@ def sent(server):
 
 
 async def test_a_round_streams_and_is_counted(protected, protocol, server, effects):
-    server.script([Call("pay", {"what": "!"}), Counts(10, 5)], ["Do", "ne.", Counts(20, 2)])
+    first, second = Counts(10, 5, repeated=True), Counts(20, 2, repeated=True)
+    server.script([Call("pay", {"what": "!"}), first], ["Do", "ne.", second])
     agent = protected(counting(effects, "pay"), protocol=protocol)
     async with agent.start("Go.") as run:
         events = [event async for event in run]

@@ -60,6 +60,7 @@ class Counts:
     read: int = 0
     written: int = 0
     reasoning: int = 0
+    repeated: bool = False  # whether Anthropic's last event has the input too, which is optional
 
 
 @dataclass
@@ -254,10 +255,10 @@ def responses(steps, body, issued):
             item |= {"name": step.name, "arguments": ""}
             first, second = halves(step)
             yield added(item)
-            yield event("function_call_arguments.delta", delta=first)
-            blank = event("function_call_arguments.delta", delta=" ")
+            yield event("function_call_arguments.delta", item_id=item["id"], delta=first)
+            blank = event("function_call_arguments.delta", item_id=item["id"], delta=" ")
             yield from interlude(step, blank, {"type": "keepalive"})
-            yield event("function_call_arguments.delta", delta=second)
+            yield event("function_call_arguments.delta", item_id=item["id"], delta=second)
             yield done(item | {"arguments": first + second, "status": "completed"})
         else:
             yield step
@@ -326,7 +327,9 @@ def messages(steps, body, issued):
     reason = ending(steps, refusal="refusal", limit="max_tokens", calls="tool_use", stop="end_turn")
     issued.paused = bool(pause := last(steps, Pause))
     reason = pause.reason if pause else reason
-    usage = {"input_tokens": None, "output_tokens": counts.output}
+    usage = (usage if counts.repeated else {"input_tokens": None}) | {
+        "output_tokens": counts.output
+    }
     usage["output_tokens_details"] = {"thinking_tokens": counts.reasoning}
     yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
     yield {"type": "message_stop"}
