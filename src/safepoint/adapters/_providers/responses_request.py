@@ -30,7 +30,7 @@ class ResponsesWriter(Writer):
 
     def entries(self, message: Message) -> Iterator[Json]:
         if message.role == "user":
-            yield {"role": "user", "content": _input(message.text, message.content)}
+            yield {"role": "user", "content": input_of(message.text, message.content)}
         elif message.role == "assistant":
             for item in _assistant(message):
                 if item["type"] == "function_call" and "caller" in item:
@@ -40,14 +40,14 @@ class ResponsesWriter(Writer):
             for part in message.content:
                 if isinstance(part, ToolResult):
                     item = {"type": "function_call_output", "call_id": part.call_id}
-                    output = _input(part.text, [Text(part.text), *part.media])
+                    output = input_of(part.text, [Text(part.text), *part.media])
                     yield item | {"output": output} | self._callers.pop(part.call_id, {})
 
     def is_thinking(self, data: Json) -> bool:
         return bool(data["type"] == "reasoning")
 
 
-def _input(text: str, content: Sequence[Part]) -> str | list[Json]:
+def input_of(text: str, content: Sequence[Part]) -> str | list[Json]:
     has_files = any(isinstance(part, Media) for part in content)
     return parts_of(content, "input_text", _file) if has_files else text
 
