@@ -71,13 +71,17 @@ def sent(server):
 
 async def test_a_round_streams_and_is_counted(protected, protocol, server, effects):
     first, second = Counts(10, 5, repeated=True), Counts(20, 2, repeated=True)
-    server.script([Call("pay", {"what": "!"}), first], ["Do", "ne.", second])
+    server.script([Call("pay", {"what": "!"}), first], ["Do", stall := Stall(), "ne.", second])
     agent = protected(counting(effects, "pay"), protocol=protocol)
     async with agent.start("Go.") as run:
-        events = [event async for event in run]
+        texts = []
+        async for event in run:
+            if isinstance(event, sp.TextDelta):
+                texts.append(event.text)
+                stall.release.set()  # only now, since a reader gets the chunks that wait as one
     result = await run.wait()
     assert (result.status, result.output, effects) == ("completed", "Done.", {"pay": 1})
-    assert [each.text for each in events if isinstance(each, sp.TextDelta)] == ["Do", "ne."]
+    assert texts == ["Do", "ne."]
     assert [each.text for each in results(result.messages)] == ["pay done!"]
     assert (result.usage.input_tokens, result.usage.output_tokens) == (30, 7)
     assert "pay done!" in sent(server)
