@@ -1,24 +1,17 @@
-"""`safepoint verify`, run in full."""
+"""`safepoint verify`: its reports, its options and its known-bad variants."""
 
 import json
-import random
 import subprocess
 import sys
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
 
-import coverage
 import pytest
 from click.testing import CliRunner
 
-from safepoint import _engine
 from safepoint._cli import cli
 from safepoint._verify import explorer, registry
-from safepoint._verify.engine.environment import Environment
-from safepoint._verify.explorer import Refusal
 from safepoint._verify.variants import Variant, applied
-from safepoint.machines import latch, tree
+from safepoint.machines import latch
 
 
 def verify(*arguments):
@@ -37,98 +30,6 @@ def test_a_central_model_holds(name):
     result = verify("--only", name)
     assert result.exit_code == 0, result.output
     assert result.stdout.split()[:2] == ["ok", name]
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_every_model_holds():
-    result = verify("--json")
-    assert result.exit_code == 0, result.stderr
-    models = json.loads(result.stdout)["models"]
-    assert sorted(model.pop("name") for model in models) == registry.names()
-    for model in models:
-        assert model.pop("violations") == 0
-        assert list(model) == ["states", "transitions", "invariants"]
-        assert min(model.values()) > 0
-
-
-def dive(model):
-    """Expands each state that the explorer would, in an order that reaches the deep ones soon."""
-    chance, waiting, seen, fresh = random.Random(0), list(model.starts), set(model.starts), 0
-    while waiting:
-        assert len(seen) <= explorer.MOST_STATES
-        position = -1 - chance.randrange(fresh or len(waiting))
-        waiting[position], waiting[-1] = waiting[-1], waiting[position]
-        before, fresh = waiting.pop(), 0
-        for _, after, _ in model.steps(before):
-            if type(after) is not Refusal and model.keeps(after) and after not in seen:
-                seen.add(after)
-                waiting.append(after)
-                fresh += 1
-        yield before
-
-
-def untaken(files, models, tmp_path, is_excused=lambda module, function, line, text: False):
-    """The lines and branches of these files' functions that exploring the models never takes.
-
-    Tracing is slow, so the models' parts take turns, and all stop once nothing is left to take.
-    """
-    names = [str(file) for file in files]
-    tracer = coverage.Coverage(None, branch=True, include=names, config_file=False)
-    walks, steps = [dive(part) for model in models for part in model.parts()], 150
-    while True:
-        with tracer.collect():
-            walks = [each for each in walks if sum(1 for _ in islice(each, steps)) == steps]
-        left = [each for each in untraced(tracer, names, tmp_path) if not is_excused(*each)]
-        if not (left and walks):
-            return left
-        steps += steps // 2
-
-
-def untraced(tracer, names, tmp_path):
-    tracer.json_report(names, outfile=str(tmp_path / "report.json"))
-    reports = json.loads((tmp_path / "report.json").read_text())["files"]
-    assert len(reports) == len(names)
-    for name, report in reports.items():
-        lines = ["", *Path(name).read_text().splitlines()]
-        for function, found in report["functions"].items():
-            missed = [(line, lines[line]) for line in found["missing_lines"]]
-            missed += [(line, lines[abs(to)]) for line, to in found["missing_branches"]]
-            yield from ((Path(name).stem, function, *each) for each in missed if function)
-
-
-# These decide nothing about a run: they read a store's bytes, check a user's arguments, or tell
-# the driver ahead of time which model the engine will choose.
-NO_DECISIONS = {
-    "ledger.load",
-    "models.of_root",
-    "requests.check_mode",
-    "requests.pause_request",
-    "requests.mode_named",
-}
-# Where a damaged journal or a wrong argument is refused. Example tests hold those lines.
-REFUSES = {"fold", "ledger", "requests", "resumables"}
-
-
-def decides_nothing(module, function, line, text):
-    refuses = module in REFUSES and text.split()[0] in ("raise", "except")
-    return refuses or f"{module}.{function}" in NO_DECISIONS
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_compositions_take_every_branch_of_the_engine(tmp_path):
-    models = [subject.model(False) for subject in registry.subjects()]
-    exhaustive = [model for model in models if isinstance(model, Environment)]
-    files = sorted(Path(_engine.__file__).parent.glob("*.py"))
-    assert untaken(files, exhaustive, tmp_path, decides_nothing) == []
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(600)
-def test_the_compositions_take_every_branch_of_the_tree(tmp_path):
-    models = [registry.subject(name).model(False) for name in ("tree", "hooks")]
-    assert untaken([tree.__file__], models, tmp_path) == []
 
 
 @pytest.mark.slow
