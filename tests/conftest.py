@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 from pathlib import Path
 
@@ -31,6 +32,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(TESTS / "support" / "startup")])
+)
 
 # `nohup` and a shell's `&` leave these signals ignored, and the processes that tests start would
 # inherit that. They do not inherit a handler.
