@@ -8,6 +8,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import safepoint as sp
+from safepoint.adapters.web import chat_app
 from safepoint.testing import ScriptedModel
 from tests.web.support import SECRET, Client, Shop, ag_ui, ai_sdk, approval, ending, serving
 
@@ -158,6 +159,21 @@ async def test_stop(shop, body, outcomes, monkeypatch):
         after = await client(*ag_ui("hi", "m2"))
     results = stream.of("TOOL_CALL_RESULT") + after.of("TOOL_CALL_RESULT")
     assert [each["metadata"]["safepoint"]["outcome"] for each in results] == outcomes
+
+
+@pytest.mark.parametrize("earlier", [False, True], ids=["new", "known"])
+async def test_a_stop_before_any_host_has_room_for_the_run(shop, send, path, earlier):
+    async with shop.agent.serve(drain=0, max_active=1) as host:
+        client = Client(chat_app(host, authorize=lambda request, run_id: True), host)
+        if earlier:
+            await client(*send("earlier", "m0"))
+        await host.send("other", "work g")
+        await shop.gates["g"].reached()
+        async with client.open(*send("hi")) as stream:
+            await client("/runs/c/stop", {})
+            assert ending(await stream.read()) == "cancelled"
+        state = (await client(f"{path}/c/messages")).json()
+    assert (state["active"], state["waiting"]) == (False, [{"id": "m1", "text": "hi"}])
 
 
 async def test_steering_joins_the_turn_once(shop, send):

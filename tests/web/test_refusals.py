@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+import tracemalloc
+import zlib
 from typing import Annotated
 
 import pytest
@@ -176,6 +178,20 @@ async def test_a_bad_cursor(shop, send, path):
             assert await status_with(cursor) == 400, cursor
         await client.host.runs.restore(checkpoint, rewind=True)
         assert await status_with(outdated) == 400
+
+
+async def test_a_length_that_a_client_makes_up_costs_no_memory(shop):
+    async with serving(shop) as client:
+        boundaries, child_steps, _, cursor, _ = (await client(*ag_ui("hi"))).ids[-1].split(".")
+        made_up = f"{boundaries}.{child_steps}.{60_000_000}.{cursor}"
+        headers = {"last-event-id": f"{made_up}.{zlib.crc32(made_up.encode()):08x}"}
+        tracemalloc.start()
+        try:
+            response = await client("/ag-ui/c/stream", headers=headers)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert (response.text, ending(response), peak < 2**20) == ("", "completed", True)
 
 
 async def test_a_store_that_fails(send, caplog):

@@ -70,7 +70,8 @@ class Reply:
         return "".join(self.pieces)
 
     def resize(self, length: int) -> None:
-        self.pieces, self.length = [self.text[:length].ljust(length)], length
+        """The length may come from a client, so the text is never padded to it."""
+        self.pieces, self.length = [self.text[:length]], length
 
 
 @dataclass(slots=True, eq=False)
@@ -200,7 +201,7 @@ class Conversation:
     def rewind_text(self, length: int) -> None:
         """Stand where a reader stood that had this much text since the last boundary.
 
-        If that text has since been discarded, the filler that takes its place is withdrawn next.
+        If that text has since been discarded, whatever stands in its place is withdrawn next.
         """
         if length or self.writing:
             self._reply().resize(length)

@@ -9,7 +9,6 @@ from safepoint._api.runs import Runs
 from safepoint._api.seam import store_of
 from safepoint._errors import InvalidCursor
 from safepoint._events import Event, Question, ToolFinished
-from safepoint._journal.limits import REPLY_CHARACTERS
 from safepoint.adapters.web._conversation import Change, Conversation, UserMessage, is_child_step
 
 _EVENT_ID = re.compile(r"([0-9]{1,12})\." * 3 + r"(.+)\.[0-9a-f]{8}")
@@ -64,8 +63,7 @@ class Reader:
                 break
             if conversation.child_steps < child_steps or not is_child_step(event):
                 await self._apply(event)
-        is_reached = conversation.turns and conversation.boundaries == boundaries
-        if not is_reached or length > 2 * REPLY_CHARACTERS:
+        if not conversation.turns or conversation.boundaries != boundaries:
             raise InvalidCursor("the cursor is not this run's")
         conversation.rewind_text(length)
 
