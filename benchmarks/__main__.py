@@ -1,6 +1,7 @@
 """Runs safepoint and its peers on the same scripted work, and judges each target.
 
 A run with no options takes several minutes, and rewrites the figures in docs/performance.md.
+`--only serving` rewrites the serving figures alone.
 """
 
 import argparse
@@ -57,7 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
     sizes = plan.QUICK if options.quick else plan.FULL
     groups = [group for group in GROUPS if group in options.only] or GROUPS
-    rows, adapters, loads, failures = [], None, [], []
+    rows, served, adapters, loads, failures = [], [], None, {}, []
     for group in groups:
         start = time.monotonic()
         try:
@@ -66,18 +67,21 @@ def main(arguments: list[str] | None = None) -> None:
             else:
                 with Bench(sizes) as bench:
                     bench.measure(found := chosen_rows(group, sizes, options.only))
-                rows += found
+                (served if group == "serving" else rows).extend(found)
         except (TrialFailed, subprocess.CalledProcessError) as failure:
             failures.append(f"{group}: {failure}")
-        loads.append(os.getloadavg()[0])
+        loads[group] = os.getloadavg()[0]
         print(f"{group}: {time.monotonic() - start:.0f} s", file=sys.stderr)
-    for table in (report.verdicts(rows), report.all_peers(rows), adapters):
+    for table in (report.verdicts(rows + served), report.all_peers(rows), adapters):
         if table and len(table) > 1:
             print(f"\n{report.as_text(table)}")
     if failures:
         sys.exit("\n".join(failures))
+    if served and not options.quick:
+        page.rewrite(page.PAGE, "serving", page.serving_figures(served, loads.pop("serving")))
     if not options.only and not options.quick:
-        page.rewrite(page.PAGE, page.figures(rows, adapters, statistics.mean(loads)))
+        load = statistics.mean(loads.values())
+        page.rewrite(page.PAGE, "figures", page.figures(rows, adapters, load))
         options.plot = options.plot or page.PLOT
     if options.plot and report.contests(rows):
         page.plot(rows, options.plot)

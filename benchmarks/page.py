@@ -11,14 +11,17 @@ from benchmarks.plan import Row
 
 PAGE = environments.ROOT / "docs" / "performance.md"
 PLOT = PAGE.with_suffix(".png")
-REGION = re.compile(r"(?<=<!-- generated: figures -->\n).*?(?=<!-- end generated -->)", re.DOTALL)
 OURS, PEER, FLOOR = "#0b6bcb", "#8a94a0", "#cfd4da"
 
 
-def rewrite(page: Path, text: str) -> None:
-    rewritten, found = REGION.subn(lambda _: text, page.read_text())
+def region(name: str) -> re.Pattern:
+    return re.compile(rf"(?<=<!-- generated: {name} -->\n).*?(?=<!-- end generated -->)", re.DOTALL)
+
+
+def rewrite(page: Path, name: str, text: str) -> None:
+    rewritten, found = region(name).subn(lambda _: text, page.read_text())
     if found != 1:
-        raise SystemExit(f"{page} needs exactly one region marked 'generated: figures'")
+        raise SystemExit(f"{page} needs exactly one region marked 'generated: {name}'")
     page.write_text(rewritten)
 
 
@@ -29,13 +32,24 @@ def figures(rows: list[Row], adapters: report.Table, load: float) -> str:
         if one.package
     )
     return (
-        f"Measured on {os.cpu_count()} cores of {processor()}, under {platform.system()}, with "
-        f"Python {platform.python_version()} and SQLite {sqlite3.sqlite_version}. The load average "
-        f"during the run was {load:.1f}, of which the benchmark is about 1. "
-        f"Versions: {versions}.\n\n"
+        f"{conditions(load)}, of which the benchmark is about 1. Versions: {versions}.\n\n"
         f"{report.as_markdown(report.verdicts(rows))}\n\n"
         f"### Every peer\n\n{report.as_markdown(report.all_peers(rows))}\n\n"
         f"### Adapters\n\n{report.as_markdown(adapters)}\n"
+    )
+
+
+def serving_figures(rows: list[Row], load: float) -> str:
+    """These have no peer, so no column for one."""
+    table = [[work, ours, target, met] for work, ours, _, _, target, met in report.verdicts(rows)]
+    return f"{conditions(load)}.\n\n{report.as_markdown(table)}\n"
+
+
+def conditions(load: float) -> str:
+    return (
+        f"Measured on {os.cpu_count()} cores of {processor()}, under {platform.system()}, with "
+        f"Python {platform.python_version()} and SQLite {sqlite3.sqlite_version}. The load average "
+        f"during the run was {load:.1f}"
     )
 
 

@@ -18,11 +18,15 @@ class Sizes(NamedTuple):
     peer_idle: int
     crowd: int
     children: int
+    streams: int
+    resting: int
+    watch: float  # seconds for which a reply streams, or an idle host is watched
 
 
-FULL = Sizes(9, 5, 10_000, 100, 1000, 10_000, 30, 10_000, 1000, 1000, 10_000)
-QUICK = Sizes(5, 2, 2000, 100, 200, 2000, 10, 1000, 500, 200, 1000)
+FULL = Sizes(9, 5, 10_000, 100, 1000, 10_000, 30, 10_000, 1000, 1000, 10_000, 500, 100_000, 5)
+QUICK = Sizes(5, 2, 2000, 100, 200, 2000, 10, 1000, 500, 200, 1000, 100, 2000, 1)
 CROWD_ROUNDS = 5
+CHUNK_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -37,6 +41,7 @@ class Trial:
     process: Literal["shared", "fresh", "traced"] = "shared"
     most: int = 1000  # repeats
     on_postgres: bool = False
+    builds: bool = False  # its first turn builds what it measures, and is not held against it
     samples: list[dict[str, float]] = field(default_factory=list)
 
     def __post_init__(self):
@@ -163,8 +168,8 @@ def crowd(sizes):
 
 
 def resume(sizes):
-    long = Trial("safepoint", "resume", sizes.long)
-    short = Trial("safepoint", "resume", sizes.long // 10, f"of {sizes.long // 10:,}")
+    long = Trial("safepoint", "resume", sizes.long, builds=True)
+    short = Trial("safepoint", "resume", sizes.long // 10, f"of {sizes.long // 10:,}", builds=True)
     return [
         Row(f"Resuming {sizes.long:,} rounds from SQLite", "wall", long, [], Target("under", 1)),
         Row("The same, for each round", "wall_each", long, [short], LINEAR),
@@ -209,6 +214,35 @@ def tree(sizes):
     ]
 
 
+def serving(sizes):
+    def on_both(title, figure, bound, work, count, **more):
+        return [
+            Row(
+                f"{title}, {store}",
+                figure,
+                Trial("safepoint", work, count, most=3, on_postgres=on_postgres, **more),
+                target=Target("under", bound),
+            )
+            for store, on_postgres in (("SQLite", False), ("PostgreSQL", True))
+        ]
+
+    def live_text(followed, words):
+        title = f"Live text among {sizes.streams:,} runs, {words} followed, 99th percentile"
+        options = {"followed": followed, "chunks": round(sizes.watch / CHUNK_SECONDS)}
+        return on_both(title, "wall", 0.1, "live_text", sizes.streams, options=options)
+
+    resting, watched = sizes.resting, {"seconds": sizes.watch}
+    recovery = Trial("safepoint", "recovery", min(sizes.repeats, 5), process="fresh", most=1)
+    idle_title = f"An idle host's share of a core, with {resting:,} runs at rest"
+    return [
+        *live_text(max(sizes.streams // 10, 1), "a tenth"),
+        *live_text(sizes.streams, "all"),
+        Row("A crashed run goes on, SQLite", "wall", recovery, target=Target("under", 2)),
+        *on_both(f"A page from {resting:,} runs", "wall", 0.02, "pages", resting, builds=True),
+        *on_both(idle_title, "share", 0.02, "idle_host", resting, options=watched, builds=True),
+    ]
+
+
 LINEAR = Target("within", 2)
 WITHOUT_DELTA = [peer for peer in PEERS if peer != "langgraph_delta"]
 WITH_SQLITE = ["langgraph", "langgraph_delta", "openai_agents"]
@@ -225,4 +259,5 @@ GROUPS = {
     "audit": audit,
     "remote": remote,
     "tree": tree,
+    "serving": serving,
 }

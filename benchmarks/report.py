@@ -17,6 +17,7 @@ UNITS = {
     "overhead": BYTES,
     "request": BYTES,
     "memory": (("KiB", 1024),),
+    "share": (("%", 0.01),),
     "flushes": (("", 1),),
     "commits": (("", 1),),
 }

@@ -40,7 +40,7 @@ class Bench(ExitStack):
                 if turn < trial.most and spent[trial] < self.sizes.budget:
                     start = time.monotonic()
                     trial.samples.append(self.sample(trial, trial.count))
-                    if turn or trial.work != "resume":  # its first turn builds the run
+                    if turn or not trial.builds:
                         spent[trial] += time.monotonic() - start
 
     def is_possible(self, trial: Trial) -> bool:

@@ -6,19 +6,19 @@ import json
 import sys
 from importlib import import_module
 
-from benchmarks import work
-
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 1800
 
 
 def serve(module: str) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr
     contender = import_module(f"benchmarks.contenders.{module}").Contender
+    import_module("benchmarks.work")
     gc.collect()
     gc.freeze()  # a runtime with many modules should not pay for them in every collection
     for line in sys.stdin:
         name, arguments = json.loads(line)
-        job = getattr(work, name, None) or getattr(import_module("benchmarks.own_work"), name)
+        homes = (import_module(f"benchmarks.{home}") for home in ("work", "own_work", "serving"))
+        job = next(getattr(home, name) for home in homes if hasattr(home, name))
         figures = asyncio.run(asyncio.wait_for(job(contender, **arguments), PATIENCE_SECONDS))
         print(json.dumps(figures), file=answers, flush=True)
 

@@ -27,6 +27,9 @@ TINY = plan.Sizes(
     peer_idle=5,
     crowd=4,
     children=6,
+    streams=2,
+    resting=7,
+    watch=0.1,
 )
 
 
@@ -117,9 +120,10 @@ def test_a_target_with_no_peer_measured_is_not_called_met():
     assert report.judge(row).met is None
 
 
-def test_only_the_marked_region_of_the_page_is_rewritten(tmp_path):
+@pytest.mark.parametrize("name", ["figures", "serving"])
+def test_only_the_marked_region_of_the_page_is_rewritten(tmp_path, name):
     copy = tmp_path / "performance.md"
     shutil.copy(page.PAGE, copy)
-    page.rewrite(copy, "new \\1 figures\n")
-    before, after = page.REGION.split(page.PAGE.read_text())
+    page.rewrite(copy, name, "new \\1 figures\n")
+    before, after = page.region(name).split(page.PAGE.read_text())
     assert copy.read_text() == f"{before}new \\1 figures\n{after}"
