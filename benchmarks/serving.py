@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import safepoint as sp
@@ -16,8 +17,12 @@ from benchmarks.own_work import place
 from benchmarks.plan import CHUNK_SECONDS
 from benchmarks.script import PROMPT, expect
 from benchmarks.work import timed
+from safepoint._journal import codec
+from safepoint.machines import schedule
+from safepoint.stores import Letter
+from safepoint.stores._serving import Sending, ServedWrite
 
-PAGE, USERS = 50, 1000
+NAME, PAGE, USERS = "bench", 50, 1000
 _AT_ONCE = 500  # runs, while a store is filled
 
 _filled: dict[tuple[int, bool], str] = {}
@@ -32,7 +37,7 @@ class Model:
 
 
 def agent_of(store, stream):
-    return sp.Agent(Model(stream), store=store, name="bench")
+    return sp.Agent(Model(stream), store=store, name=NAME)
 
 
 async def answer_at_once(request):
@@ -133,22 +138,43 @@ async def hold_a_run(store):
 
 
 async def filled_store(count, url):
-    """Where `count` runs are at rest, each of which a host has answered. It is made once."""
+    """Where `count` runs are at rest. It is made once."""
     key = (count, url is None)
     if key not in _filled:
-        where, numbers = _files.enter_context(place(url)), iter(range(count))
+        where = _files.enter_context(place(url))
         with closing(open_store(where)) as store:
-            async with agent_of(store, answer_at_once).serve(max_active=_AT_ONCE) as host:
-
-                async def fill():
-                    for number in numbers:
-                        labels = {"user": f"user{number % USERS}"}
-                        await host.send(f"run{number}", PROMPT, labels=labels)
-                        expect("the answer", (await host.wait(f"run{number}")).text, "Done.")
-
-                await asyncio.gather(*(fill() for _ in range(_AT_ONCE)))
+            await fill(store, count)
         _filled[key] = where
     return _filled[key]
+
+
+async def fill(store, count):
+    """A host answers one run. The others are copies, which take a fifth of the time to make."""
+    async with agent_of(store, answer_at_once).serve() as host:
+        await host.send("run0", PROMPT, id="first", labels={"user": "user0"})
+        await host.wait("run0")
+    model = await store.read("run0")
+    header, *middle, end = model.entries
+    turn, numbers = codec.encode([*codec.records_in(middle, "run0")]), iter(range(1, count))
+    writes = [
+        ServedWrite(1, turn, -1, "running", ["first"], event=schedule.Resume(), labels={}),
+        ServedWrite(2, end, -1, "completed", event=schedule.End(), labels={}),
+    ]
+
+    async def copy():
+        for number in numbers:
+            run_id, labels = f"run{number}", {"user": f"user{number % USERS}"}
+            letter = Letter("first", "follow_up", b"")
+            await store.send_letter(run_id, Sending(letter, NAME, labels, header))
+            claim, found = await store.acquire(run_id, lambda inbox: None)
+            for write in writes:
+                await store.append(claim, replace(write, stamp=found.inbox.stamp))
+            await store.release(claim)
+
+    await asyncio.gather(*(copy() for _ in range(_AT_ONCE)))
+    last = f"run{count - 1}"
+    expect("a copy's schedule", (await store.read(last)).info.schedule, model.info.schedule)
+    expect("a copy's answer", (await sp.Runs(store).result(last)).text, "Done.")
 
 
 async def pages(contender, count, url=None):
@@ -184,8 +210,8 @@ async def idle_host(contender, count, seconds, url=None):
             await asyncio.sleep(seconds / 5)
             with timed() as figures:
                 await asyncio.sleep(seconds)
-            await host.send("run0", question := uuid.uuid4().hex)
-            last_turn = [each.text for each in (await host.wait("run0")).messages[-2:]]
+            await host.send("run1", question := uuid.uuid4().hex)
+            last_turn = [each.text for each in (await host.wait("run1")).messages[-2:]]
     expect("the last turn", last_turn, [question, "Done."])
     return {"share": figures["cpu"] / figures["wall"]}
 
