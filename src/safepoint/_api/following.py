@@ -49,7 +49,7 @@ class Follower:
         self._mark: Hashable | None = None
         self._ready: Iterator[Item | None] = iter(())
         self._is_last_look = False
-        self._steps = 0
+        self._steps = _STEPS_BETWEEN_YIELDS  # so that it begins with a yield
         self._error: SafepointError | None = None
 
     def __aiter__(self) -> Self:
@@ -57,28 +57,31 @@ class Follower:
 
     async def __anext__(self) -> Item:
         while True:
+            if self._steps >= _STEPS_BETWEEN_YIELDS:
+                self._steps = 0
+                await anyio.lowlevel.checkpoint()
             if self._error is not None:  # to go on would skip whatever came with it
                 raise self._error
+            self._steps += 1
             try:
-                for item in self._ready:
-                    self._steps += 1
-                    if item is not None:
-                        return item
-                    if self._steps >= _STEPS_BETWEEN_YIELDS:
-                        self._steps = 0
-                        await anyio.lowlevel.checkpoint()
+                item = next(self._ready, ())
             except SafepointError as error:
                 self._error = error
                 raise
-            if self._is_last_look:
-                raise StopAsyncIteration
-            await anyio.lowlevel.checkpoint()
-            info, entries, pieces, self._mark = await self._look(self._run_id, self._mark)
-            self.is_at_rest = is_at_rest(info)
-            self._is_last_look = self.is_at_rest or not self._follows
-            self._ready = chain(
-                self._replay.saved(entries, pieces), self._replay.unsaved(self.is_at_rest)
-            )
+            if item == ():  # all that the last look found is used up
+                await self._look_again()
+            elif item:
+                return item
+
+    async def _look_again(self) -> None:
+        if self._is_last_look:
+            raise StopAsyncIteration
+        info, entries, pieces, self._mark = await self._look(self._run_id, self._mark)
+        self.is_at_rest = is_at_rest(info)
+        self._is_last_look = self.is_at_rest or not self._follows
+        self._ready = chain(
+            self._replay.saved(entries, pieces), self._replay.unsaved(self.is_at_rest)
+        )
 
 
 def is_at_rest(info: RunInfo) -> bool:

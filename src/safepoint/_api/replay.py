@@ -69,7 +69,8 @@ class Replay:
             ) from error
         if self._applied < self._place.records:
             raise self._foreign_cursor()
-        self._forget_streams()
+        if entries:
+            self._forget_streams()
 
     def unsaved(self, is_at_rest: bool) -> Iterator[Item]:
         """The events that no record holds yet. `saved` must have been used up."""
@@ -99,7 +100,8 @@ class Replay:
         for piece in pieces:
             attempt, _ = key = Attempt.of(piece.stream)
             if self._children or attempt.number == ROOT:
-                stream = self._streams.setdefault(key, io.StringIO(newline=""))
+                if (stream := self._streams.get(key)) is None:
+                    stream = self._streams[key] = io.StringIO(newline="")
                 if piece.offset <= stream.seek(0, io.SEEK_END):  # or else a piece was lost
                     stream.seek(piece.offset)
                     stream.write(piece.text)
