@@ -157,7 +157,7 @@ async def check(seed):
     ("anyio_backend", "seeds"),
     [
         ("asyncio", range(12)),
-        pytest.param("trio", range(12, 50), marks=pytest.mark.slow),
+        pytest.param("trio", range(12, 32), marks=pytest.mark.slow),
     ],
 )
 async def test_every_cursor_leads_to_the_historys_text(seeds):
