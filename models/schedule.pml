@@ -1,7 +1,7 @@
 /* spec/schedule.md. Bounds: stamps and times 0..2. */
 #include "step.h"
 
-mtype = { UNSERVED, RESTING, DUE, SENT, STOPPED, Null, SEND, STOP, RESUME, END, OPENING,
+mtype = { UNSERVED, RESTING, DUE, SENT, STOPPED, Null, SEND, STOP, RESUME, DELIVER, END, OPENING,
           DECLINE_WRITE }
 
 mtype phase = UNSERVED;
@@ -57,6 +57,7 @@ active proctype machine() {
   :: atomic {
        if :: word = Null :: word = UNSERVED :: word = RESTING :: word = DUE :: word = SENT :: word = STOPPED fi;
        flag(a); STEP(RESUME, 1, on_resume(word, a)) }
+  :: STEP(DELIVER, 0, WHEN(phase == SENT, go(DUE)))
   :: atomic {
        if :: a = NO_NUMBER :: a = 0 :: a = 1 :: a = 2 fi;
        if :: b = NO_NUMBER :: b = -1 :: b = 0 :: b = 1 :: b = 2 fi;

@@ -29,7 +29,7 @@ def test_every_kind_of_input_command_and_record_occurs():
     of_letters = {"signalled", "answered"}
     assert {event["op"] for event in events} == names(inputs.Input) - of_letters | {"begin"}
     letters = [letter for e in events for letter in e.get("inbox", {}).get("letters", ())]
-    assert "signal" in {(letter["body"] or {}).get("op") for letter in letters}
+    assert {"signal", "answer"} <= {(letter["body"] or {}).get("op") for letter in letters}
     assert {e["change"]["op"] for e in events if "change" in e} == names(inputs.HostChange)
     assert {command["op"] for command in COMMANDS} == names(commands.Command)
     begun = {
@@ -105,7 +105,8 @@ def swapped(first, second):
     ("first", "second", "matters"),
     [
         ("transcribe", "transcribe", True),
-        ("transcribe", "call_model", True),
+        ("transcribe", "write", True),
+        ("transcribe", "show_message", True),
         ("run_tool", "run_tool", True),
         ("resolve", "end", True),
         ("call_model", "call_model", False),

@@ -23,13 +23,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 ENGINE, TREE = Path(_engine.__file__).parent, Path(tree.__file__)
 
-# These decide nothing about a run: they read a store's bytes, check a user's arguments, or tell
-# the driver ahead of time which model the engine will choose.
+# These decide nothing about a run: they read a store's bytes, check a user's arguments, show a
+# question, or tell the driver ahead of time which model the engine will choose.
 NO_DECISIONS = {
     "ledger.load",
     "models.of_root",
+    "questions.moment",
+    "questions.question_of",
     "requests.check_mode",
-    "requests.pause_request",
     "requests.mode_named",
 }
 # Where a damaged journal or a wrong argument is refused. Example tests hold those lines.

@@ -42,7 +42,7 @@ def test_every_invariant_is_explained_and_has_a_variant_that_breaks_it():
 
 def test_every_fix_that_concerns_a_machine_is_kept_as_a_variant():
     fixes = {variant.fix for subject in SUBJECTS for variant in subject.variants}
-    assert fixes - {""} == {"C8", "E1", "E2", "K3", "L7", "L10", "S2", "T2", "T4"}
+    assert fixes - {""} == {"C8", "E1", "E2", "K3", "L7", "L10", "S2", "T2", "T4", "V1", "V2"}
 
 
 @pytest.mark.slow

@@ -93,6 +93,7 @@ class Agent:
     model: int = 0
     slot: int | None = None  # the parent's call that waits for it
     has_run: bool = False
+    owes_a_restart: bool = False  # an answer has come for it, or beneath it, as it was leaving
     # Stopping
     control: tree.Node = tree.initial
     cancel_asked: bool = False  # a cancel, and not only a pause, was addressed to this very agent
@@ -228,6 +229,7 @@ class Activation(Recorder):
     hands_over: bool = False
     requeues: bool = False
     was_served: bool = False  # when it opened
+    lacks_its_messages: bool = False  # it was due only for some that have been withdrawn
     freed_a_call: bool = False  # by cancelling a child that had stopped
     was_answered: bool = False  # since the root last tried its calls again
     woken: frozenset[tuple[str, tuple[str, ...]]] = frozenset()  # parked calls, by key and waits

@@ -1,11 +1,12 @@
 """Takes answers that come while the run is active, and sets their calls going (A2, V1)."""
 
 from safepoint._engine import answers, children, recording, writes
-from safepoint._engine.activation import Activation, Agent, Stage
+from safepoint._engine.activation import Activation, Activity, Agent, Stage
 from safepoint._engine.commands import DropLetter
 from safepoint._engine.inputs import Answered
 from safepoint._errors import Refused
 from safepoint._journal import records
+from safepoint.machines import child
 
 
 def on_answers(run: Activation, sent: Answered) -> None:
@@ -27,21 +28,37 @@ def on_answers(run: Activation, sent: Answered) -> None:
 
 
 def go_on(run: Activation, agent: Agent, slot: int) -> None:
-    """Let the call be judged again, and restart each sub-agent above it that has stopped."""
-    run.was_answered = True  # a sub-agent that is just stopping is restarted at the root's stop
+    """Let the call be judged again."""
+    run.was_answered = True  # a sub-agent that has been recalled is restarted at the root's stop
     children.forget_ended(run, agent)
     free(run, agent, frozenset({slot}))
+    restart(run, agent)
+
+
+def restart(run: Activation, agent: Agent) -> None:
+    """Start this agent and those above it again, as far as they have stopped."""
     while (above := agent.conversation.parent) is not None:
         parent = run.agents[above]
         if agent.number in parent.live:
+            agent.owes_a_restart = agent.life.phase is child.Phase.LEAVING
             return
-        children.rouse(run, parent)
+        if agent.conversation.background:
+            children.rouse_one(run, parent, agent)
         free(run, parent, parent.stalled.difference(parent.bodies))
         agent = parent
+
+
+def on_leaving(run: Activation, agent: Agent) -> None:
+    """An answer has come while the sub-agent's stop was being saved."""
+    agent.owes_a_restart = False
+    if agent.conversation.end is None:
+        restart(run, agent)
 
 
 def free(run: Activation, agent: Agent, slots: frozenset[int]) -> None:
     agent.stalled -= slots
     if agent.bodies:  # like any call that begins late, they are then looked at while others run
         agent.held |= slots
+    if slots and agent.activity is Activity.STOPPING_CHILDREN:  # it is not about to stop after all
+        agent.activity = None
     run.wake(agent)

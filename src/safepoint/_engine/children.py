@@ -157,6 +157,16 @@ def rouse(run: Activation, parent: Agent) -> None:
             parent.dormant[conversation.number] = None
 
 
+def rouse_one(run: Activation, parent: Agent, child: Agent) -> None:
+    """A parent that waits for its calls would not start the child until they are over."""
+    _step(child, life.Rouse())
+    parent.dormant[child.number] = None
+    if parent.bodies and acts.may_begin(parent):
+        del parent.dormant[child.number]
+        start(run, parent, child)
+        waits.on_child_restarted(parent, child.number)
+
+
 def complete(run: Activation, child: Agent) -> None:
     finish(run, child, "completed", child.conversation.last_text)
 

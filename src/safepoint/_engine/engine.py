@@ -306,6 +306,8 @@ def settle(run: Activation) -> list[Command]:
 def advance(run: Activation, agent: Agent) -> None:
     if agent.life.phase is _LEAVING:
         children.leave(run, agent)
+        if agent.owes_a_restart:
+            answering.on_leaving(run, agent)
         return
     if agent.waits:
         waits.attend(run, agent)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from safepoint._engine import answers, recording, stopping, writes
 from safepoint._engine.activation import Activation, Activity, Agent, Mail, Proposal, Purpose, Stage
-from safepoint._engine.commands import DropLetter, ShowMessage
+from safepoint._engine.commands import DropLetter
 from safepoint._engine.inputs import Answered, Inbox, Signalled, StopRequested
 from safepoint._engine.requests import Mode, stop_request
 from safepoint._errors import DamagedData
@@ -103,10 +103,8 @@ def due(cutting: Sequence[bool], singly: bool) -> int:
 
 
 def on_delivered(run: Activation, root: Agent, proposal: Proposal) -> None:
-    for each in proposal.records:
-        if each["k"] in ("user", "custom"):
-            run.commands.append(ShowMessage(each))
-            run.has_later_turn |= root.rounds > 0 and each["via"] == "follow_up"
+    is_a_turn = any(each.get("via") == "follow_up" for each in proposal.records)
+    run.has_later_turn |= is_a_turn and root.rounds > 0
     root.steered |= any(each["via"] == "steer" and "text" in each for each in proposal.records)
     if not root.compacts and any("text" in each for each in proposal.records):
         root.is_measured = False  # `compact` has not seen these

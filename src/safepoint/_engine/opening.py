@@ -83,7 +83,8 @@ def save_opening(run: Activation, opened: Open) -> None:
     run.stage, proposal = Stage.OPENING, Proposal(Purpose.OPEN)
     if serving.is_superseded(opened.schedule) and opened.opening.prompt is None:
         proposal = inbox.delivery(run, Purpose.OPEN, inbox.next_in_all(run, run.root))
-        if opened.opening.only_if_due and not proposal.take:  # they were all withdrawn
+        run.lacks_its_messages = opened.opening.only_if_due and not proposal.take
+        if run.lacks_its_messages:
             stopping.request(run, run.root, ABANDON)
     event = serving.resuming(opened)
     writes.propose(run, proposal._replace(status=Status.RUNNING.value, event=event))

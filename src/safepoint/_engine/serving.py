@@ -70,4 +70,6 @@ def ending(run: Activation, cause: Cause) -> schedule.End:
     if cause is Cause.MAX_ROUNDS:
         # A turn that has had all the rounds gives way to a message, or it could go on for ever.
         return schedule.End(after=_ANY_MESSAGE, closes=not run.has_later_turn)
+    if cause is Cause.CANCEL and run.lacks_its_messages:  # nobody has stopped it
+        return schedule.End(after=_ANY_MESSAGE)
     return schedule.End()

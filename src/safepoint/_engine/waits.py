@@ -72,6 +72,11 @@ def on_lease_over(run: Activation, agent: Agent, slot: int) -> None:
     _step(run, agent, slot, wait.Tick(agent.waits[slot].state.lease))
 
 
+def on_child_restarted(parent: Agent, number: int) -> None:
+    for waiting in parent.waits.values():
+        waiting.active |= waiting.pending & {number}
+
+
 def on_child_left(run: Activation, parent: Agent, child: Conversation) -> None:
     for slot, waiting in list(parent.waits.items()):
         waiting.active.discard(child.number)

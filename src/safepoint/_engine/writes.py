@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from safepoint._engine import recording
 from safepoint._engine.activation import Activation, Agent, Group, Proposal
-from safepoint._engine.commands import AnswerHost, ReadBack, Write
+from safepoint._engine.commands import AnswerHost, ReadBack, ShowMessage, Write
 from safepoint._errors import StoreError
 from safepoint._journal.records import Record
 from safepoint.machines import schedule, writer
@@ -112,10 +112,12 @@ def _read_back(run: Activation) -> None:
 def count(run: Activation) -> None:
     group, run.sent = run.sent, None
     assert group is not None
-    if group.proposal is not None:
-        for record in group.proposal.records:
-            recording.apply(run, record)
+    proposed = () if group.proposal is None else group.proposal.records
+    for record in proposed:
+        recording.apply(run, record)
     run.commands += group.events
+    if proposed:
+        run.commands += [ShowMessage(each) for each in proposed if each["k"] in ("user", "custom")]
     for ticket in group.tickets:
         run.commands.append(AnswerHost(ticket))
     run.awake |= group.agents

@@ -54,6 +54,10 @@ class Resume(NamedTuple):
     serves: bool = False  # the answers come through a host
 
 
+class Deliver(NamedTuple):
+    """An activation that goes on has taken the last message that waited."""
+
+
 class End(NamedTuple):
     """An activation ends, or a run that has none is given a status."""
 
@@ -136,6 +140,7 @@ class Chart(StateChart[Any]):
         | stay(unserved)
         | due.from_(resting, due, sent, stopped, on=drop_wake)
     )
+    deliver = sent.to(due) | stay(unserved, resting, due, stopped)
     end = (
         stay(unserved, stopped)
         | due.from_(resting, due, sent, cond=goes_on_as_it_is, on=drop_wake)
@@ -218,6 +223,12 @@ def open_run_is_due(before: State, event: Any, after: State, effects: Any) -> bo
     return after == State(Phase.DUE, None, before.sent)
 
 
+def delivered_message_closes_nothing(before: State, event: Any, after: State, effects: Any) -> bool:
+    """Once its messages are in the history, a run that was due for them goes on where it is."""
+    phase = Phase.DUE if before.phase is Phase.SENT else before.phase
+    return not isinstance(event, Deliver) or after == State(phase, before.wake, before.sent)
+
+
 def end_undoes_no_stop(before: State, event: Any, after: State, effects: Any) -> bool:
     """No end, not even a hand-over, makes a run due that is stopped or was never served."""
     is_held = before.phase is Phase.STOPPED or before.phase is Phase.UNSERVED
@@ -270,7 +281,7 @@ MACHINE = Machine(
     "schedule",
     Chart,
     State(),
-    (Send, Stop, Resume, End),
+    (Send, Stop, Resume, Deliver, End),
     (
         Invariant("V2", only_a_resting_run_wakes),
         Invariant("V1", rest_forgets_the_last_send),
@@ -278,6 +289,7 @@ MACHINE = Machine(
         StepInvariant("V2", stop_ends_being_due),
         StepInvariant("V2", overtaken_opening_is_declined),
         StepInvariant("V2", open_run_is_due),
+        StepInvariant("V1", delivered_message_closes_nothing),
         StepInvariant("V2", end_undoes_no_stop),
         StepInvariant("V1", rests_unless_work_is_left),
         Legality("V1", takes_every_event),

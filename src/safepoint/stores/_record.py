@@ -127,10 +127,12 @@ class RunRecord:
                 self._move(letter.id, inbox.Put(), letter)
             if write.status is not None:
                 self._set_status(self._reschedule(write, write.status))
+            elif self.agent is not None and write.take and not self._has_messages():
+                self.schedule = schedule.step(self.schedule, schedule.Deliver())[0]
         self.length += 1
         return Written(True, None if self.stamp == write.stamp else self.as_inbox())
 
-    def send(self, sending: Sending, *, floor: int) -> bool:
+    def send(self, sending: Sending, *, floor: int, now: int | None = None) -> bool:
         """If the length rises, the store must add the header. `floor` is as for `acquire`."""
         has_owner = ownership.owner(self.owner_state) is not None
         if has_owner and not self.length:
@@ -144,7 +146,8 @@ class RunRecord:
             self._set_status(Status.IDLE.value)
         self.agent, self.labels = sending.agent, {**self.labels, **sending.labels}
         is_going = reaches or self.status == Status.IDLE
-        event = schedule.Send(self.stamp, time.time_ns() // 1_000_000, is_going)
+        now = time.time_ns() // 1_000_000 if now is None else now
+        event = schedule.Send(self.stamp, now, is_going)
         self.schedule = schedule.step(self.schedule, event)[0]
         if not reaches and self.schedule.phase is schedule.Phase.SENT:
             self._set_status(Status.IDLE.value)
@@ -200,12 +203,14 @@ class RunRecord:
             return status
         event = _event_of(write)
         if isinstance(event, schedule.End):
-            has_messages = any(each.queue != "control" for each in self.waiting.values())
-            event = event._replace(has_messages=has_messages)
+            event = event._replace(has_messages=self._has_messages())
         self.schedule = schedule.step(self.schedule, event)[0]
         if isinstance(event, schedule.End):
             return schedule.as_listed(self.schedule, Status(status)).value
         return status
+
+    def _has_messages(self) -> bool:
+        return any(each.queue != "control" for each in self.waiting.values())
 
     def _declines(self, write: Write) -> bool:
         if isinstance(write, ServedWrite) and schedule.step(self.schedule, write.event)[1]:

@@ -24,6 +24,7 @@ def keeps_the_rules(
         and schedule.stop_ends_being_due(before, event, after, effects)
         and schedule.overtaken_opening_is_declined(before, event, after, effects)
         and schedule.open_run_is_due(before, event, after, effects)
+        and schedule.delivered_message_closes_nothing(before, event, after, effects)
         and schedule.end_undoes_no_stop(before, event, after, effects)
         and schedule.rests_unless_work_is_left(before, event, after, effects)
         and (after is before or is_sound(after))
@@ -47,6 +48,14 @@ def on_stop(before: schedule.State, event: schedule.Stop) -> Step:
 
 
 def on_resume(before: schedule.State, event: schedule.Resume) -> Step:
+    """
+    pre: is_sound(before)
+    post: keeps_the_rules(before, event, *__return__)
+    """
+    return schedule.step(before, event)
+
+
+def on_deliver(before: schedule.State, event: schedule.Deliver) -> Step:
     """
     pre: is_sound(before)
     post: keeps_the_rules(before, event, *__return__)

@@ -9,16 +9,22 @@ from safepoint._engine.commands import BACKOFF
 from safepoint._verify.engine import (
     bodies,
     claims,
+    clients,
+    errands,
     events,
+    hosts,
+    keeper,
     models,
     people,
     policies,
     process,
     rewinds,
     signals,
+    truth,
 )
 from safepoint._verify.engine.forks import Forks
 from safepoint._verify.engine.scenario import TOOLS, Ending, Scenario
+from safepoint._verify.engine.served import Served
 from safepoint._verify.engine.world import Check, Job, World, state_of
 from safepoint._verify.explorer import Model, Progress, Property, Refusal, Step
 from safepoint.machines._chart import StepInvariant
@@ -46,8 +52,24 @@ _OWED = (
     events.LeaseRunsOut,
     events.OwnerHears,
     events.Resumes,
+    events.HostTakesItUp,
+    events.FirstMessageComes,
+    events.AnswersAtRest,
+    events.AnswererTriesAgain,
+    events.StopperGoesOn,
+    events.ErrandEnds,
+    events.FormerOwnerMoves,
 )
 _FREE = (*_OWED, events.LateWriteLands, events.TakesCheckpoint, events.ThreadEnds)
+_WITH_HOSTS = (
+    events.SendsThroughHost,
+    events.StopsThroughStore,
+    events.AnswersThroughHost,
+    events.HostLeaves,
+    events.HostComesLate,
+    events.HostCannotOpen,
+    events.HostIsTakenForDead,
+)
 
 
 class Effects(tuple[Any, ...]):
@@ -74,10 +96,7 @@ class Environment(Model):
         self._tested: set[str] = set()
         self._must_test = set(must_test)
         self._checks = [Check(scenario, forks(), self._tested) for scenario in scenarios]
-        self.starts = [
-            (number, state_of(World(check.scenario.budget, check.forks.empty, check=check)))
-            for number, check in enumerate(self._checks)
-        ]
+        self.starts = [(number, _start(check)) for number, check in enumerate(self._checks)]
         self._read = _Reader(self._checks).read
         goals = [_of_paths(goal, self._read, self._tested) for goal in claims.GOALS]
         self.properties = [*map(_of_steps, claims.SAFETY), *goals]
@@ -92,16 +111,22 @@ class Environment(Model):
             found.append(events.LateWriteLands())
         found += map(events.ThreadEnds, sorted(world.threads))
         for kind in world.check.scenario.disturbances if world.budget else ():
-            found += _possible(world, kind)
+            if type(kind).__name__ not in world.lasting:
+                found += _possible(world, kind)
         return found
 
     def step(self, state: State, event: Any) -> Step:
         check = self._checks[state[0]]
         world = World(*state[1], check=check)
         check.broken, check.shown = set(), []
-        world.budget -= not isinstance(event, _FREE)
+        if not isinstance(event, _FREE):
+            world.budget -= 1
+            world.lasting |= {type(event).__name__} if check.scenario.each_once else set()
         try:
             _happen(world, event)
+            if world.served is not None:
+                _open_at_once(world)
+                world.judge("each served step")
             world.judge("each step")
             # With nothing left that could come in between, pending work is no choice.
             while world.pending and not (world.budget or check.scenario.races):
@@ -139,6 +164,17 @@ class Environment(Model):
         return [
             f"{name} is never put to the test" for name in sorted(self._must_test - self._tested)
         ]
+
+
+def _start(check: Check) -> tuple[Any, ...]:
+    served = None if check.scenario.max_attempts is None else Served()
+    return state_of(World(check.scenario.budget, check.forks.empty, served=served, check=check))
+
+
+def _open_at_once(world: World) -> None:
+    """The engine is given the run as it was acquired, and hears of all else later."""
+    if world.pending and world.pending[0].kind == "Open":
+        process.begin(world, world.pending[0])
 
 
 class _Reader:
@@ -184,11 +220,11 @@ def _of_steps(claim: StepInvariant) -> Property:
 def _owed(world: World) -> Iterator[Any]:
     if not world.pending:
         yield from signals.retries(world)
+    if world.served is not None:
+        yield from clients.owed(world)
+        yield from map(events.FormerOwnerMoves, world.served.former[:1])
     if world.engine is None:
-        if awaited := signals.awaited(world):
-            yield from awaited
-        elif claims.resumes_complete_the_run(world):
-            yield from map(events.Resumes, people.ways_to_answer(world))
+        yield from _owed_at_rest(world) if world.served is None else _owed_by_hosts(world)
         return
     if world.pending:
         races = world.check.scenario.races
@@ -239,11 +275,56 @@ def _owed(world: World) -> Iterator[Any]:
             yield from models.outcomes(world, job)
 
 
+def _owed_at_rest(world: World) -> Sequence[Any]:
+    if awaited := signals.awaited(world):
+        return awaited
+    ways = people.ways_to_answer(world) if claims.resumes_complete_the_run(world) else ()
+    return list(map(events.Resumes, ways))
+
+
+def _owed_by_hosts(world: World) -> Sequence[Any]:
+    """People take a run further only when nothing else will."""
+    if hosts.is_due(world):
+        return [events.HostTakesItUp()]
+    if clients.is_anybody_busy(world):
+        return []
+    if world.status is None and world.check.scenario.is_sent:
+        return [events.FirstMessageComes()]
+    return [
+        events.AnswersAtRest(each.answers) if getattr(each, "answers", ()) else each
+        for each in _owed_at_rest(world)
+    ]
+
+
+def _possible_with_hosts(world: World, event: Any) -> Sequence[Any]:
+    kept = keeper.served(world)
+    match event:
+        case events.AnswersThroughHost():
+            ways = clients.single_answers(world) if kept.errand is None else []
+            return list(map(events.AnswersThroughHost, ways))
+        case events.SendsThroughHost(again=again):
+            may = bool(world.stored.delivered) if again else world.status is not None
+        case events.StopsThroughStore(is_stale=is_stale):
+            has_missed_one = keeper.live_token(world) is not None
+            may = kept.agent is not None and kept.stopper is None and has_missed_one >= is_stale
+        case events.HostLeaves():
+            may = truth.AS_A_HOST in world.facts
+        case events.HostComesLate():
+            may = kept.agent is not None and world.is_free and not hosts.is_due(world)
+        case events.HostCannotOpen():
+            may = hosts.is_due(world)
+        case _:
+            may = world.engine is not None and not kept.former
+    return [event] if may else ()
+
+
 def _possible(world: World, event: Any) -> Sequence[Any]:
     """The forms of a disturbance that can happen now."""
     exists, is_live = world.status is not None, world.engine is not None
     is_open = "opened" in world.facts
     children = list(enumerate(world.stored.conversations))[1:]
+    if isinstance(event, _WITH_HOSTS):
+        return _possible_with_hosts(world, event)
     match event:
         case events.Stops(_, agent, remotely):
             if not (exists if remotely else is_open if agent else is_live):
@@ -272,6 +353,7 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
             may = exists
         case events.Withdraws():
             may = bool(world.inbox.letters) and world.inbox.letters[0].request is None
+            may &= world.served is None or world.messages_in(world.inbox) == [*world.inbox.letters]
         case events.WriteFails():
             may = world.write is not None
         case events.StoreIsUnreadable():
@@ -287,7 +369,7 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
         case events.Enqueues():
             may = not is_live
         case _:
-            may = exists and not is_live
+            may = exists and world.is_free
     return [event] if may else ()
 
 
@@ -383,3 +465,33 @@ def _happen(world: World, event: Any) -> None:
             signals.deliver(world, signal_id)
         case events.WakeTimeComes():
             world.wall = min(signals.wake_times(world))
+        case _:
+            _happen_with_hosts(world, event)
+
+
+def _happen_with_hosts(world: World, event: Any) -> None:
+    match event:
+        case events.HostTakesItUp() | events.HostComesLate():
+            hosts.take_up(world)
+        case events.HostLeaves():
+            hosts.leave(world)
+        case events.HostCannotOpen():
+            hosts.give_up_opening(world)
+        case events.HostIsTakenForDead():
+            hosts.take_for_dead(world, _owed, _happen)
+        case events.FormerOwnerMoves():
+            hosts.move_as_former_owner(world)
+        case events.FirstMessageComes():
+            clients.send(world, events.SEND)
+        case events.SendsThroughHost():
+            clients.send(world, event)
+        case events.StopsThroughStore():
+            clients.stop(world, event)
+        case events.StopperGoesOn():
+            clients.go_on_stopping(world)
+        case events.AnswersThroughHost(answers) | events.AnswersAtRest(answers):
+            clients.answer(world, answers)
+        case events.AnswererTriesAgain(answers):
+            clients.answer(world, answers, again=True)
+        case events.ErrandEnds():
+            errands.finish(world)

@@ -7,6 +7,7 @@ from safepoint._engine.inputs import Answer
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import Ending, Reply
+from safepoint._verify.engine.served import Move
 from safepoint._verify.engine.world import Job, Task
 
 # What is sure to happen, sooner or later
@@ -106,6 +107,38 @@ class Resumes(NamedTuple):
     """The run is started or resumed, with an answer to each open question."""
 
     answers: tuple[tuple[str, Answer], ...] = ()
+
+
+class HostTakesItUp(NamedTuple):
+    """It has found the run among those that are due."""
+
+
+class FirstMessageComes(NamedTuple):
+    pass
+
+
+class AnswersAtRest(NamedTuple):
+    """Each open question is answered through a host."""
+
+    answers: tuple[tuple[str, Answer], ...]
+
+
+class AnswererTriesAgain(NamedTuple):
+    answers: tuple[tuple[str, Answer], ...]
+
+
+class StopperGoesOn(NamedTuple):
+    phase: str
+
+
+class ErrandEnds(NamedTuple):
+    """A process that owns the run for one write makes it, and lets go."""
+
+    kind: str
+
+
+class FormerOwnerMoves(NamedTuple):
+    move: Move
 
 
 # Disturbances, of which a scenario allows a few
@@ -244,4 +277,46 @@ class GoesBack(NamedTuple):
     before: int = 0  # each index in turn
 
 
+# Disturbances of a run that hosts serve
+
+
+class SendsThroughHost(NamedTuple):
+    queue: str = "follow_up"
+    cuts: bool = False
+    heard_late: bool = False
+    again: bool = False  # under an id that has been delivered
+
+
+class StopsThroughStore(NamedTuple):
+    request: StopRequest
+    dies: bool = False  # its sender, just after the first transaction
+    is_stale: bool = False  # it looked before the present owner came
+
+    def __str__(self) -> str:
+        verb = "Cancels" if self.request.cancels else "Pauses"
+        late = ", unaware of its owner" * self.is_stale
+        return f"{verb} through the store{late}{', and dies' * self.dies}"
+
+
+class AnswersThroughHost(NamedTuple):
+    answers: tuple[tuple[str, Answer], ...] = ()  # each answer to each open question in turn
+
+
+class HostLeaves(NamedTuple):
+    """It hands the run over."""
+
+
+class HostComesLate(NamedTuple):
+    """It takes up a run that was due when it looked, and is not now."""
+
+
+class HostCannotOpen(NamedTuple):
+    """It has tried `max_attempts` times."""
+
+
+class HostIsTakenForDead(NamedTuple):
+    """Its lease runs out, and it goes on working beside the next owner."""
+
+
+SEND, CANCEL = SendsThroughHost(), StopsThroughStore(IMMEDIATE.request)
 FAILED_WRITES = (WriteFails(), WriteFails("at once"))

@@ -10,7 +10,16 @@ from safepoint._engine.writes import Batch
 from safepoint._errors import Refused
 from safepoint._journal import letters, records
 from safepoint._journal.records import Record
-from safepoint._verify.engine import contents, events, process, signals, store, stored
+from safepoint._verify.engine import (
+    contents,
+    events,
+    keeper,
+    process,
+    signals,
+    store,
+    stored,
+    truth,
+)
 from safepoint._verify.engine.scenario import (
     APPROVAL_SECONDS,
     INVALID,
@@ -20,12 +29,11 @@ from safepoint._verify.engine.scenario import (
     Ending,
     order,
 )
+from safepoint._verify.engine.served import Answers
 from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.engine.stored import Call
 from safepoint._verify.engine.world import Checkpoint, Deed, Job, Letter, World
 from safepoint.machines import loop_events
-
-Answers = tuple[tuple[str, inputs.Answer], ...]
 
 GRANT = "00000000-0000-4000-8000-000000000001"
 OPERATION = "00000000-0000-4000-8000-000000000002"
@@ -53,6 +61,11 @@ def may_be_edited(world: World, number: int, call: Call) -> bool:
 
 
 def ways_to_answer(world: World) -> Iterator[Answers]:
+    return product(*choices_of_answers(world))
+
+
+def choices_of_answers(world: World) -> list[list[tuple[str, inputs.Answer]]]:
+    """For each open question that has not expired."""
     choices = []
     for number, call in world.stored.questions():
         assert call.question is not None
@@ -76,7 +89,7 @@ def ways_to_answer(world: World) -> Iterator[Answers]:
                 else options + [PERSONS_ANSWER] * (kind == "unknown")
             )
             choices.append([(question_id, option) for option in options])
-    return product(*choices)
+    return choices
 
 
 def resume(world: World, answers: Answers) -> None:
@@ -113,6 +126,7 @@ def otherwise(world: World, how: str) -> None:
         model=OTHER_MODEL if how == "another model" else None,
         instructions="Be brief." if how == "another model" else None,
         only_if_due=how == "as a worker",
+        requeues=how == "as a worker",
     )
     open_run(world, asked, how)
 
@@ -134,6 +148,10 @@ def open_run(world: World, asked: Opening, how: str = "") -> None:
     token = store.TOKEN + (world.caller is not None)
     state, status = world.disk, world.status or ""
     opened = inputs.Open(asked, state, status, world.inbox, token, "0")  # type: ignore[arg-type]
+    if world.served is not None:
+        world.facts |= {"prompted"} if truth.of(world).is_superseded else set()
+        token = keeper.acquire(world, create=asked.is_start)
+        opened = opened._replace(token=token, schedule=world.served.schedule)
     world.pending = (Job("Open", opened),)
     world.asked = asked
 
@@ -167,7 +185,7 @@ def stop(world: World, event: events.Stops) -> None:
     if route is Route.DEQUEUE and owner is None:
         world.status = "cancelled"
     elif route is Route.NOBODY and owner is None and request.cancels and not agent:
-        signals.cancel_waiting(world)
+        signals.cancel_at_rest(world)
     elif route is Route.POST:
         body = outside.cancel_letter(request, conversation.address)
         world.caller = world.caller or (agent, True)
@@ -189,6 +207,8 @@ def crash(world: World) -> None:
             deed = world.deed(job.command.agent, job.command.call)
             world.set_deed(deed._replace(ending=Ending.IS_CUT))
     world.threads = frozenset()
+    if world.served is not None:
+        keeper.run_out_lease(world)
     world.end_process()
 
 
@@ -228,12 +248,12 @@ def send(world: World, event: events.Sends) -> None:
 
 
 def post(world: World, letter: Letter, heard_late: bool) -> None:
-    store.set_letters(world, [*world.inbox.letters, letter])
+    store.post(world, letter)
     process.announce(world, heard_late)
 
 
 def withdraw(world: World, heard_late: bool) -> None:
-    store.set_letters(world, list(world.inbox.letters[1:]))
+    store.withdraw(world, world.inbox.letters[0].id)
     process.announce(world, heard_late)
 
 

@@ -10,8 +10,9 @@ from safepoint._engine.commands import Command, Timer
 from safepoint._engine.inputs import Input
 from safepoint._engine.requests import NANOSECONDS, Mode, StopRequest
 from safepoint._errors import OwnershipLost, StoreError
+from safepoint._journal.records import Record
 from safepoint._messages import ToolCall
-from safepoint._verify.engine import contents, events, models, store
+from safepoint._verify.engine import contents, events, keeper, models, store, truth
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
@@ -71,6 +72,8 @@ def perform(world: World, given: Sequence[Command]) -> None:
 
 def _transcribe(world: World, kind: str, number: int) -> None:
     world.data_is_edited &= kind != "data"
+    if kind in ("ask", "park") and world.served is not None:
+        truth.note_asking(world)
     if world.uncounted[:1] == ((kind, number),):
         world.uncounted = world.uncounted[1:]
     else:
@@ -95,7 +98,7 @@ def _perform_at_once(world: World, command: Command) -> None:
             models.note_discard(world, world.agent_at(address))
         case commands.ShowStart(_, address):
             world.set_place(world.agent_at(address), "working")
-        case commands.ShowResult():
+        case commands.ShowResult() | commands.ShowQuestion() | commands.ShowMessage():
             world.unshown -= 1
         case commands.FireCallbacks():
             world.note("callback ran")
@@ -152,10 +155,12 @@ def begin(world: World, job: Job) -> None:
             world.facts -= {"in doubt", "in doubt, and landed", "out of step"}
             tell(world, inputs.Found(None if "deposed" in world.facts else landed))
         case commands.DropLetter():
-            store.set_letters(world, [x for x in world.inbox.letters if x.id != command.id])
+            store.withdraw(world, command.id)
             announce(world, late=False)
         case commands.Release():
             world.note("released")
+            if world.served is not None:
+                keeper.release(world)
             tell(world, inputs.Released())
         case _:
             _begin_offer(world, job)
@@ -261,11 +266,17 @@ def land(world: World, number: int) -> bool:
         else:
             world.uncounted += ((record["k"], record.get("n", 0)),)
     world.unsaved = tuple(made)
-    world.unshown += sum(record["k"] == "result" for record in batch.records)
+    world.unshown += sum(map(_is_shown, batch.records))
     store.commit(world, number)
     if any(record.get("via") == "steer" and "text" in record for record in batch.records):
         world.note("steered")
     return True
+
+
+def _is_shown(record: Record) -> bool:
+    return record["k"] in ("result", "ask") or (
+        record["k"] in ("user", "custom") and "id" in record
+    )
 
 
 def on_write_failing(world: World, event: events.WriteFails) -> None:

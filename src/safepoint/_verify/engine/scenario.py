@@ -202,3 +202,7 @@ class Scenario:
     races: bool = False  # other work may end between an offer and its beginning
     keeps_journal: bool = False  # for checkpoints. It tells apart every order of the records
     variants: Mapping[str, AgentRules] = field(default_factory=dict)  # agents to resume with
+    max_attempts: int | None = None  # of the hosts, if it has any
+    requeues: bool = False  # they are workers whose scheduler tries again after an error
+    is_sent: bool = True  # with hosts, a send starts the run
+    each_once: bool = False  # no kind of disturbance comes twice

@@ -6,24 +6,14 @@ from typing import Any
 from safepoint._engine import outside
 from safepoint._engine.writes import Batch
 from safepoint._journal import letters
-from safepoint._verify.engine import events, process, store
-from safepoint._verify.engine.resumables import Wait
+from safepoint._verify.engine import errands, events, keeper, process, store
 from safepoint._verify.engine.scenario import SIGNAL
 from safepoint._verify.engine.world import Letter, World
+from safepoint.machines import schedule
 
 
 def value_of(signal_id: str) -> str:
     return f'"{signal_id}"'
-
-
-def open_waits(world: World) -> list[Wait]:
-    """Those on which a call is parked."""
-    found = (
-        world.resumables.wait(world.deed(number, call).key, name)
-        for number, call in world.stored.parked()
-        for name in call.awaits
-    )
-    return [wait for wait in found if wait is not None]
 
 
 def is_waiting(world: World) -> bool:
@@ -39,20 +29,20 @@ def is_due(world: World, now: int) -> bool:
         if call.question and call.question[1] != "ask"
     ]
     return is_waiting(world) and (
-        any(world.resumables.can_end(wait, now) for wait in open_waits(world))
+        any(world.resumables.can_end(wait, now) for wait in world.open_waits())
         or any(each is not None and each <= now for each in expiries)
     )
 
 
 def wake_times(world: World) -> list[int]:
-    return [wait.until for wait in open_waits(world) if wait.until is not None]
+    return [wait.until for wait in world.open_waits() if wait.until is not None]
 
 
 def awaited(world: World) -> list[Any]:
     """What is sure to come to a run at rest that a resume would not take any further."""
     if not is_waiting(world) or world.stored.questions() or is_due(world, world.wall):
         return []
-    waits = open_waits(world)
+    waits = world.open_waits()
     has_signal = any(wait.signal for wait in waits)
     return [events.WakeTimeComes()] * bool(wake_times(world)) + [
         events.AwaitedSignalComes()
@@ -69,7 +59,7 @@ def send(world: World, again: bool) -> None:
 
 def retries(world: World) -> Iterator[events.SenderTriesAgain]:
     for signal_id in world.sending:
-        if world.engine is None or (_takes_letters(world) and not is_posted(world, signal_id)):
+        if world.is_free or (_takes_letters(world) and not is_posted(world, signal_id)):
             yield events.SenderTriesAgain(signal_id)
 
 
@@ -82,13 +72,13 @@ def _takes_letters(world: World) -> bool:
 
 
 def deliver(world: World, signal_id: str) -> None:
-    if world.engine is None:
+    if world.is_free:
         _save(world, signal_id)
     elif _takes_letters(world):
         body = letters.signal(signal_id, SIGNAL, value_of(signal_id))
         letter = Letter(f"{signal_id}.{world.inbox.stamp}", "control", body)
         world.note(f"{signal_id} is posted")
-        store.set_letters(world, [*world.inbox.letters, letter])
+        store.post(world, letter)
         process.announce(world, late=False)
 
 
@@ -99,14 +89,22 @@ def _save(world: World, signal_id: str) -> None:
     made, status = outside.add_signal(
         before, state, world.now, signal_id, SIGNAL, value_of(signal_id)
     )
-    if made:
+    if made and world.served is not None:
+        keeper.acquire(world)
+        event = schedule.End(schedule.AT_ONCE) if status and world.served.agent else None
+        errands.begin(world, "signal", Batch(made, 0, status, event=event))
+    elif made:
         store.commit(world, forks.keep_batch(Batch(made, 0, status)))
         world.judge("is signalled", before, was_waiting)
     world.end_process()
 
 
-def cancel_waiting(world: World) -> None:
+def cancel_at_rest(world: World) -> None:
     assert world.status is not None
+    if outside.is_lost(world.status, None):
+        if made := outside.end_lost(world.check.forks.state(world.disk), world.now):
+            store.commit(world, world.check.forks.keep_batch(Batch(made, 0)))
+        world.lasting |= {store.LOST_AND_CANCELLED}
     stops = outside.would_wake(world.status, world.check.forks.state(world.disk))
     world.judge("cancel finds a run at rest", stops)
     if stops:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from safepoint._engine.activation import Activation, Agent, Proposal
 from safepoint._engine.commands import Command
-from safepoint._engine.inputs import Input, Now
+from safepoint._engine.inputs import Answered, Input, Now
 from safepoint._engine.state import State
 from safepoint._journal.records import Record
 
@@ -32,13 +32,17 @@ class Converter(NamedTuple):
     thaw: str = "{0}"
 
 
-_SCOPE: dict[str, Any] = {"Sealed": Sealed}
+def _sealed(event: Input) -> Input:
+    return event._replace(answers=Sealed(event.answers)) if isinstance(event, Answered) else event
+
+
+_SCOPE: dict[str, Any] = {"Sealed": Sealed, "sealed": _sealed}
 _TAGGED = Converter("(type({0}), {0})", "{0}[1]")
 _BY_TYPE: dict[Any, Converter] = {
     Record: Converter("Sealed({0})"),
     Proposal: Converter("{0}._replace(records=tuple(map(Sealed, {0}.records)))"),
     Command: _TAGGED,  # tuples of different types can be equal
-    Input: _TAGGED,
+    Input: Converter("(type({0}), sealed({0}))", "{0}[1]"),
     Now: Converter("None"),  # each input brings its own
 }
 _BY_FIELD = {(Agent, "conversation"): Converter("{0}.number")}

@@ -1,14 +1,16 @@
 """The store's side of the environment: its inbox, and what a write does once it lands."""
 
 from safepoint._engine import outside
-from safepoint._engine.inputs import Denial, Edited
+from safepoint._engine.inputs import Answer, Denial, Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import contents, resumables, stored
+from safepoint._verify.engine import contents, keeper, resumables, stored, truth
 from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
+from safepoint._verify.engine.served import Answerer, Answers
 from safepoint._verify.engine.world import Inbox, Letter, World
 
 TOKEN = 1
+ANSWERED, LOST_AND_CANCELLED = "a letter's answers are saved", "a cancel has found it lost"
 
 _FACTS = {"host": "host", "loop": "loop", "ask": "question", "park": "wait", "result": "results"}
 
@@ -19,7 +21,23 @@ def set_letters(world: World, letters: list[Letter]) -> None:
         world.inbox = Inbox(stamp, tuple(letters))
 
 
+def post(world: World, letter: Letter) -> None:
+    if world.served is None:
+        set_letters(world, [*world.inbox.letters, letter])
+    else:
+        keeper.post(world, letter)
+
+
+def withdraw(world: World, letter_id: str) -> None:
+    if world.served is None:
+        set_letters(world, [each for each in world.inbox.letters if each.id != letter_id])
+    else:
+        keeper.withdraw(world, letter_id)
+
+
 def declines(world: World, batch: Batch) -> bool:
+    if world.served is not None:
+        return keeper.try_append(world, batch) is None
     waiting = {letter.id for letter in world.inbox.letters}
     left = [letter for letter in world.messages_in(world.inbox) if letter.id not in batch.take]
     return not waiting.issuperset(batch.take) or (batch.must_drain and bool(left))
@@ -32,26 +50,64 @@ def commit(world: World, number: int) -> None:
     world.check.shown.append(f"saves {', '.join(record['k'] for record in batch.records)}")
     world.judge("write lands", batch)
     if world.asked is not None:
-        _note_answers(world)
+        _note_answers(world, dict(world.asked.answers or {}))
         world.messages += world.asked.prompt is not None and not world.asked.is_start
         world.asked = None
         if any(record["k"] == "loop" for record in batch.records):
             world.note("loop from the start")
-    for record in batch.records:
-        world.judge(record["k"], record)
-        read(world, record)
-    world.disk = forks.fold(world.disk, number)
-    world.status = batch.status or world.status
+    read_all(world, number)
     world.journal += (number,) if world.check.scenario.keeps_journal else ()
-    set_letters(world, [letter for letter in world.inbox.letters if letter.id not in batch.take])
+    if batch.status is not None:
+        world.lasting -= {LOST_AND_CANCELLED}
+    if world.served is None:
+        world.status = batch.status or world.status
+        set_letters(world, [each for each in world.inbox.letters if each.id not in batch.take])
+    else:
+        keeper.append(world, batch)
+        truth.note_write(world, batch)
     world.judge("write has landed", batch, before)
     if world.caller is not None:
         _answer_caller(world, batch, *world.caller)
 
 
-def _note_answers(world: World) -> None:
-    """The opening is saved, so what people have said now counts."""
-    answers = dict((world.asked and world.asked.answers) or {})
+def read_all(world: World, number: int) -> None:
+    for record in world.check.forks.batch(number).records:
+        world.judge(record["k"], record)
+        if record["k"] == "receipt":
+            _hand_over_receipt(world, record)
+        read(world, record)
+        if world.served is not None:
+            truth.note_record(world, record)
+    world.disk = world.check.forks.fold(world.disk, number)
+
+
+def answers_for(world: World, receipt: Record) -> Answers:
+    return next(x.answers for x in keeper.served(world).answerers if x.letter == receipt["id"])
+
+
+def answers_in(world: World, batch: Batch) -> dict[str, Answer]:
+    """Those that this write says it has taken from letters."""
+    taken = [r for r in batch.records if r["k"] == "receipt" and "refused" not in r]
+    return {id: answer for receipt in taken for id, answer in answers_for(world, receipt)}
+
+
+def _hand_over_receipt(world: World, receipt: Record) -> None:
+    """Its sender returns, or else looks again to learn why it was refused."""
+    answers, waiting = answers_for(world, receipt), keeper.served(world).answerers
+    others = tuple(each for each in waiting if each.letter != receipt["id"])
+    if "refused" in receipt:
+        keeper.change(world, answerers=(*others, Answerer(answers)))
+        return
+    keeper.change(world, answerers=others)
+    _note_answers(world, dict(answers))
+    world.note(ANSWERED)
+    for _, call in world.stored.questions():
+        if call.question is not None and call.question[0] in dict(answers):
+            world.note(f"{call.id} is answered")
+
+
+def _note_answers(world: World, answers: dict[str, Answer]) -> None:
+    """They are being saved, so what people have said now counts."""
     if True in answers.values():
         world.note("said yes")
     for number, call in world.stored.questions():

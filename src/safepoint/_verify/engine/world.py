@@ -15,8 +15,9 @@ from safepoint._engine.requests import StopRequest
 from safepoint._messages import Address, ToolCall
 from safepoint._verify.engine.attempts import Coming
 from safepoint._verify.engine.forks import Forks
-from safepoint._verify.engine.resumables import Resumables
+from safepoint._verify.engine.resumables import Resumables, Wait
 from safepoint._verify.engine.scenario import Ending, Role, Scenario
+from safepoint._verify.engine.served import Served
 from safepoint._verify.engine.stored import Call, Stored
 
 
@@ -26,6 +27,7 @@ class Letter(NamedTuple):
     body: bytes
     cuts: bool = False
     request: tuple[int, StopRequest] | None = None  # of a cancel, with its agent
+    token: int | None = None  # of the owner that a control letter to a served run is for
 
 
 class Inbox(NamedTuple):
@@ -122,6 +124,7 @@ class World:
     signals_sent: int = 0
     sending: tuple[str, ...] = ()  # the signals whose senders wait until they are saved
     threads: frozenset[int] = frozenset()  # the agents whose abandoned threads live
+    served: Served | None = None
     # The process. `end_process` resets all from here on.
     engine: int | None = None
     asked: Opening | None = None  # until the opening is saved
@@ -140,7 +143,7 @@ class World:
         tuple[str, int], ...
     ] = ()  # the kind and agent of records that are only in memory
     uncounted: tuple[tuple[str, int], ...] = ()  # records that are only in the store
-    unshown: int = 0  # saved results that no reader has been told of
+    unshown: int = 0  # saved results, questions and messages that no reader has been told of
     data_is_edited: bool = False
     tickets: frozenset[str] = frozenset()
     handles: frozenset[int] = frozenset()  # the agents whose cancel handles wait
@@ -165,6 +168,11 @@ class World:
     def now(self) -> Now:
         return Now(self.wall, self.steady)
 
+    @property
+    def is_free(self) -> bool:
+        """Whether the run has no owner."""
+        return self.engine is None and (self.served is None or self.served.errand is None)
+
     def judge(self, moment: object, *arguments: Any) -> None:
         for claim in CLAIMS.get(moment, ()):
             if (holds := claim(self, *arguments)) is not None:
@@ -181,9 +189,8 @@ class World:
         for name in _FIELDS[_FIELDS.index("engine") :]:
             setattr(self, name, getattr(fresh, name))
         # Somebody withdraws a damaged letter, which has no body here.
-        self.inbox = Inbox(
-            0, tuple(letter for letter in self.messages_in(self.inbox) if letter.body)
-        )
+        left = tuple(letter for letter in self.messages_in(self.inbox) if letter.body)
+        self.inbox = Inbox(0 if self.served is None else self.inbox.stamp, left)
         self.caller = self.caller and (self.caller[0], False)
 
     def role(self, number: int) -> Role:
@@ -205,6 +212,15 @@ class World:
     def set_deed(self, deed: Deed) -> None:
         others = (each for each in self.deeds if each[:2] != deed[:2])
         self.deeds = tuple(sorted([*others, deed], key=lambda each: each[:2]))
+
+    def open_waits(self) -> list[Wait]:
+        """Those on which a call is parked."""
+        found = (
+            self.resumables.wait(self.deed(number, call).key, name)
+            for number, call in self.stored.parked()
+            for name in call.awaits
+        )
+        return [wait for wait in found if wait is not None]
 
     def coming(self, number: int) -> Coming:
         return next((each for agent, each in self.comings if agent == number), _UNEVENTFUL)

@@ -10,6 +10,7 @@ from safepoint._engine import (
     opening,
     outside,
     recording,
+    serving,
     stopping,
 )
 from safepoint._engine.activation import (
@@ -65,6 +66,15 @@ SCENARIOS = [
         2,
         variants=_OTHER_AGENTS,
     ),
+    Scenario(
+        role(),
+        [e.Crashes(), _remotely(e.IMMEDIATE), e.ResumesOtherwise("as a worker")],
+        3,
+        deepens=False,
+    ),
+    Scenario(
+        role(), [e.Enqueues(), e.ResumesOtherwise("as a worker"), e.ModelFails()], 3, deepens=False
+    ),
     # With no tool to call, the run would complete before any safe point.
     Scenario(
         role(reply("look")),
@@ -118,6 +128,16 @@ def lost_owners_end_is_an_answer(real: Any, target: Any, record: Any) -> Any:
 @variants.add(outside.is_finished, breaks=claims.outside.only_a_finished_run_is_forgotten)
 def stopped_run_is_forgotten(real: Any, status: Any, has_messages: Any) -> Any:
     return not has_messages
+
+
+@variants.add(outside.end_lost, breaks=claims.outside.bad_resume_is_refused_and_no_other, fix="V2")
+def worker_resumes_a_lost_run_that_was_cancelled(real: Any, state: Any, now: Any) -> Any:
+    return []
+
+
+@variants.add(serving.is_requeued, breaks=claims.outside.only_a_workers_error_is_requeued)
+def run_rests_between_two_attempts(real: Any, run: Activation, cause: Any) -> Any:
+    return False
 
 
 @variants.add(opening.queue, breaks=claims.outside.queued_run_is_due)

@@ -15,6 +15,7 @@ def bounds(deep: bool) -> Bounds:
         *every(schedule.Send, numbers[1:], numbers, FLAG),
         *every(schedule.Stop, FLAG),
         *every(schedule.Resume, [None, *Phase], FLAG),
+        schedule.Deliver(),
         *every(schedule.End, [None, *numbers], [None, -1, *numbers], FLAG, FLAG),
     ]
     return Bounds(f"stamps and times 0..{last}", events)
@@ -51,6 +52,11 @@ def opening_overrides_a_stop(real: Any, state: State, event: Any) -> Any:
 @variants.add(schedule.comes_through_a_host, breaks=schedule.open_run_is_due)
 def answered_run_finds_no_host(real: Any, state: State, event: Any) -> Any:
     return False
+
+
+@variants.add(schedule.step, breaks=schedule.delivered_message_closes_nothing)
+def delivery_leaves_the_run_superseded(real: Any, state: State, event: Any) -> Any:
+    return (state, ()) if isinstance(event, schedule.Deliver) else real(state, event)
 
 
 @variants.add(schedule.step, breaks=schedule.end_undoes_no_stop)

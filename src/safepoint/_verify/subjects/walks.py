@@ -5,6 +5,8 @@ Every feature is mixed with every disturbance, and anything may come between an 
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from safepoint._engine import bodies
@@ -31,7 +33,7 @@ from safepoint._verify.engine.scenario import (
 )
 from safepoint._verify.engine.views import HUGE, LONG, WITH_PICTURE
 from safepoint._verify.explorer import Model, Progress, Refusal, Step
-from safepoint._verify.subject import Composition
+from safepoint._verify.subject import FLAG, Composition
 from safepoint._verify.subjects.retries import TWICE
 from safepoint._verify.subjects.views import AHEAD, FUNCTION, WHEN_REFUSED
 from safepoint._verify.variants import Variants
@@ -41,6 +43,7 @@ MOST_STEPS = 5000
 _RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner that few walks do
 RICH = 100_000  # from this seed on, agents also have the options that are off by default
 TOOLED = 200_000  # and from this one on, turns, timeouts, policies and resumable tools too
+SERVED = 300_000  # and from this one on, hosts serve them
 
 _REQUESTS = [
     StopRequest(mode, timeout, recursive)
@@ -113,6 +116,42 @@ _RULINGS = [
 ]
 
 
+_SERVED_KINDS: list[Any] = [
+    *(
+        e.SendsThroughHost(queue, cuts, late)
+        for queue, cuts in [("steer", False), ("steer", True), ("follow_up", False)]
+        for late in (False, True)
+    ),
+    e.SendsThroughHost(again=True),
+    *(
+        e.StopsThroughStore(stop.request, dies, is_stale)
+        for stop in (e.IMMEDIATE, e.AFTER_MODEL, e.PAUSE)
+        for dies, is_stale in product(FLAG, FLAG)
+    ),
+    e.HostLeaves(),
+    e.HostComesLate(),
+    e.HostCannotOpen(),
+    e.HostIsTakenForDead(),
+    e.Crashes(),
+]
+
+
+def _served(scenario: Scenario, chance: random.Random) -> Scenario:
+    """A served run is stopped from outside, and lost, only in the ways that hosts have."""
+    kinds = [
+        kind
+        for kind in scenario.disturbances
+        if not isinstance(kind, e.LosesOwnership | e.ResumesOtherwise)
+        and not getattr(kind, "remotely", False)
+    ]
+    return replace(
+        scenario,
+        disturbances=[*chance.sample(kinds, 6), *_SERVED_KINDS, e.AnswersThroughHost()],
+        max_attempts=chance.randint(1, 3),
+        is_sent=scenario.start is START,
+    )
+
+
 def _tool_options(chance: random.Random) -> dict[str, Any]:
     policy = {each: chance.choice(_RULINGS) for each in ("7", "8")}
     return {
@@ -139,6 +178,8 @@ def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -
     if seed >= TOOLED:
         uses += [use(tool, order=n) for tool in chance.sample(_MORE_TOOLS, 3) for n in (7, 8)] * 6
         options |= _tool_options(chance)
+    if seed >= SERVED:
+        uses += [use("approved"), use("asking")] * 12
     if seed >= RICH:
         uses += [use("look", order=order) for order in (HUGE, LONG, WITH_PICTURE)] * 3
         options |= _model_options(chance)
@@ -169,7 +210,8 @@ def _random_scenario(seed: int) -> Scenario:
     start = start._replace(iterations=2) if has_loop else start
     kinds += _TOOLED_KINDS * (seed >= TOOLED)
     edits = [order(7), order(8)] * (seed >= TOOLED)
-    return Scenario(root, kinds, DISTURBANCES, start, races=True, edits=edits)
+    scenario = Scenario(root, kinds, DISTURBANCES, start, races=True, edits=edits)
+    return _served(scenario, chance) if seed >= SERVED else scenario
 
 
 class Walks(Model):
@@ -197,7 +239,9 @@ class Walks(Model):
             return
         # Each kind of disturbance is as likely as another, however many forms it has.
         kinds = {type(event): None for event in possible if not self._environment.is_owed(event)}
-        if kinds and chance.random() < 0.08:
+        if e.AnswersThroughHost in kinds and chance.random() < 0.1:  # seldom possible for long
+            owed = [event for event in possible if type(event) is e.AnswersThroughHost]
+        elif kinds and chance.random() < 0.08:
             kind = chance.choice(list(kinds))
             owed = [event for event in possible if type(event) is kind]
         event, after, effects = self._environment.step(now, chance.choice(owed))
@@ -217,11 +261,8 @@ class Walks(Model):
 
 def build(deep: bool) -> Model:
     plain, rich = (3000, 1500) if deep else (150, 50)
-    return Walks(
-        sorted(
-            {*range(plain), *_RARE_SEEDS, *range(RICH, RICH + rich), *range(TOOLED, TOOLED + rich)}
-        )
-    )
+    later = (seed for first in (RICH, TOOLED, SERVED) for seed in range(first, first + rich))
+    return Walks(sorted({*range(plain), *_RARE_SEEDS, *later}))
 
 
 variants = Variants()

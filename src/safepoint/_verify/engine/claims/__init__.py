@@ -1,6 +1,7 @@
 """What must hold of the engine, by what really happened and what the store holds."""
 
 from safepoint._verify.engine.claims import (
+    answers,
     calls,
     contents,
     ends,
@@ -8,6 +9,7 @@ from safepoint._verify.engine.claims import (
     outside,
     policies,
     retries,
+    serving,
     steps,
     tree,
     turns,
@@ -20,6 +22,7 @@ from safepoint._verify.engine.claims.ends import resumes_complete_the_run
 __all__ = [
     "GOALS",
     "SAFETY",
+    "answers",
     "calls",
     "contents",
     "ends",
@@ -28,6 +31,7 @@ __all__ = [
     "policies",
     "resumes_complete_the_run",
     "retries",
+    "serving",
     "steps",
     "tree",
     "turns",

@@ -30,7 +30,7 @@ def is_denied(world: World, number: int, call: Call) -> bool:
     return not call.is_vetted and (ruling.denial is not None or is_too_late)
 
 
-@claim("H3", BODY_BEGINS)
+@claim("H3", BODY_BEGINS, "former owner's body begins")
 def at_most_once(world: World, offer: commands.RunTool) -> bool | None:
     """A call that is not repeatable acts once, and once more for each rerun that a person
     allows.

@@ -12,7 +12,7 @@ from safepoint._verify.engine.world import World
 _IN_FORMAT_2 = {
     *("media", "signal", "history", "clip", "overflow", "summary", "view", "policy"),
     *("step", "await", "wake", "park", "unpark", "restored.kept", "user.content", "reply.by"),
-    *("start.resumable", "answer.arguments", "result.media"),
+    *("start.resumable", "answer.arguments", "result.media", "receipt"),
 }
 
 

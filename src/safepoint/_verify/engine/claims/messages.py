@@ -7,7 +7,7 @@ from safepoint._verify.engine.claims.declaring import MODEL_BEGINS, claim, given
 from safepoint._verify.engine.claims.ends import OTHERS_WORK, has_failed
 from safepoint._verify.engine.people import GARBLED_COMMAND
 from safepoint._verify.engine.stored import Stored, after
-from safepoint._verify.engine.world import World
+from safepoint._verify.engine.world import Letter, World
 from safepoint.machines.loop import Refusal
 
 
@@ -25,17 +25,25 @@ def messages_are_delivered_once_in_order(world: World, batch: Batch) -> bool | N
     if not taken:
         return given(delivered, False)
     new = [letter.id for letter in taken if letter.id not in world.stored.delivered]
-    return (
-        delivered == new and taken == world.messages_in(world.inbox, taken[0].queue)[: len(taken)]
+    return delivered == new and all(
+        each == world.messages_in(world.inbox, queue)[: len(each)]
+        for queue, each in _by_queue(taken).items()
     )
+
+
+def _by_queue(letters: list[Letter]) -> dict[str, list[Letter]]:
+    return {x.queue: [each for each in letters if each.queue == x.queue] for x in letters}
 
 
 @claim("Q3", "write lands")
 def queues_drain_as_set(world: World, batch: Batch) -> bool | None:
     """A queue that drains singly gives one message, or all up to the last that asks for a cut."""
     taken = [letter for letter in world.messages_in(world.inbox) if letter.id in batch.take]
-    if not taken or taken[0].queue not in world.role(0).rules.singly:
-        return None
+    singly = [x for queue, x in _by_queue(taken).items() if queue in world.role(0).rules.singly]
+    return given(singly, all(_is_one_helping(world, each) for each in singly))
+
+
+def _is_one_helping(world: World, taken: list[Letter]) -> bool:
     is_second = taken[0].queue == "steer" and "steered" in world.facts and not taken[-1].cuts
     is_owed_a_reply = world.stored.conversations[0].tail != "answer"
     return (len(taken) == 1 or taken[-1].cuts) and not (is_second and is_owed_a_reply)
@@ -43,9 +51,13 @@ def queues_drain_as_set(world: World, batch: Batch) -> bool | None:
 
 @claim("Q3", "write lands")
 def follow_ups_come_last(world: World, batch: Batch) -> bool | None:
-    """Follow-ups are delivered only when the run would otherwise complete."""
+    """Follow-ups are delivered only when the run would otherwise complete, or in place of what a
+    send has closed.
+    """
     if not any(record.get("via") == "follow_up" for record in batch.records):
         return None
+    if batch.status == "running":
+        return "prompted" in world.facts
     held, may_deliver = world.stored, False
     for record in batch.records:
         is_follow_up = record.get("via") == "follow_up"

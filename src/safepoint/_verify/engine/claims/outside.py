@@ -5,7 +5,7 @@ from safepoint._engine.inputs import Edited
 from safepoint._engine.outside import Route
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import events, signals
+from safepoint._verify.engine import events, hosts, signals, store
 from safepoint._verify.engine.claims.declaring import MODEL_BEGINS, claim, given
 from safepoint._verify.engine.claims.ends import has_failed
 from safepoint._verify.engine.scenario import MODEL, OTHER_MODEL
@@ -42,6 +42,7 @@ def _must_be_refused(world: World) -> bool:
         "nested too deeply": True,
         "as a worker": world.status in ("completed", "suspended", "cancelled")
         and not signals.is_due(world, world.opened_at),
+        hosts.NOT_DUE: True,
         "with nothing resumable": any(
             world.resumables.has_steps(world.deed(number, call).key)
             for number, call in stored.open_calls()
@@ -51,7 +52,8 @@ def _must_be_refused(world: World) -> bool:
         "another model",
         "without its model",
     }
-    return lacks_model or any(lacks.get(fact) for fact in world.facts)
+    is_cancelled = "as a worker" in world.facts and store.LOST_AND_CANCELLED in world.lasting
+    return lacks_model or is_cancelled or any(lacks.get(fact) for fact in world.facts)
 
 
 @claim("A2", "write begins", commands.Release)
@@ -60,7 +62,7 @@ def bad_resume_is_refused_and_no_other(world: World, what: object) -> bool | Non
     if (
         world.asked is None
         or has_failed(world)
-        or "write failed" in world.facts
+        or world.facts & {"write failed", "declined"}
         or world.asked.iterations
     ):
         return None
@@ -100,6 +102,14 @@ def stopped_run_is_not_due(world: World, batch: Batch) -> bool | None:
     if not ends or (ends[0]["status"] != "cancelled" and len(set(hands_over)) > 1):
         return None
     return (batch.status == "idle") == (ends[0]["status"] != "cancelled" and all(hands_over))
+
+
+@claim("V2", "write has landed")
+def only_a_workers_error_is_requeued(world: World, batch: Batch, before: Stored) -> bool | None:
+    """An error leaves a run that no host serves queued, exactly if a scheduler may try again."""
+    has_erred = any(each["k"] == "end" and each.get("reason") == "error" for each in batch.records)
+    is_requeued = world.status == "idle"
+    return given(has_erred and world.served is None, is_requeued == ("as a worker" in world.facts))
 
 
 @claim("O4", "is enqueued")

@@ -4,7 +4,7 @@ from safepoint._engine import commands
 from safepoint._engine.inputs import Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import policies
+from safepoint._verify.engine import policies, store
 from safepoint._verify.engine.claims.calls import is_the_same, unknown_to
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given
 from safepoint._verify.engine.claims.turns import is_held_back
@@ -69,7 +69,7 @@ def body_gets_the_last_edit(world: World, offer: commands.RunTool) -> bool | Non
 @claim("E3", "write lands")
 def edit_is_saved_as_given(world: World, batch: Batch) -> bool | None:
     """The arguments of a person's edit are saved with the answer."""
-    answers = ((world.asked and world.asked.answers) or {}).values()
+    answers = ((world.asked and world.asked.answers) or store.answers_in(world, batch)).values()
     edits = [each.arguments for each in answers if isinstance(each, Edited)]
     saved = [r["arguments"] for r in batch.records if r["k"] == "answer" and "arguments" in r]
     return given(edits or saved, sorted(edits) == sorted(saved))

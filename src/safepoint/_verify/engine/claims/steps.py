@@ -162,7 +162,7 @@ def live_run_takes_its_signals(world: World, end: Record) -> bool | None:
     )
     if end.get("reason") != "wait" or is_limited or in_background:
         return None
-    return all(world.resumables.next_signal(wait) is None for wait in signals.open_waits(world))
+    return all(world.resumables.next_signal(wait) is None for wait in world.open_waits())
 
 
 @claim("D3", "end")
@@ -171,7 +171,7 @@ def due_run_gets_further(world: World, end: Record) -> bool | None:
     is_signalled = any(signals.is_posted(world, each.id) for each in world.resumables.signals)
     if end.get("reason") not in ("question", "wait") or "wait" in world.facts or is_signalled:
         return None
-    waits = signals.open_waits(world)
+    waits = world.open_waits()
     return given(waits, not any(world.resumables.can_end(each, world.opened_at) for each in waits))
 
 
@@ -179,7 +179,7 @@ def due_run_gets_further(world: World, end: Record) -> bool | None:
 def signal_makes_only_a_waiting_run_due(world: World, before: str, was_waiting: bool) -> bool:
     """A signal queues a run whose wait it ends, and none that a person has stopped."""
     held = world.resumables
-    is_over = any(wait.is_over or held.next_signal(wait) for wait in signals.open_waits(world))
+    is_over = any(wait.is_over or held.next_signal(wait) for wait in world.open_waits())
     return world.status == ("idle" if was_waiting and is_over else before)
 
 

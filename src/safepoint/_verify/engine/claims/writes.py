@@ -75,9 +75,9 @@ def journal_folds_to_the_state(world: World, end: commands.End) -> bool | None:
     return given(could_save(world), world.check.forks.live_state(world.engine) == world.disk)
 
 
-@claim("H2", commands.ShowResult)
-def readers_hear_only_of_what_is_saved(world: World, shown: commands.ShowResult) -> bool:
-    """A result is announced once it is durable, and not before."""
+@claim("H2", commands.ShowResult, commands.ShowQuestion, commands.ShowMessage)
+def readers_hear_only_of_what_is_saved(world: World, shown: object) -> bool:
+    """A result, a question or a message is announced once it is durable, and not before."""
     return world.unshown > 0
 
 
