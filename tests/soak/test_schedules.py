@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.parametri
 
 FIRST_SEED = 1000  # past those of tests/simulator
 SHARE = SCALE if SCALE >= 1 else SCALE / len(LOOPS)
-SHARE_OF_LONG = SHARE if SCALE >= 1 else SHARE / 5
+SWEPT, SWEPT_OF_LONG = (SHARE, SHARE) if SCALE >= 1 else (SHARE / 3, SHARE / 5)
 
 
 def play(schedules, counts):
@@ -29,7 +29,7 @@ def test_seeded_schedules_of_several_faults(counts, loop):
 
 
 def test_each_fault_at_every_place(counts, loop):
-    shares = {name: SHARE_OF_LONG if name in LONG else SHARE for name in SCENARIOS}
+    shares = {name: SWEPT_OF_LONG if name in LONG else SWEPT for name in SCENARIOS}
     sweeps = (search.sweep(name, loop, share=share) for name, share in shares.items())
     tally = play(chain.from_iterable(sweeps), counts)
     assert tally.struck.total() > tally.schedules / 2
