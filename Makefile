@@ -32,7 +32,7 @@ docs: $(VENV)/installed
 	$(BIN)/mkdocs build --strict
 
 soak: $(VENV)/installed
-	SAFEPOINT_SOAK=1 $(BIN)/pytest -q -s --timeout 0 tests/soak
+	SAFEPOINT_SOAK=1 $(BIN)/pytest -q -s --timeout 0 tests/soak tests/adapters/test_fragments.py
 	$(BIN)/python drivers/soak.py --api chat --api responses --api messages
 	$(BIN)/python drivers/soak.py --zoo
 

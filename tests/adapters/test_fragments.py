@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from dataclasses import replace
 
 import anthropic
@@ -62,10 +63,13 @@ def read(protocol):
         runner.run(client.close())
 
 
+EXAMPLES = 200 if os.environ.get("SAFEPOINT_SOAK") else 70
+
+
 def seeded(check):
     """Makes a property test of a check: a short one, and a long one that is marked slow."""
 
-    @pytest.mark.parametrize("examples", [15, pytest.param(200, marks=pytest.mark.slow)])
+    @pytest.mark.parametrize("examples", [15, pytest.param(EXAMPLES, marks=pytest.mark.slow)])
     def test(read, protocol, examples):
         @settings(max_examples=examples)
         @given(st.data())
