@@ -217,15 +217,17 @@ async def test_submit_and_signal_work_on_a_run_that_was_sent(cluster, chat, monk
 @rule("V2")
 @pytest.mark.parametrize("stop", ["cancel", "pause", "workflow"])
 async def test_a_queued_run_that_is_stopped_waits_for_the_next_send(cluster, chat, stop):
+    await chat.send("Hi.")
+    await sp.Agent(ScriptedModel(echo), store=cluster.store).resume(chat.id)
     await chat.send("a")
     await (chat.workflow.cancel() if stop == "workflow" else getattr(chat.runs, stop)(chat.id))
     async with echoing(cluster):
         await (failure_of(chat.workflow) if stop == "workflow" else chat.workflow.result())
         stopped = await chat.rest()
         assert stopped.status == ("suspended" if stop == "pause" else "cancelled")
-        assert not stopped.messages
+        assert len(stopped.messages) == 2
         await chat.send("b")
-        assert await chat.texts() == ["a", "re a", "b", "re b"]
+        assert await chat.texts() == ["Hi.", "re Hi.", "a", "re a", "b", "re b"]
 
 
 @rule("V2")
