@@ -308,7 +308,7 @@ async def keeps_the_run(store, release, claim):
 async def keeps_the_inbox(store, delete, claim):
     run = store._runs.get(claim.run_id)
     await delete(claim)
-    fresh = store._runs[claim.run_id] = type(run)(claim.run_id)
+    fresh = store._runs[claim.run_id] = type(run)(claim.run_id, run.birth)
     fresh.gone = run.gone
 
 
