@@ -302,8 +302,8 @@ class Committer:
         for row in rows.values():
             self._given_up.pop(row.run_id, None)
             self._announce(row)
-            if row.head() != row.loaded:
-                self.poller.note_change(row.run_id)
+        if changed := {row.run_id for row in rows.values() if row.head() != row.loaded}:
+            self.poller.note_changes(changed)
         for change in done:
             if change.watcher is not None and change.error is None:
                 self._grant(change, change.watcher, rows[change.run_id])

@@ -5,7 +5,7 @@ lease, however many runs it owns.
 """
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -162,7 +162,7 @@ class Ask(NamedTuple):
 class News(NamedTuple):
     """All as it was at one instant."""
 
-    pulse: str
+    pulse: Hashable
     row: Row | None  # None if the pulse is the mark's
     entries: Sequence[tuple[int, bytes]]
     pieces: list[Piece]
@@ -176,12 +176,6 @@ def pieces_of(found: list[list[Any]], mark: Mark) -> tuple[list[Piece], int]:
     found.sort()
     pieces = [Piece(unhex(stream), start, unhex(body)) for _, _, stream, start, body in found]
     return pieces, found[-1][0] * _PIECES + found[-1][1]
-
-
-def pack(bodies: bytearray, body: bytes) -> tuple[int, int]:
-    """Add a body to the one parameter that carries them all. Returns its start and size."""
-    bodies.extend(body)
-    return len(bodies) - len(body) + 1, len(body)
 
 
 class Database(Protocol):

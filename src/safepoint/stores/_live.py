@@ -1,5 +1,6 @@
 """What the stores have in common in sharing live text and in following a run (V3)."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ class Mark(NamedTuple):
     length: int = 0
     piece: int = 0  # the last one's number; numbers only rise within a run
     key: int | None = None  # the run's, in a database
-    pulse: str = ""  # a database's own text, which changes whenever `info` does
+    pulse: Hashable = None  # a database's own value, which changes whenever `info` does
 
     def is_behind(self, progress: Progress) -> bool:
         if self.info is None or progress.entries or progress.pieces:

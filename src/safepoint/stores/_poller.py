@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
+from typing import cast
 
 from safepoint._errors import SafepointError
 from safepoint.stores import _live
@@ -14,32 +15,36 @@ from safepoint.stores._serving import Progress
 
 _POLL_SECONDS = 0.02
 _LEAST_PAUSE = 0.002
+_FEW = 32  # with more followers, a poll costs too much to make it early
 
 
 class Follower(Job):
-    __slots__ = ("ask", "deadline", "given")
+    __slots__ = ("ask", "deadline", "given", "known")
 
     def __init__(self, run_id: str, mark: Mark, content: bool) -> None:
         super().__init__(mark.is_behind)
         self.given = mark
-        self.ask = Ask(run_id, mark, content)  # moves on with changes that are no news to it
         self.deadline = self.since + _live.FOLLOW_SECONDS
+        self.move_to(Ask(run_id, mark, content))
+
+    def move_to(self, ask: Ask) -> None:
+        """Also past changes that are no news to it."""
+        run_id, mark, content = self.ask = ask
+        self.known = run_id, content, mark.key, mark.pulse, mark.length, mark.piece
 
 
 class Poller:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._lock = threading.Lock()
-        self._followers: dict[str, set[Follower]] = {}
+        self._followers: dict[Follower, None] = {}  # oldest first; only copies are iterated
         self._wanted = threading.Event()  # somebody follows
-        self._hurried = threading.Event()  # somebody is known to be behind
+        self._hurried = threading.Event()  # somebody may well be behind
         self._thread: threading.Thread | None = None
         self._is_closing = False
 
     def add(self, follower: Follower) -> None:
         """Not for two threads at once, and not after `close`."""
-        with self._lock:
-            self._followers.setdefault(follower.ask.run_id, set()).add(follower)
+        self._followers[follower] = None
         if not self._wanted.is_set():
             self._wanted.set()
         if follower.given.info is None:
@@ -48,14 +53,13 @@ class Poller:
             self._thread = start_thread("poller", self._serve)
 
     def remove(self, follower: Follower) -> None:
-        with self._lock:
-            others = self._followers.get(follower.ask.run_id, set())
-            others.discard(follower)
-            if not others:
-                self._followers.pop(follower.ask.run_id, None)
+        self._followers.pop(follower, None)
 
-    def note_change(self, run_id: str) -> None:
-        if run_id in self._followers:
+    def note_changes(self, run_ids: Container[str]) -> None:
+        """Spares those who wait for an end in this same process the time until the next poll."""
+        if len(followers := self._followers) <= _FEW and any(
+            each.ask.run_id in run_ids for each in followers.copy()
+        ):
             self._hurried.set()
 
     def close(self) -> None:
@@ -79,25 +83,24 @@ class Poller:
         self._poll(is_last=True)
 
     def _poll(self, *, is_last: bool) -> None:
-        alike: dict[Hashable, list[Follower]] = {}
-        with self._lock:
-            for followers in self._followers.values():
-                for follower in followers:
-                    run_id, mark, content = follower.ask
-                    known = (run_id, content, mark.pulse, mark.length, mark.piece)
-                    alike.setdefault(known, []).append(follower)
-        if not alike:
+        followers = list(self._followers.copy())
+        if not followers:
             return
+        alike: dict[Hashable, list[Follower]] = {}
+        for follower in followers:
+            alike.setdefault(follower.known, []).append(follower)
         groups = list(alike.values())
-        found = self._look([group[0].ask for group in groups])
-        now, done = time.monotonic(), []
-        for place, group in enumerate(groups):
-            progress = found.get(place)
-            for follower in group:
-                if _settle(follower, progress, is_last or follower.deadline <= now):
-                    self.remove(follower)
-                    done.append(follower)
-        for follower in done:
+        for place, found in self._look([group[0].ask for group in groups]).items():
+            for follower in groups[place]:
+                _tell(follower, found)
+        now = time.monotonic()
+        for follower in followers:
+            if not (follower.result or follower.error):
+                mark = follower.ask.mark
+                if mark.info is None or not (is_last or follower.deadline <= now):
+                    continue
+                follower.result = Progress(mark.info, [], [], mark)
+            self.remove(follower)
             follower.finish()
 
     def _look(self, asks: list[Ask]) -> dict[int, Progress | Exception]:
@@ -117,27 +120,21 @@ class Poller:
         return results
 
 
-def _settle(follower: Follower, found: Progress | Exception | None, is_late: bool) -> bool:
-    """Say whether it has its answer."""
+def _tell(follower: Follower, found: Progress | Exception) -> None:
     if isinstance(found, Exception):
         follower.error = copy_error(found)
-        return True
-    if found is None:
-        mark = follower.ask.mark
-        if is_late and mark.info is not None:
-            follower.result = Progress(mark.info, [], [], mark)
-    elif is_late or follower.given.is_behind(found):
+    elif follower.given.is_behind(found):
         follower.result = found
-    elif isinstance(found.mark, Mark):
-        follower.ask = follower.ask._replace(mark=found.mark)
-    return follower.result is not None
+    else:
+        follower.move_to(follower.ask._replace(mark=cast(Mark, found.mark)))
 
 
 def _progress(ask: Ask, news: News) -> Progress:
     mark, row = ask.mark, news.row
     if row is None:
         assert mark.info is not None
-        return Progress(mark.info, [], news.pieces, mark._replace(piece=news.last_piece))
+        after = Mark(mark.birth, mark.info, mark.length, news.last_piece, mark.key, mark.pulse)
+        return Progress(mark.info, [], news.pieces, after)
     row.must_exist()
     if mark.info is not None and (mark.key, mark.birth) != (row.key, row.birth):
         raise unknown_run(ask.run_id)

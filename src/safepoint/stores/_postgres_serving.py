@@ -178,21 +178,33 @@ WITH dropped AS (
 SELECT set_config('synchronous_commit', 'off', true)
 """
 
-# A row for each ask that has news. A null length or token means that no content is wanted.
+# It changes whenever the run's info does, for its version and its length only rise.
+_PULSE = f"""(r.version + r.length) * 2
++ ((r.holder IN (SELECT id FROM safepoint_holders WHERE expires > {_NOW})) IS TRUE)::integer"""
+_PIECES = """(
+SELECT json_agg(json_build_array(token, number, encode(stream, 'hex'), start, encode(body, 'hex')))
+FROM safepoint_pieces WHERE run = r.key AND (token, number) > (w.token, w.number))"""
+# For each ask that has news: its place from 1, and its new pieces unless its pulse has changed.
+GLANCE = f"""
+SELECT coalesce(json_agg(json_build_array(place, CASE WHEN is_same THEN pieces END)), '[]')::text
+FROM (
+    SELECT w.place, ({_PULSE} = w.pulse) IS TRUE AS is_same, {_PIECES} AS pieces
+    FROM unnest(%(keys)s::bigint[], %(pulses)s::bigint[], %(tokens)s::bigint[],
+        %(numbers)s::bigint[]) WITH ORDINALITY AS w (key, pulse, token, number, place)
+    LEFT JOIN LATERAL (
+        SELECT key, version, length, holder FROM safepoint_runs WHERE key = w.key LIMIT 1) r ON true
+    OFFSET 0) found
+WHERE pieces IS NOT NULL OR NOT is_same
+"""
+# All the news of each ask. A null length or token means that no content is wanted.
 FOLLOW = f"""
-SELECT w.place, s.pulse, s.pieces::text, e.checksums, e.bodies, {_NOW}, {RUN}
+SELECT w.place, {_PULSE}, {_PIECES}::text, e.checksums, e.bodies, {_NOW}, {RUN}
 FROM json_to_recordset(%(asks)s::json)
-    AS w (place integer, hash text, pulse text, length bigint, token bigint, number bigint)
+    AS w (place integer, hash text, length bigint, token bigint, number bigint)
 LEFT JOIN LATERAL (
     SELECT * FROM safepoint_runs WHERE sha256(name) = decode(w.hash, 'hex') LIMIT 1) r ON true,
 LATERAL (
-    SELECT concat_ws(' ', r.key, r.version, r.length, r.updated_at, {_HAS_OWNER}) AS pulse,
-        json_agg(json_build_array(
-            token, number, encode(stream, 'hex'), start, encode(body, 'hex'))) AS pieces
-    FROM safepoint_pieces WHERE run = r.key AND (token, number) > (w.token, w.number)) s,
-LATERAL (
     SELECT array_agg(checksum ORDER BY position) AS checksums,
         array_agg(body ORDER BY position) AS bodies
-    FROM safepoint_entries WHERE r.length > w.length AND run = r.key AND position >= w.length) e
-WHERE s.pulse <> w.pulse OR s.pieces IS NOT NULL
+    FROM safepoint_entries WHERE run = r.key AND position >= w.length) e
 """

@@ -24,7 +24,6 @@ from safepoint.stores._database import (
     decode,
     encode,
     labels_from,
-    pack,
     pieces_of,
 )
 from safepoint.stores._paging import Label, PageQuery
@@ -198,27 +197,17 @@ class Tables:
         self._fetch(serving.SAVE_LIVE, **values, holder=self.holder)
 
     def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
-        asked = [
-            {
-                "place": place,
-                "hash": _hash(ask.run_id),
-                "pulse": ask.mark.pulse,
-                "length": ask.mark.length if ask.content else None,
-                "token": last[0],
-                "number": last[1],
-            }
-            for place, ask in enumerate(asks)
-            for last in (ask.last_piece(),)
-        ]
-        news = {}
-        for place, pulse, pieces, checksums, bodies, *run in self._query(
-            serving.FOLLOW, asks=json.dumps(asked)
-        ):
-            run_id, mark, _ = asks[place]
-            row = None if pulse == mark.pulse else _ticked(run_id, *run)
-            entries = list(zip(checksums, bodies, strict=True)) if bodies else []
-            news[place] = News(pulse, row, entries, *pieces_of(json.loads(pieces or "[]"), mark))
-        return news
+        asked = [(ask.mark.key, ask.mark.pulse, *ask.last_piece()) for ask in asks]
+        arrays = (f"{{{json.dumps(column)[1:-1]}}}" for column in zip(*asked, strict=True))
+        values = dict(zip(("keys", "pulses", "tokens", "numbers"), arrays, strict=True))
+        news, changed = {}, {}
+        for number, pieces in json.loads(self._query(serving.GLANCE, **values)[0][0]):
+            ask = asks[number - 1]
+            if pieces is None:
+                changed[number - 1] = ask
+            else:
+                news[number - 1] = News(ask.mark.pulse, None, (), *pieces_of(pieces, ask.mark))
+        return news | self._follow_changed(changed) if changed else news
 
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:
         self._fetch(sql.SAVE_CHECKPOINT, name=name, checksum=checksum, body=document)
@@ -250,6 +239,24 @@ class Tables:
         """For a query that needs what the upgrade adds."""
         prefix = "" if self._is_upgraded else serving.AS_UPGRADED
         return self._fetch(prefix + statement, **values)
+
+    def _follow_changed(self, asks: Mapping[int, Ask]) -> dict[int, News]:
+        asked = [
+            {
+                "place": place,
+                "hash": _hash(ask.run_id),
+                "length": ask.mark.length if ask.content else None,
+                **dict(zip(("token", "number"), ask.last_piece(), strict=True)),
+            }
+            for place, ask in asks.items()
+        ]
+        found, news = self._query(serving.FOLLOW, asks=json.dumps(asked)), {}
+        for place, pulse, pieces, checksums, bodies, *run in found:
+            run_id, mark, _ = asks[place]
+            entries = list(zip(checksums, bodies, strict=True)) if bodies else []
+            new_pieces = pieces_of(json.loads(pieces or "[]"), mark)
+            news[place] = News(pulse, _ticked(run_id, *run), entries, *new_pieces)
+        return news
 
     def _swap_all(self, statement: str, values: Mapping[str, Any]) -> list[Any]:
         try:
@@ -321,7 +328,11 @@ def _contents(keyed: Sequence[tuple[int | None, Row]]) -> dict[str, Any]:
 
 
 def _pack(bodies: bytearray, body: bytes | None) -> dict[str, int]:
-    return {} if body is None else dict(zip(("start", "size"), pack(bodies, body), strict=True))
+    """Add a body to the one parameter that carries them all, and say where it stands."""
+    if body is None:
+        return {}
+    bodies.extend(body)
+    return {"start": len(bodies) - len(body) + 1, "size": len(body)}
 
 
 def _hash(name: str) -> str:

@@ -1,9 +1,13 @@
 """SQLite's tables and statements for schedules, labels, pages and live text.
 
 The driver lets go of the interpreter at every row, and beside a busy event loop it gets it back
-only after milliseconds. So what concerns many runs goes in and out as one JSON value.
+only after milliseconds. So what concerns many runs goes in as one list of values, and comes out as
+one JSON value.
 """
 
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain
 from typing import Any
 
 from safepoint.stores._database import encode
@@ -13,6 +17,7 @@ RUN = (
     "r.key, r.holder, r.token, r.stamp, r.status, r.length, r.updated_at, "
     "r.agent, r.phase, r.wake, r.sent, r.scheduled_at"
 )
+_LENGTHS = (2, 16, 128)  # older versions of SQLite take 999 values
 _IS_SCHEDULED = "due IS NOT NULL AND scheduled_at = updated_at"
 
 IS_UPGRADED = "SELECT 1 FROM sqlite_master WHERE name = 'labels'"
@@ -36,6 +41,10 @@ UPGRADE = (
     """CREATE TABLE pieces (
     run INTEGER NOT NULL, token INTEGER NOT NULL, number INTEGER NOT NULL, stream BLOB NOT NULL,
     start INTEGER NOT NULL, body BLOB NOT NULL, PRIMARY KEY (run, token, number)) WITHOUT ROWID""",
+    # New pieces stand together, or each write would touch a page for every run that streams.
+    """CREATE TABLE new_pieces (
+    run INTEGER NOT NULL, token INTEGER NOT NULL, number INTEGER NOT NULL, stream BLOB NOT NULL,
+    start INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (run, token, number))""",
     """CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
     UPDATE runs SET birth = (SELECT floor + 1 FROM store) WHERE key = NEW.key;
     END""",
@@ -46,6 +55,7 @@ UPGRADE = (
     """CREATE TRIGGER run_deleted AFTER DELETE ON runs BEGIN
     DELETE FROM labels WHERE run = OLD.key;
     DELETE FROM pieces WHERE run = OLD.key;
+    DELETE FROM new_pieces WHERE run = OLD.key;
     END""",
 )
 # Put before a query, this makes a store that has not been upgraded read as if it had been.
@@ -54,7 +64,8 @@ WITH runs AS (
     SELECT *, 0 AS birth, NULL AS agent, NULL AS phase, NULL AS wake, NULL AS sent,
         NULL AS scheduled_at, NULL AS due FROM main.runs),
 labels (run, name, value, hash, status, updated_at) AS (SELECT 0, 0, 0, 0, 0, 0 WHERE 0),
-pieces (run, token, number, stream, start, body) AS (SELECT 0, 0, 0, 0, 0, 0 WHERE 0)
+pieces (run, token, number, stream, start, body) AS (SELECT 0, 0, 0, 0, 0, 0 WHERE 0),
+new_pieces AS (SELECT * FROM pieces)
 """
 
 # One step down the index for each holder, however many runs it has.
@@ -124,34 +135,55 @@ def _walk(number: int, walked: Range, labels: int) -> str:
     ORDER BY {at}.updated_at DESC, r.name DESC LIMIT :limit)"""
 
 
-def _item(place: int) -> str:
-    return f"json_extract(w.value, '$[{place}]')"
+def in_lists(statement: str, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[str, list[Any]]]:
+    """The statement with the rows in place of `{rows}`, in as many parts as that takes.
+
+    Lists come in few lengths, so that statements are prepared once. Rows of nulls fill them.
+    """
+    width = len(rows[0]) if rows else 0
+    for start in range(0, len(rows), _LENGTHS[-1]):
+        part = rows[start : start + _LENGTHS[-1]]
+        length = next(each for each in _LENGTHS if each >= len(part))
+        values = [*chain.from_iterable(part), *[None] * (width * (length - len(part)))]
+        yield _with_list(statement, width, length), values
 
 
-def _packed(place: int) -> str:
-    return f"coalesce(substr(:bodies, {_item(place)}, {_item(place + 1)}), x'')"
+@cache
+def _with_list(statement: str, width: int, length: int) -> str:
+    row = f"({', '.join('?' * width)})"
+    return statement.format(rows=f"(VALUES {', '.join([row] * length)})")
 
 
-_IS_HELD = f"""EXISTS (
-SELECT 1 FROM runs WHERE key = {_item(0)} AND token = {_item(1)} AND holder = :holder)"""
-ADD_PIECES = f"""
-INSERT OR IGNORE INTO pieces
-SELECT {_item(0)}, {_item(1)}, {_item(2)}, {_packed(3)}, {_item(5)}, {_packed(6)}
-FROM json_each(:pieces) w WHERE {_IS_HELD}
-"""
-DROP_PIECES = f"""
-DELETE FROM pieces WHERE (run, token, number) IN (
-    SELECT p.run, p.token, p.number FROM json_each(:dropped) w
-    CROSS JOIN pieces p ON p.run = {_item(0)} AND p.stream = {_packed(2)} WHERE {_IS_HELD})
-"""
+# A row of these starts with a run's key and token. The holder is the last value.
+_IS_HELD = "EXISTS (SELECT 1 FROM runs WHERE key = column1 AND token = column2 AND holder = ?)"
+ADD_PIECES = f"INSERT OR IGNORE INTO new_pieces SELECT * FROM {{rows}} WHERE {_IS_HELD}"
+DROP_PIECES = [
+    f"""DELETE FROM {table} WHERE (run, stream) IN (
+    SELECT column1, column3 FROM {{rows}} WHERE {_IS_HELD})"""
+    for table in ("pieces", "new_pieces")
+]
+COUNT_NEW_PIECES = "SELECT count(*) FROM new_pieces"
+MOST_NEW_PIECES = 4000
+FILE_NEW_PIECES = (
+    "INSERT OR IGNORE INTO pieces SELECT * FROM new_pieces ORDER BY run, token, number",
+    "DELETE FROM new_pieces",
+)
 
-# Each ask is a key, and the token and number of the last piece; null if no pieces are wanted.
+_LATER = "WHERE run = r.key AND (token, number) > (column4, column5)"
+_PIECES = ", ".join(
+    f"""CASE WHEN EXISTS (SELECT 1 FROM {table} {_LATER}) THEN json((
+    SELECT json_group_array(json_array(token, number, hex(stream), start, hex(body)))
+    FROM {table} {_LATER})) END"""
+    for table in ("pieces", "new_pieces")
+)
+# A new `updated_at` or `wake` comes with a new length, stamp, phase or status.
+_PULSE = """printf('%d %d %d %d %d %s %s', r.birth, r.token, r.length, r.stamp,
+coalesce(r.holder, -1) IN (SELECT value FROM json_each(?1)), r.phase, r.status)"""
+# A row is an ask's place, key and pulse, and the token and number of its last piece. The first
+# value lists the live holders.
 FOLLOW = f"""
-SELECT json_group_array(json_array(w.key, r.holder,
-    printf('%d %d %d %d %d %s %s %s %d %s', r.key, r.birth, r.holder, r.token, r.length,
-        quote(r.updated_at), r.phase, r.wake, r.sent, r.status),
-    json((
-        SELECT json_group_array(json_array(token, number, hex(stream), start, hex(body)))
-        FROM pieces WHERE run = r.key AND (token, number) > ({_item(1)}, {_item(2)})))))
-FROM json_each(:asks) w LEFT JOIN runs r ON r.key = {_item(0)}
+SELECT json_group_array(json_array(column1, {_PULSE}, {_PIECES}))
+FROM {{rows}} LEFT JOIN runs r ON r.key = column2
+WHERE column1 IS NOT NULL AND (EXISTS (SELECT 1 FROM new_pieces {_LATER})
+    OR EXISTS (SELECT 1 FROM pieces {_LATER}) OR {_PULSE} IS NOT column3)
 """

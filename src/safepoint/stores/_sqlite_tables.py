@@ -21,7 +21,6 @@ from safepoint.stores._database import (
     decode,
     encode,
     labels_from,
-    pack,
     pieces_of,
 )
 from safepoint.stores._paging import Label, PageQuery
@@ -147,35 +146,35 @@ class Tables:
         return labels_from(json.loads(found[0][0])) if found else None
 
     def save_live(self, writes: Sequence[LiveWrite]) -> None:
-        bodies = bytearray()
-        dropped = [
-            (key, token, *pack(bodies, encode(stream)))
-            for key, token, _, streams in writes
-            for stream in streams
-        ]
+        dropped = [(key, token, encode(name)) for key, token, _, names in writes for name in names]
         pieces = [
-            (key, token, number, *pack(bodies, encode(stream)), start, *pack(bodies, encode(text)))
+            (key, token, number, encode(stream), start, encode(text))
             for key, token, numbered, _ in writes
             for number, (stream, start, text) in numbered
         ]
-        values = {"bodies": bodies, "holder": self.holder}
-        if dropped:
-            self._query(serving.DROP_PIECES, **values, dropped=json.dumps(dropped))
-        if pieces:
-            self._query(serving.ADD_PIECES, **values, pieces=json.dumps(pieces))
+        steps = [*((each, dropped) for each in serving.DROP_PIECES), (serving.ADD_PIECES, pieces)]
+        for step in steps:
+            for statement, values in serving.in_lists(*step):
+                self._all(statement, *values, self.holder)
+        if self._all(serving.COUNT_NEW_PIECES)[0][0] > serving.MOST_NEW_PIECES:
+            for statement in serving.FILE_NEW_PIECES:
+                self._all(statement)
 
     def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
-        asked = [(ask.mark.key or self._key_of(ask.run_id), *ask.last_piece()) for ask in asks]
-        ((found,),) = self._query(serving.FOLLOW, asks=json.dumps(asked))
-        alive: dict[int, bool] = {}
+        alive = self._live_holders()
+        holders = json.dumps(list(alive))
+        asked = [
+            (place, ask.mark.key or self._key_of(ask.run_id), ask.mark.pulse, *ask.last_piece())
+            for place, ask in enumerate(asks)
+        ]
         news = {}
-        for place, holder, stored, pieces in json.loads(found):
-            ask = asks[place]
-            pulse = stored if holder is None or self._is_alive(holder, alive) else f"dead {stored}"
-            if pulse != ask.mark.pulse:
-                news[place] = News(pulse, *self._followed(ask, alive), *pieces_of(pieces, ask.mark))
-            elif pieces:
-                news[place] = News(pulse, None, (), *pieces_of(pieces, ask.mark))
+        for statement, values in serving.in_lists(self._thread.prefix + serving.FOLLOW, asked):
+            ((found,),) = self._all(statement, holders, *values)
+            for place, pulse, older, newer in json.loads(found):
+                ask = asks[place]
+                row, entries = (None, []) if pulse == ask.mark.pulse else self._followed(ask, alive)
+                pieces = pieces_of((older or []) + (newer or []), ask.mark)
+                news[place] = News(pulse, row, entries, *pieces)
         return news
 
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:

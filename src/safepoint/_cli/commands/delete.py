@@ -78,7 +78,12 @@ def _age(ctx: click.Context, param: click.Parameter, text: str) -> float:
 @store_option
 @json_option
 def prune(
-    age: float, statuses: tuple[str, ...], dry_run: bool, checkpoints: bool, store: Store, as_json: bool
+    age: float,
+    statuses: tuple[str, ...],
+    dry_run: bool,
+    checkpoints: bool,
+    store: Store,
+    as_json: bool,
 ) -> None:
     """Delete old runs. One that is active, due or waiting, or has a message waiting, is kept."""
     require_store(store)

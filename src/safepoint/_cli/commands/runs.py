@@ -54,7 +54,10 @@ def _labels(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) 
 )
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="At most this many.")
 @click.option(
-    "--before", metavar="ID", callback=not_blank, help="The next page: the runs that follow this one."
+    "--before",
+    metavar="ID",
+    callback=not_blank,
+    help="The next page: the runs that follow this one.",
 )
 @store_option
 @json_option
