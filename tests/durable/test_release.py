@@ -11,12 +11,15 @@ import anyio.to_thread
 import pytest
 
 import safepoint as sp
+from safepoint._api import sending
 from safepoint._verify import auditor
 from safepoint.stores._open import open_store
+from safepoint.stores._serving import schedule_of
 from safepoint.testing import call
 from tests.durable.support import agent_of, meanwhile, stored
 from tests.fixtures import second_story, story
 from tests.fixtures.second_story import PICTURE
+from tests.stores import serving
 from tests.support.runs import Effects, Gate, rule
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow, rule("K7")]
@@ -200,3 +203,36 @@ async def test_a_signal_to_its_active_run_is_saved_when_it_lets_go(release, stor
         assert release("let go") == "completed"
     assert b'"paid"' in (await stored(store))[0][-1]
     release.refuses(NEWER, "resume", "r")
+
+
+@rule("V2", "V4")
+async def test_a_served_run_that_it_resumes_is_listed_anew_and_no_longer_due(release, store):
+    await agent_of(store, ["Hello."]).run("Hi.", run_id="r")
+    await serving.make(store, "later", labels={"user": "u"})
+    await sending.send(store, "bot", "r", "follow_up", "More.", None, {"user": "u"}, False)
+    assert (release("list")["r"], await store.due_runs("bot", 0, 9)) == ("idle", ["r"])
+    await serving.make(store, "latest", labels={"user": "u"})
+    assert release("resume", "r")[-2:] == ["More.", "Old."]
+    assert await serving.listed(store, {"user": "u"}, "completed") == ["r", "latest", "later"]
+    assert schedule_of((await store.read("r")).info).phase == "resting"
+    assert await store.due_runs("bot", 2**60, 9) == []
+    await serving.send(store, "r")
+    assert await store.due_runs("bot", 0, 9) == ["r"]
+
+
+@rule("V3", "V4")
+async def test_a_run_that_it_deletes_leaves_nothing_to_the_next_with_that_id(release, store):
+    await serving.send(store, "r", {"user": "u"})
+    owner = await serving.own(store, "r")
+    owner.share().say("s", 0, "private")
+    await owner.write("completed", take=[each.id for each in owner.snapshot.inbox.letters])
+    await owner.release()
+    mark = (await store.follow_run("r", None)).mark
+    assert release("prune")["deleted"] == ["r"]
+    assert release("start", "r") == "holding"
+    assert release("let go") == "completed"
+    info, _, pieces, _ = await store.follow_run("r", None)
+    assert (schedule_of(info).phase, pieces, await store.labels_of("r")) == ("unserved", [], {})
+    assert await serving.listed(store, {"user": "u"}) == []
+    with pytest.raises(sp.UnknownRun):
+        await store.follow_run("r", mark)

@@ -7,10 +7,12 @@ import resource
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from safepoint._errors import SafepointError
 from safepoint.stores import _sqlite_locks
 from safepoint.stores._open import open_store
+from safepoint.stores._serving import LiveNews, Piece, Sending
 from safepoint.testing._store_probe import Owner, message, start, together
 
 
@@ -32,6 +34,16 @@ async def hold(store):
     say(owner.claim.token)
     sys.stdin.readline()
     say(await outcome(owner.write(b"late")))
+
+
+async def stream(store):
+    await store.send_letter("run", Sending(message("a"), "bot", {}, b"header"))
+    owner = await Owner(store, "run").acquire()
+    await owner.write(status="running")
+    news = [LiveNews([Piece("s", 0, "said")], [])]
+    store.share_live(owner.claim, SimpleNamespace(take=lambda: news.pop() if news else None))
+    say("streaming")
+    sys.stdin.readline()
 
 
 async def hold_and_fork(store):
