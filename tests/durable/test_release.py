@@ -236,3 +236,14 @@ async def test_a_run_that_it_deletes_leaves_nothing_to_the_next_with_that_id(rel
     assert await serving.listed(store, {"user": "u"}) == []
     with pytest.raises(sp.UnknownRun):
         await store.follow_run("r", mark)
+
+
+@rule("V2")
+async def test_its_cancel_does_not_stop_a_served_run_that_has_crashed(release, store):
+    await agent_of(store, ["Hello."]).run("Hi.", run_id="r")
+    await sending.send(store, "bot", "r", "follow_up", "More.", None, None, False)
+    owner = await serving.own(store, "r")
+    await owner.write("running")
+    await owner.release()
+    assert release("cancel", "r") == "already_ended"
+    assert await store.due_runs("bot", 0, 9) == ["r"]

@@ -55,8 +55,8 @@ IF pg_has_role(runs.relowner, 'USAGE') AND NOT EXISTS ({IS_UPGRADED}) THEN
         END IF;
         RETURN NULL;
     END $body$;
-    CREATE TRIGGER safepoint_run_moved AFTER UPDATE ON safepoint_runs FOR EACH ROW
-        WHEN (NEW.status <> OLD.status OR NEW.updated_at <> OLD.updated_at)
+    CREATE TRIGGER safepoint_run_moved AFTER UPDATE OF status, updated_at ON safepoint_runs
+        FOR EACH ROW WHEN (NEW.status <> OLD.status OR NEW.updated_at <> OLD.updated_at)
         EXECUTE FUNCTION safepoint_run_changed();
     CREATE TRIGGER safepoint_run_deleted AFTER DELETE ON safepoint_runs FOR EACH ROW
         EXECUTE FUNCTION safepoint_run_changed();

@@ -155,18 +155,19 @@ WHERE run = %(run)s AND position >= %(start)s AND position < %(end)s ORDER BY po
 # A run is saved only if what was decided on still holds: its version, and its holder's lease.
 # Rows are locked in the order given. "IS TRUE" makes a membership test a hash look-up.
 SAVE_MARK = "/* safepoint save */"
+_LOCKED = f"""LATERAL (
+        SELECT 1 FROM safepoint_runs r
+        WHERE r.key = g.key AND r.version = g.version
+            AND r.length = coalesce(g.was_length, r.length)
+            AND (g.until IS NULL OR {_NOW} < g.until)
+        FOR UPDATE) locked"""
 _PASSED = f"""passed AS MATERIALIZED (
     SELECT g.* FROM json_to_recordset(%(runs)s::json) AS g (
         key bigint, version bigint, was_length bigint, until bigint, next_version bigint,
         holder bigint, token bigint, stamp bigint, status text, added bigint, updated_at float8,
         void boolean, listener bigint,
         agent text, phase text, wake bigint, sent bigint, scheduled_at float8, due bigint),
-    LATERAL (
-        SELECT 1 FROM safepoint_runs r
-        WHERE r.key = g.key AND r.version = g.version
-            AND r.length = coalesce(g.was_length, r.length)
-            AND (g.until IS NULL OR {_NOW} < g.until)
-        FOR UPDATE) locked
+    {_LOCKED}
 )"""
 
 
@@ -210,7 +211,24 @@ UNION ALL SELECT key, name, NULL FROM created
 """
 
 
-# For a batch that sets no schedule and no label. It needs no upgrade, and is the quicker.
+# For a batch that only adds entries, as most rounds do. It is much the quickest.
+EXTEND = f"""{SAVE_MARK}
+WITH passed AS MATERIALIZED (
+    SELECT g.* FROM json_to_recordset(%(runs)s::json)
+        AS g (key bigint, version bigint, was_length bigint, until bigint, added bigint),
+    {_LOCKED}
+), updated AS (
+    UPDATE safepoint_runs r SET length = r.length + p.added FROM passed p WHERE r.key = p.key
+), entries AS (
+    INSERT INTO safepoint_entries
+    SELECT run, position, checksum, substring(%(entry_bodies)b::bytea FROM start FOR size)
+    FROM json_to_recordset(%(entries)s::json)
+        AS e (run bigint, position bigint, checksum bigint, start integer, size integer)
+    WHERE (run IN (SELECT key FROM passed)) IS TRUE
+)
+SELECT key, NULL::bytea, NULL FROM passed
+"""
+# For a batch that sets no schedule and no label. It needs no upgrade.
 SAVE = _save(
     created="""created AS (
     INSERT INTO safepoint_runs (name, holder, token)

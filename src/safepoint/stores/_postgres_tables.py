@@ -138,8 +138,10 @@ class Tables:
             "new_runs": json.dumps(swaps[len(stored) :]),
             **_contents([(key, row) for key, row in keyed if not row.is_empty()]),
         }
+        only_extends = all(row.head() == row.loaded for row in rows)
+        statement = sql.SAVE_SERVED if is_served else sql.EXTEND if only_extends else sql.SAVE
         saved = set()
-        for key, name, _ in self._swap_all(sql.SAVE_SERVED if is_served else sql.SAVE, values):
+        for key, name, _ in self._swap_all(statement, values):
             saved.add(key)
             if name is not None:
                 new[name].key = key

@@ -152,10 +152,9 @@ class Tables:
             for key, token, numbered, _ in writes
             for number, (stream, start, text) in numbered
         ]
-        steps = [*((each, dropped) for each in serving.DROP_PIECES), (serving.ADD_PIECES, pieces)]
-        for step in steps:
-            for statement, values in serving.in_lists(*step):
-                self._all(statement, *values, self.holder)
+        parts = [part for each in serving.DROP_PIECES for part in serving.in_lists(each, dropped)]
+        for statement, values in (*parts, *serving.in_lists(serving.ADD_PIECES, pieces)):
+            self._all(statement, *values, self.holder)
         if self._all(serving.COUNT_NEW_PIECES)[0][0] > serving.MOST_NEW_PIECES:
             for statement in serving.FILE_NEW_PIECES:
                 self._all(statement)
