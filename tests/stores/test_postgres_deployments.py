@@ -76,8 +76,8 @@ async def test_a_migration_that_finds_its_table_locked_is_made_later(postgres_ur
         owner = await start(store)
     execute(postgres_url, PUBLISH)
     with pytest.raises(StoreError, match="REPLICA IDENTITY"):
-        await owner.write()
-    assert (await owner.write()).accepted
+        await owner.write(status="running")  # an entry alone touches no table without a key
+    assert (await owner.write(status="running")).accepted
 
 
 async def test_a_role_that_cannot_migrate_works_or_is_told_who_can(postgres_url, opened):

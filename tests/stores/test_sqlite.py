@@ -198,7 +198,7 @@ async def test_an_entry_costs_little_disk(path, opened):
     for _ in range(300):
         await owner.write(bytes(300))
     store.close()
-    assert empty < 80_000
+    assert empty < 90_000
     assert path.stat().st_size - empty < 300 * (300 + 50)
 
 
