@@ -1,4 +1,5 @@
 import gc
+import os
 import signal
 from pathlib import Path
 
@@ -12,6 +13,9 @@ LONGEST = (
     "temporal",
     "examples/test_coding_agent.py",
     "soak",
+    "verify/test_exploration.py",
+    "verify/test_contracts.py",
+    "examples/test_chat.py",
     "verify",
     "conformance/test_safepoint.py",
     "spec/test_models.py",
@@ -31,6 +35,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(TESTS / "support" / "startup")])
+)
 
 # `nohup` and a shell's `&` leave these signals ignored, and the processes that tests start would
 # inherit that. They do not inherit a handler.
