@@ -48,7 +48,7 @@ mutation: $(VENV)/installed
 	$(BIN)/python scripts/mutation.py
 
 constraints: $(VENV)/installed
-	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --extra dev-sdks --universal --python-version 3.11 \
 		--no-header --no-annotate --no-strip-markers -o constraints.txt
 
 .venv-demo/installed: pyproject.toml constraints.txt
@@ -60,5 +60,5 @@ constraints: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -c constraints.txt uv
-	$(BIN)/uv pip install -q $(PRECOMPILE) -p $(BIN)/python -c constraints.txt -e ".[dev]"
+	$(BIN)/uv pip install -q $(PRECOMPILE) -p $(BIN)/python -c constraints.txt -e ".[dev,dev-sdks]"
 	@touch $@
