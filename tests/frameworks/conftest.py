@@ -29,3 +29,9 @@ def gate():
 def server():
     with ProviderServer() as server:
         yield server
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A framework takes seconds to import, and all of its tests are slow ones."""
+    is_fast = config.getoption("markexpr") == "not slow"
+    return (is_fast and collection_path.name != "test_shared.py") or None

@@ -173,7 +173,8 @@ class _Body:
         except CallDeferred as deferred:
             return await ctx.ask(_question(self.call, deferred.metadata))
         except Exception as error:
-            raise self._failure(self.error or error) from None
+            failure = self._failure(self.error or error)
+            raise failure from failure.__cause__
         if isinstance(value, ToolDenied):
             raise ToolFailed(value.message)
         text, native = text_and_native(value)
@@ -230,7 +231,7 @@ class _Body:
         if isinstance(error, ToolRetryError | ToolFailedError | ToolRetriesExceeded):
             cause = error.__cause__ or error
         if _may_have_acted(cause):
-            return OutcomeUnknown(str(cause))
+            return cause if isinstance(cause, OutcomeUnknown) else OutcomeUnknown(str(cause))
         if isinstance(cause, ModelRetry):
             self.session.keep({"retry": cause.message}, self.call)
         return cause
@@ -258,7 +259,7 @@ def _may_have_acted(error: BaseException) -> bool:
     return any(
         isinstance(leaf, OutcomeUnknown)
         or (
-            type(leaf).__name__.upper() == "MCPERROR"
+            any(kind.__name__ in ("MCPError", "McpError") for kind in type(leaf).__mro__)
             and getattr(getattr(leaf, "error", None), "code", None) not in _MCP_REJECTIONS
         )
         for cause in causes(error)

@@ -32,28 +32,47 @@ def load(messages: list[dict[str, Any]]) -> list[ai.ModelMessage]:
 
 
 def convert(
-    messages: Iterable[Message], native: Callable[[str], Any] = lambda call_id: None
+    messages: Iterable[Message],
+    native: Callable[[str], Any] = lambda call_id: None,
+    respond: Callable[[Message], ai.ModelResponse] | None = None,
 ) -> list[ai.ModelMessage]:
-    """`native` gives what a call's body has kept."""
+    """`native` gives what a call's body has kept, and `respond` may stand in for `response_of`."""
     history: list[ai.ModelMessage] = []
     parts: list[ai.ModelRequestPart] = []
     for message in messages:
         if message.role == "user":
-            parts.append(ai.UserPromptPart(prompt_of(message)))
+            parts.append(ai.UserPromptPart(_prompt_of(message)))
         elif message.role == "tool" and isinstance(result := message.content[0], ToolResult):
             parts += _result_parts(result, native(result.call_id))
-        elif message.role == "assistant" and (response := response_of(message)).parts:
+        elif message.role == "assistant" and (response := (respond or response_of)(message)).parts:
             history += [*_request(parts), response]
             parts = []
     return [*history, *_request(parts)]
 
 
 def _request(parts: list[ai.ModelRequestPart]) -> list[ai.ModelRequest]:
-    parts.sort(key=lambda part: not isinstance(part, ai.ToolReturnPart))
-    return [ai.ModelRequest(parts)] if parts else []
+    """The results, and then one prompt: some servers refuse two user messages in a row."""
+    merged: list[ai.ModelRequestPart]
+    merged = [part for part in parts if not isinstance(part, ai.UserPromptPart)]
+    prompts = [part.content for part in parts if isinstance(part, ai.UserPromptPart)]
+    items = [item for each in prompts for item in ([each] if isinstance(each, str) else each)]
+    if items:
+        texts = [item for item in items if isinstance(item, str)]
+        merged.append(ai.UserPromptPart("\n\n".join(texts) if texts == items else items))
+    return [ai.ModelRequest(merged)] if merged else []
 
 
-def prompt_of(message: Message) -> str | list[ai.UserContent]:
+def take_prompt(history: list[ai.ModelMessage]) -> str | Sequence[ai.UserContent]:
+    """Out of a converted history that ends with a user message."""
+    request = history.pop()
+    assert isinstance(request, ai.ModelRequest)
+    *results, prompt = request.parts
+    assert isinstance(prompt, ai.UserPromptPart)
+    history += [ai.ModelRequest(results)] if results else []
+    return prompt.content
+
+
+def _prompt_of(message: Message) -> str | list[ai.UserContent]:
     if not any(isinstance(part, Media) for part in message.content):
         return message.text
     parts = (part for part in message.content if isinstance(part, Text | Media))

@@ -1,7 +1,7 @@
 """`protect`: one turn of a protected agent is one `Agent.run` of pydantic-ai."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NoReturn, Unpack
 
@@ -77,12 +77,13 @@ async def _take_turn(
     agent: AbstractAgent[Any, Any],
     given: dict[str, Any],
     stream: bool,
-    check_names: Any,
+    check_names: Callable[[Iterable[str]], None],
     session: Session,
 ) -> Any:
-    kept, (*since, last) = fold(session.kept), session.unkept
-    loaded, prompt = _history.load(kept), _history.prompt_of(last)
-    history = [*loaded, *_history.convert(since, session.native)]
+    kept = fold(session.kept)
+    loaded = _history.load(kept)
+    history = [*loaded, *_history.convert(session.unkept, session.native)]
+    prompt = _history.take_prompt(history)
     if history and not kept:  # pydantic-ai adds system prompts only to an empty history
         system = await agent.system_prompt_parts(
             deps=session.deps, model=given.get("model"), prompt=prompt

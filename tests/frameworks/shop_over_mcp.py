@@ -1,0 +1,20 @@
+"""An MCP server on stdio that notes each effect in the file that it is given."""
+
+import os
+import sys
+
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("shop")
+
+
+@server.tool()
+def charge(then: str) -> str:
+    with open(sys.argv[1], "a") as effects:
+        print(then, file=effects)
+    if then == "die":
+        os._exit(1)
+    return "charged"
+
+
+server.run()
