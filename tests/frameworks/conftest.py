@@ -4,12 +4,6 @@ from tests.support.provider_server import ProviderServer
 from tests.support.runs import Effects, Gate
 
 
-def pytest_ignore_collect(collection_path, config):
-    """All its tests are slow, and importing LangChain would add seconds to a fast run."""
-    is_fast = config.getoption("markexpr") == "not slow"
-    return (is_fast and collection_path.name == "test_langchain.py") or None
-
-
 @pytest.fixture
 def anyio_backend():
     return "asyncio"  # the frameworks run on nothing else

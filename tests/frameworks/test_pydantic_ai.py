@@ -231,6 +231,7 @@ async def test_its_approvals_are_questions(model, server, how):
     server.script([Call("pay", {"amount": each}) for each in range(4)], "Done.")
     waiting = await agent.run("Go.", run_id="r")
     assert ([each.kind for each in waiting.questions], paid) == (["approval"] * 4, [])
+    assert ("a lot" in waiting.questions[0].question) == (how in ("raised", "validator"))
     questions = sorted(waiting.questions, key=lambda each: each.call.arguments)
     replies = [True, False, sp.Edit({"amount": "7"}), sp.Edit({"amount": "x"})]
     can_be_edited = how in ("declared", "validator")  # the others ask once the call has begun

@@ -52,7 +52,7 @@ class Calls(AbstractCapability[Any]):
 
     def __post_init__(self) -> None:
         self._session = self.replies.session
-        self._unapproved: set[str] = set()  # the framework takes these calls for approved
+        self._unapproved: dict[str, bool | str] = {}  # which the framework takes for approved
         self._running: dict[str, _Body] = {}
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -94,7 +94,7 @@ class Calls(AbstractCapability[Any]):
                 body.call,
                 body.run,
                 parameters=tool_def.parameters_json_schema,
-                needs_approval=call_id in self._unapproved,
+                needs_approval=self._unapproved.get(call_id, False),
             )
         finally:
             del self._running[call_id]
@@ -113,7 +113,8 @@ class Calls(AbstractCapability[Any]):
         """What the user's handlers have left. The session asks a person before the body runs."""
         results = DeferredToolResults()
         for call in requests.approvals:
-            self._unapproved.add(call.tool_call_id)
+            reason = as_text(requests.metadata.get(call.tool_call_id) or "")
+            self._unapproved[call.tool_call_id] = reason or True
             results.approvals[call.tool_call_id] = True
 
         async def ask(part: ai.ToolCallPart) -> None:
