@@ -450,3 +450,10 @@ def test_what_cannot_be_guarded_is_refused_or_named(sdk, make, protect):
         protect(make(handoffs=[make()]))
     with pytest.raises(TypeError, match="agents of the OpenAI Agents SDK"):
         protect("clerk")
+
+
+async def test_the_example_refunds_once(harness, capsys):
+    from examples import with_openai_agents
+
+    await with_openai_agents.main()
+    assert capsys.readouterr().out == 'Run refund({"order":7})?\nrefunding\nOrder 7 is refunded.\n'
