@@ -336,6 +336,31 @@ async def test_a_prompt_that_trips_a_guardrail_never_reaches_a_model(
     assert not any("Rude" in sent(server, n) for n in range(4)) and "Kind." in sent(server)
 
 
+async def test_a_hand_off_that_trips_its_targets_guardrail_is_undone(sdk, make, protect, server):
+    @sdk.input_guardrail
+    def polite(context, agent, items):
+        return sdk.GuardrailFunctionOutput(None, "Rude" in str(items))
+
+    server.script(Call("transfer_to_billing"), "Hello.")
+    clerk = make(handoffs=[make("billing", input_guardrails=[polite])])
+    agent = protect(clerk, run_config=sdk.RunConfig(run_handoff_input_guardrails=True))
+    with pytest.raises(sdk.InputGuardrailTripwireTriggered):
+        await agent.run("Rude.", run_id="r")
+    assert ((await resume(agent, "Sorry.")).output, models(server)) == ("Hello.", ["clerk"] * 2)
+
+
+async def test_a_tools_guardrail_sees_its_failure_too(sdk, make, protect, tool, server):
+    @sdk.tool_output_guardrail
+    def discreet(data):
+        verdicts = sdk.ToolGuardrailFunctionOutput
+        return verdicts.reject_content("Hidden.") if "secret" in data.output else verdicts.allow()
+
+    server.script(Call("pay"), "Done.")
+    pay = tool("pay", returns=OSError("secret"), tool_output_guardrails=[discreet])
+    assert outcomes((await protect(make(tools=[pay])).run("Go.")).messages) == ["failed"]
+    assert "Hidden." in sent(server) and "secret" not in sent(server)
+
+
 async def test_an_answer_that_trips_a_guardrail_is_never_the_output(sdk, make, protect, server):
     @sdk.output_guardrail
     def polite(context, agent, output):

@@ -50,7 +50,7 @@ class History:
                 if native and "agent" in native:
                     handoff = result, native["agent"]
             if handoff is not None and (following is None or following.role != "tool"):
-                await self._hand_off(*handoff)
+                await self._hand_off(*handoff, following)
                 handoff = None
 
     def guardrails(self) -> list[sdk.InputGuardrail[Any]]:
@@ -62,18 +62,30 @@ class History:
     async def _add_prompt(self, message: Message, following: Message | None) -> None:
         """One that was answered had passed the guardrails, and the runner checks the last."""
         item = _items.prompt_item(message)
-        if following is not None and following.role != "assistant" and not message.synthetic:
-            for guardrail in self.guardrails():
-                given = cast(list[sdk.TResponseInputItem], [*self.items, item])
-                verdict = await guardrail.run(self.agent, given, self._context)
-                if verdict.output.tripwire_triggered:
-                    return
-        self.items.append(item)
-        self._turn = len(self.items)
+        may_trip = following is not None and following.role != "assistant" and not message.synthetic
+        if not (may_trip and await self._trips(self.guardrails(), [*self.items, item])):
+            self.items.append(item)
+            self._turn = len(self.items)
 
-    async def _hand_off(self, result: ToolResult, place: Place) -> None:
-        source, config = self.agent, self._team.config
+    async def _trips(self, guardrails: list[sdk.InputGuardrail[Any]], items: list[Any]) -> bool:
+        for guardrail in guardrails:
+            verdict = await guardrail.run(self.agent, list(items), self._context)
+            if verdict.output.tripwire_triggered:
+                return True
+        return False
+
+    async def _hand_off(self, result: ToolResult, place: Place, following: Message | None) -> None:
+        """One that its target has not answered is undone, if the target's guardrails refuse it."""
+        before, source = (self.place, self.agent, self.items, self._turn), self.agent
         self.place, self.agent = place, await self._team.find(place, self._context)
+        await self._filter(result, source)
+        is_answered = following is not None and following.role == "assistant"
+        may_trip = self._team.config.run_handoff_input_guardrails and not is_answered
+        if may_trip and await self._trips(self.agent.input_guardrails, self.items):
+            self.place, self.agent, self.items, self._turn = before
+
+    async def _filter(self, result: ToolResult, source: sdk.Agent[Any]) -> None:
+        config = self._team.config
         handoff = handoff_named(source, result.name)
         keep = (handoff and handoff.input_filter) or config.handoff_input_filter
         nests = None if handoff is None else handoff.nest_handoff_history

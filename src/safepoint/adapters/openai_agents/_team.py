@@ -7,7 +7,7 @@ from typing import Any, Union
 import agents as sdk
 from agents.sandbox import SandboxAgent
 from agents.tool import get_function_tool_origin
-from pydantic import TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from safepoint._api.agent import Agent
 from safepoint._api.protecting import check_tool_names
@@ -122,7 +122,7 @@ def typed(saved: Any, kind: Any) -> Any:
     """JSON that does not fit the type stays as it is."""
     try:
         return TypeAdapter(kind).validate_json(json.dumps(saved), by_name=True)
-    except (ValidationError, TypeError):
+    except (ValidationError, PydanticUserError):
         return saved
 
 

@@ -8,7 +8,6 @@ import copy
 import inspect
 import json
 from contextlib import suppress
-from functools import partial
 from typing import Any, get_type_hints
 
 import agents as sdk
@@ -21,6 +20,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from safepoint._api.session import Session, SessionResult
 from safepoint._errors import OutcomeUnknown, Refused
 from safepoint._messages import ToolCall
+from safepoint._tools.results import describe
 from safepoint._tools.tool import Tool
 from safepoint.adapters.openai_agents import _items
 from safepoint.adapters.openai_agents._models import Models
@@ -92,7 +92,7 @@ class _Body:
         self, tools: Tools, tool: sdk.FunctionTool, call: ToolCall, context: ToolContext[Any]
     ) -> None:
         self._tools, self._tool, self._call, self._context = tools, tool, call, context
-        self._keep = partial(tools.session.keep, call=call)
+        self._native: dict[str, Any] = {}
         self._value: Any = _NOTHING
         self._text: str | None = None
         self._ends_the_run: Exception | None = None
@@ -110,7 +110,7 @@ class _Body:
         for before in tool.tool_input_guardrails or ():
             verdict = await before.run(sdk.ToolInputGuardrailData(context, agent))
             if verdict.behavior["type"] == "reject_content":
-                self._keep({"failure": verdict.behavior["message"]})
+                self._keep(failure=verdict.behavior["message"])
                 raise Rejected(verdict.behavior["message"])
             if verdict.behavior["type"] == "raise_exception":
                 self._trip(sdk.ToolInputGuardrailTripwireTriggered(before, verdict))
@@ -156,19 +156,23 @@ class _Body:
         raise OutcomeUnknown(str(timeout))
 
     async def _word_the_failure(self, context: ToolContext[Any], error: Exception) -> None:
+        """Without words of the user's, the model reads safepoint's."""
         function = sdk_tools.resolve_function_tool_failure_error_function(self._tool)
+        text: str | None = None
         if (
-            function is sdk.default_tool_error_function
-            and not self._tools.config.tool_error_formatter
+            function is not sdk.default_tool_error_function
+            or self._tools.config.tool_error_formatter
         ):
-            return
-        text = await sdk_tools.maybe_invoke_function_tool_failure_error_function(
-            function_tool=self._tool, context=context, error=error
-        )
-        if text is not None and (instead := await self._screen(context, text)) is not None:
-            text = instead
-        if text is not None and self._ends_the_run is None:
-            self._keep({"failure": str(text)})
+            text = await sdk_tools.maybe_invoke_function_tool_failure_error_function(
+                function_tool=self._tool, context=context, error=error
+            )
+        instead = await self._screen(context, describe(error) if text is None else text)
+        if (told := text if instead is None else instead) is not None:
+            self._keep(failure=str(told))
+
+    def _keep(self, **facts: Any) -> None:
+        self._native |= facts
+        self._tools.session.keep(self._native, self._call)
 
     async def _screen(self, context: ToolContext[Any], value: Any) -> str | None:
         """What the output guardrails put in its place. The tool has acted, whatever they do."""
@@ -191,7 +195,7 @@ class _Body:
         error: sdk.ToolInputGuardrailTripwireTriggered | sdk.ToolOutputGuardrailTripwireTriggered,
     ) -> None:
         self._ends_the_run = error
-        self._keep({"tripped": error.guardrail.get_name()})
+        self._keep(tripped=error.guardrail.get_name())
 
     def _save(self, call: ResponseFunctionToolCall, value: Any) -> str:
         schema = self._tool.output_json_schema
@@ -202,12 +206,12 @@ class _Body:
         output: Any = item["output"]
         if not isinstance(output, str):
             if any(part["type"] != "input_text" for part in output):
-                self._keep({"parts": output})
+                self._keep(parts=output)
             output = _items.text_of(output)
         elif schema is not None:
-            self._keep({"json": output})
+            self._keep(json=output)
         elif self._tools.agent.tool_use_behavior != "run_llm_again" and value is not output:
-            self._keep({"value": value, "text": output})
+            self._keep(value=value, text=output)
         self._value, self._text = value, output
         return str(output)
 
