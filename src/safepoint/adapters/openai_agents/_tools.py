@@ -128,12 +128,9 @@ class _Body:
 
     async def _invoke(self, context: ToolContext[Any], call: ResponseFunctionToolCall) -> Any:
         tool = sdk_tools.set_function_tool_failure_error_function(copy.copy(self._tool), None)
-        seconds, tool.timeout_seconds = tool.timeout_seconds, None
-        with anyio.move_on_after(seconds):
+        with anyio.move_on_after(tool.timeout_seconds):
             try:
-                value = await sdk_tools.invoke_function_tool(
-                    function_tool=tool, context=context, arguments=call.arguments
-                )
+                value = await tool.on_invoke_tool(context, call.arguments)
             except Exception as error:
                 # An MCP tool's own failure comes as a result, so this is the connection's.
                 is_mcp = has_origin(tool, sdk.ToolOriginType.MCP)
@@ -148,7 +145,7 @@ class _Body:
                     "only if it is protected too. Its earlier calls may have taken effect"
                 )
             return value
-        timeout = sdk.ToolTimeoutError(tool.name, seconds or 0)
+        timeout = sdk.ToolTimeoutError(tool.name, tool.timeout_seconds or 0)
         if tool.timeout_behavior == "raise_exception":
             self._ends_the_run = timeout
         elif tool.timeout_error_function is not None:
