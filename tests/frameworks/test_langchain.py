@@ -3,8 +3,11 @@
 import importlib
 import json
 import operator
+import sys
+import threading
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
 import pytest
@@ -14,9 +17,12 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool
+from langgraph.channels import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
@@ -369,6 +375,65 @@ async def test_a_nested_agent_that_interrupts_is_not_run_again(make, server, eff
     server.script(Call("helper"), Call("pay"), Call("refund"), "Done.")
     result = await protect(make(helper)).run("Go.")
     assert (outcomes(result.messages), effects) == (["unknown"], {"pay": 1})
+
+
+async def test_a_sync_tool_has_its_config_and_a_thread_that_can_be_abandoned(make, server):
+    def look(config: RunnableConfig) -> list:
+        """Looks."""
+        place = config["configurable"]
+        return [place["thread_id"], place["shop"], threading.current_thread().daemon]
+
+    server.script(Call("look"), "Done.")
+    agent = protect(make(look), config={"configurable": {"shop": "north"}})
+    [result] = results((await agent.run("Go.", run_id="r")).messages)
+    assert json.loads(result.text) == ["r", "north", True]
+
+
+async def test_an_mcp_call_that_gets_no_result_is_unknown(make, server, tmp_path):
+    from fastmcp.client.transports import StdioTransport
+    from langchain.mcp import MCPAdapter
+
+    script, effects = Path(__file__).with_name("shop_over_mcp.py"), tmp_path / "effects"
+    transport = StdioTransport(sys.executable, [str(script), str(effects)], keep_alive=False)
+    calls = [{"then": "live"}, {"then": []}, {"then": "die"}]
+    server.script(*(Call("charge", each) for each in calls), "Done.")
+    async with MCPAdapter(transport) as shop:
+        result = await protect(make(*await shop.list_tools(), protocol="messages")).run("Go.")
+    assert (result.output, outcomes(result.messages)) == ("Done.", ["ok", "failed", "unknown"])
+    assert effects.read_text().split() == ["live", "die"]
+
+
+def appended(messages, writes):
+    return reduce(add_messages, writes, messages)
+
+
+class Deltas(AgentState):
+    messages: Annotated[list, DeltaChannel(appended)]
+    handle: NotRequired[Any]
+
+
+class Transcript(AgentState):
+    messages: Annotated[list, TranscriptChannel(list)]
+
+
+@pytest.mark.parametrize("schema", [Deltas, Transcript])
+async def test_other_channels_keep_their_messages_through_an_approval(
+    make, server, effects, schema
+):
+    human = mw.HumanInTheLoopMiddleware({"pay": True})
+    agent = protect(make(counting(effects, "pay"), others=[human], state_schema=schema))
+    server.script("One.", Call("pay"), "Two.", "Three.")
+    await agent.run("First.", run_id="r")
+    [question] = (await resume(agent, "Second.")).questions
+    await resume(agent, answers={question.id: True})
+    await resume(agent, "Third.")
+    words = ["First.", "One.", "Second.", "pay done", "Two.", "Third."]
+    assert [sent(server).count(each) for each in words] == [1] * 6
+
+
+async def test_state_that_cannot_be_saved_is_named(make):
+    with pytest.raises(TypeError, match="key 'handle' cannot be saved"):
+        await protect(make(state_schema=Deltas), state={"handle": object()}).run("Go.")
 
 
 def own_graph(model, tool_node):

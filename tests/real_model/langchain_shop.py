@@ -23,7 +23,9 @@ def shop(url, folder, store, *, hang=False):
         return f"Charged {name}."
 
     model = chat_model(url, temperature=0, max_tokens=64)
-    return protect(create_agent(model, [charge_card], middleware=[SafepointMiddleware()]), store=store)
+    return protect(
+        create_agent(model, [charge_card], middleware=[SafepointMiddleware()]), store=store
+    )
 
 
 async def main(url, folder):

@@ -38,8 +38,8 @@ class History:
         self, channels: Mapping[str, BaseChannel[Any, Any, Any]], first: Mapping[str, Any]
     ) -> dict[str, Any]:
         """As the last finished turn left it, with what the replies and results since have added."""
-        state = {**self._codec.decode(self._codec.encode(dict(first)))}  # a copy for each run
-        state |= self._codec.decode(self._values)
+        copied = {key: self._encoded(key, each) for key, each in first.items()}
+        state: dict[str, Any] = self._codec.decode(copied | self._values)
         messages = self._codec.decode(self._messages)
         for message in self._unkept:
             later: list[Any] = []
@@ -63,11 +63,20 @@ class History:
         return {key: value for key, value in state.items() if key in channels}
 
     def keep(self, state: Mapping[str, Any]) -> None:
-        values = self._codec.encode(dict(state))
+        values = {key: self._encoded(key, each) for key, each in state.items()}
         messages = delta(self._messages, values.pop("messages"))
         old = self._values
         changed = {key: each for key, each in values.items() if key not in old or old[key] != each}
         self._session.keep({"messages": messages, "values": changed})
+
+    def _encoded(self, key: str, value: Any) -> Any:
+        try:
+            return self._codec.encode(value)
+        except TypeError as error:
+            raise TypeError(
+                f"the state's key {key!r} cannot be saved ({error}); annotate it with "
+                "UntrackedValue, or give the value in deps="
+            ) from error
 
     def _native(self, message: Message) -> Sequence[Any]:
         match message.role, message.content:
@@ -76,7 +85,10 @@ class History:
             case "assistant", _:
                 return reply_of(message, self._codec)
             case "tool", [ToolResult() as result]:
-                return result_of(result, self._session.native(result.call_id), self._codec)
+                items = result_of(result, self._session.native(result.call_id), self._codec)
+                if answer_in(items, result.call_id) is None:  # a command need not hold one
+                    items += result_of(result, None, self._codec)
+                return items
         return []
 
 

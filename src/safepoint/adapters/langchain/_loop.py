@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,14 +27,20 @@ from safepoint.adapters.langchain._turn import Refusal, Turn, current
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 
 
-class _AsItIs:
-    """A serializer for checkpoints that never leave the turn."""
+class _Copying:
+    """A serializer for checkpoints that never leave the turn. It shares their messages."""
 
     def dumps_typed(self, obj: Any) -> tuple[str, Any]:
-        return "object", obj
+        return "object", _copied(obj)
 
     def loads_typed(self, data: tuple[str, Any]) -> Any:
-        return data[1]
+        return _copied(data[1])
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(each) for key, each in value.items()}
+    return list(value) if type(value) is list else value
 
 
 @dataclass(eq=False)
@@ -66,7 +73,8 @@ class GraphLoop:
         current.set(turn)
         history = History(session, self._codec)
         state = history.state(self.channels, self.first_state)
-        graph = self.graph.copy({"checkpointer": _holding(state, turn.thread_id)})
+        graph = copy(self.graph)  # its own `copy` would validate it anew
+        graph.checkpointer = _holding(state, turn.thread_id)
         given: Any = {"messages": [history.prompt]}
         while given is not None:
             interrupts: list[Interrupt] = []
@@ -115,7 +123,7 @@ def _check_guarded(written: Any, turn: Turn) -> None:
 
 def _holding(state: dict[str, Any], thread_id: str) -> InMemorySaver:
     """Only a checkpoint can set a graph's private keys, and set any key past its reducer."""
-    saver, checkpoint = InMemorySaver(serde=_AsItIs()), empty_checkpoint()
+    saver, checkpoint = InMemorySaver(serde=_Copying()), empty_checkpoint()
     versions = checkpoint["channel_versions"]
     versions.update(dict.fromkeys(state, saver.get_next_version(None, None)))
     checkpoint["channel_values"] = state

@@ -6,12 +6,13 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
+from functools import partial, wraps
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, ToolException
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_core.tracers.context import register_configure_hook
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphInterrupt, ParentCommand
@@ -22,6 +23,7 @@ from safepoint._errors import OutcomeUnknown
 from safepoint._messages import ToolCall
 from safepoint._tools.context import ToolContext
 from safepoint._tools.results import leaves
+from safepoint._tools.threads import run_in_thread
 from safepoint.adapters.langchain._history import answer_in, result_of
 from safepoint.adapters.langchain._interrupts import answer_to, with_answers
 from safepoint.adapters.langchain._turn import Turn, current
@@ -133,7 +135,7 @@ async def _run(
     answers: list[Any] = []
     while True:
         _watch.set(watch := _Watch(call.id))
-        watched = request.override(tool=_watched(request.tool, watch))
+        watched = request.override(tool=_watched(_in_own_thread(request.tool, ctx), watch))
         try:
             returned = await (
                 with_answers(answers, watched, handler) if answers else handler(watched)
@@ -157,6 +159,18 @@ async def _run(
             if isinstance(error, OutcomeUnknown):
                 raise error
         return returned
+
+
+def _in_own_thread(tool: BaseTool | None, ctx: ToolContext) -> BaseTool | None:
+    """LangChain's threads keep the process alive after a cancel, and hide from `sequential`."""
+    if not isinstance(tool, StructuredTool) or tool.coroutine or (function := tool.func) is None:
+        return tool
+
+    @wraps(function)
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await run_in_thread(partial(function, *args, **kwargs), ctx, f"tool {tool.name}")
+
+    return tool.model_copy(update={"coroutine": coroutine})
 
 
 def _watched(tool: BaseTool | None, watch: _Watch) -> Any:
