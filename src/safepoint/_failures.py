@@ -29,11 +29,12 @@ _LONGEST_CHAIN = 8
 _MOST_CHARACTERS = 10_000  # of each text that is searched: a server may quote the whole request
 _BUGS = (TypeError, AttributeError, NameError, LookupError, AssertionError, NotImplementedError)
 
-# Names of classes: Python's own, the SDKs', and those of httpx, aiohttp and requests.
+# Names of classes: Python's own, the SDKs', and those of httpx, aiohttp, requests, pydantic-ai.
 _CONNECTION_LOST = {
     *("ConnectionError", "TimeoutError", "gaierror", "IncompleteRead", "IncompleteReadError"),
     *("APIConnectionError", "RetryableError", "TransportError", "DecodingError"),
     *("ClientConnectionError", "ClientPayloadError", "ChunkedEncodingError", "Timeout"),
+    *("ModelConnectionError", "ModelRequestTimeout"),
 }
 _MISCONFIGURED = {"SSLCertVerificationError", "UnsupportedProtocol", "LocalProtocolError"}
 

@@ -13,9 +13,12 @@ PLUGIN = "safepoint.adapters.pydantic_ai"
 _certificates = cache(httpx2.create_ssl_context)  # which take longer to load than a test to run
 
 
+def http_client():
+    return httpx2.AsyncClient(verify=_certificates(), trust_env=False, timeout=120)
+
+
 def model(url, protocol="chat", name="scripted"):
-    http = httpx2.AsyncClient(verify=_certificates(), trust_env=False)
-    options = {"api_key": KEY, "max_retries": 0, "http_client": http}
+    options = {"api_key": KEY, "max_retries": 0, "http_client": http_client()}
     if protocol == "messages":
         from anthropic import AsyncAnthropic
         from pydantic_ai.models.anthropic import AnthropicModel
