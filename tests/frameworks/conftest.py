@@ -1,7 +1,10 @@
 import pytest
 
+from tests.cli.conftest import inline
 from tests.support.provider_server import ProviderServer
 from tests.support.runs import Effects, Gate
+
+__all__ = ["inline"]
 
 
 @pytest.fixture

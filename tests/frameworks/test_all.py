@@ -14,8 +14,10 @@ pydantic model for its typed output, which it asks the model for as JSON text.
 
 import importlib
 import json
+import sys
 import threading
 from pathlib import Path
+from types import ModuleType
 
 import anyio
 import pytest
@@ -320,3 +322,23 @@ def test_an_unsupported_version_is_refused(harness, monkeypatch):
     spec = importlib.util.find_spec(harness.PLUGIN)
     with pytest.raises(sp.Refused, match=f"{harness.DISTRIBUTION} 0.0.1"):
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+def test_the_command_line_runs_shows_and_resumes_it(
+    protected, server, effects, inline, monkeypatch, tmp_path
+):
+    server.script(Call("pay"), "Paid.")
+    store = ["--store", tmp_path / "runs.db"]
+    app = ModuleType("protected_app")
+    monkeypatch.setitem(sys.modules, app.__name__, app)
+
+    def command(*arguments):
+        app.agent = protected(counting(effects, "pay"), store=None)  # for a new event loop
+        return inline(*arguments, "--agent", "protected_app:agent", *store)
+
+    command("run", "Go.", "--run-id", "r", "--max-calls", 1)
+    assert "pay done" in inline("show", "r", *store).out
+    assert inline("steer", "r", "Be brief.", *store).code == 0
+    done = command("resume", "r")
+    assert (done.code, done.out, effects) == (0, "Paid.\n", {"pay": 1})
+    assert "Be brief." in sent(server)

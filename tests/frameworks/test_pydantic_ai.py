@@ -389,6 +389,15 @@ async def test_its_fallback_answers_and_is_priced(model, server, how):
     assert (await resume(protected, "More.")).status == "suspended"
 
 
+@rule("H7")
+async def test_no_fallback_adds_to_text_that_has_streamed(model, server):
+    server.script(["Half", Drop()], "Whole.")
+    agent = Agent(model, capabilities=[ModelFallback(harness.model(server.url, name="spare"))])
+    result = await protect(agent, retry=sp.Retry(backoff=0)).run("Go.")
+    assert (result.output, said(result.messages, "assistant")) == ("Whole.", ["Whole."])
+    assert [each.body["model"] for each in server.requests] == ["scripted"] * 2
+
+
 @pytest.mark.parametrize("how", ["no stream", "skipped", "cached"])
 async def test_a_reply_that_does_not_stream_is_saved_too(how):
     def answer(*_):

@@ -244,8 +244,6 @@ class _Body:
                 return self.returned[1]
             whole = return_of(result, native)
             return whole if whole.content or whole.metadata or whole.tools else whole.return_value
-        if result.outcome is Outcome.DENIED:
-            return ToolDenied(result.text)
         if "retry" in native:
             raise ModelRetry(native["retry"])
         if "recovered" in native:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic_ai import messages as ai
 
@@ -12,11 +12,6 @@ from safepoint._tools.results import as_text
 from safepoint.machines.call import Outcome
 
 OURS = "pydantic-ai"
-
-_OUTCOMES: dict[Outcome, Literal["success", "denied"]] = {
-    Outcome.OK: "success",
-    Outcome.DENIED: "denied",
-}
 
 
 def dump(messages: list[ai.ModelMessage], **options: Any) -> list[dict[str, Any]]:
@@ -154,6 +149,6 @@ def _result_parts(result: ToolResult, native: Any) -> Sequence[ai.ModelRequestPa
         whole.return_value,
         result.call_id,
         metadata=whole.metadata,
-        outcome=_OUTCOMES.get(result.outcome, "failed"),
+        outcome="success" if result.outcome is Outcome.OK else "failed",
     )
     return [part, ai.UserPromptPart(whole.content)] if whole.content else [part]

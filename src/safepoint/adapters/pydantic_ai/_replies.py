@@ -29,6 +29,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from safepoint._api.session import Session, answered_by
+from safepoint._errors import ModelError
 from safepoint._failures import on_content
 from safepoint._messages import Message, ModelItem, TextDelta, ToolCall
 from safepoint.adapters.pydantic_ai import _streams
@@ -43,6 +44,7 @@ class _Ask:
         self.is_live: asyncio.Future[bool] = loop.create_future()
         self.outcome: asyncio.Future[Iterable[ModelItem] | Exception] = loop.create_future()
         self.on_content, self.has_text = on_content.get(), False
+        self.is_in_text = False  # a stream has sent some, and has not ended
         self.reply = loop.create_task(self._ask(session, usual, feedback))
 
     async def _ask(self, session: Session, model: Model, feedback: str | None) -> Message:
@@ -121,6 +123,7 @@ class Replies(AbstractCapability[Any]):
 
     async def open(self, model: Model) -> ai.ModelResponse | None:
         """The saved response, or None if one is to be made."""
+        await self._end_if_broken_off()
         if self._ask is None:
             self._ask = _Ask(self.session, model, self._feedback)
             if not await self._ask.is_live:
@@ -130,19 +133,27 @@ class Replies(AbstractCapability[Any]):
     def hear(self, event: ai.ModelResponseStreamEvent) -> None:
         assert self._ask is not None
         if (delta := _streams.delta_of(event)) is not None:
-            self._ask.has_text |= isinstance(delta, TextDelta)
+            if isinstance(delta, TextDelta):
+                self._ask.has_text = self._ask.is_in_text = True
             self.session.emit(delta)
         elif self._ask.on_content is not None:
             self._ask.on_content()
 
-    async def fail(self, error: Exception) -> None:
+    def hear_the_end(self) -> None:
+        assert self._ask is not None
+        self._ask.is_in_text = False
+
+    async def _end_if_broken_off(self) -> None:
         """Text that readers have seen cannot be taken back, so no other attempt may add to it."""
-        if self._ask is not None and self._ask.has_text:
-            await self._ask.end(error)
+        if self._ask is not None and self._ask.is_in_text:
+            await self._ask.end(
+                ModelError("the model's stream broke off in the middle of its text")
+            )
 
     async def save(self, response: ai.ModelResponse, of: ModelRequestContext) -> ai.ModelResponse:
         if self._ask is None:
             return response
+        await self._end_if_broken_off()
         models = _streams.members(of.model)
         by = next((each for each in models if each.model_name == response.model_name), models[0])
         answered_by(self.session, by.system, by.model_name)
@@ -225,14 +236,9 @@ class _Overheard:
         return self
 
     async def __anext__(self) -> ai.ModelResponseStreamEvent:
-        try:
-            event: ai.ModelResponseStreamEvent | None = await anext(aiter(self._stream), None)
-            if event is None:
-                _streams.whole(self._stream)
-        except Exception as error:
-            await self._replies.fail(error)
-            raise
-        if event is None:
+        if (event := await anext(aiter(self._stream), None)) is None:
+            _streams.whole(self._stream)
+            self._replies.hear_the_end()
             raise StopAsyncIteration
         self._replies.hear(event)
         return event
