@@ -236,7 +236,8 @@ class _Overheard:
         return self
 
     async def __anext__(self) -> ai.ModelResponseStreamEvent:
-        if (event := await anext(aiter(self._stream), None)) is None:
+        event: ai.ModelResponseStreamEvent | None = await anext(aiter(self._stream), None)
+        if event is None:
             _streams.whole(self._stream)
             self._replies.hear_the_end()
             raise StopAsyncIteration
