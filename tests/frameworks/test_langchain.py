@@ -31,7 +31,7 @@ import safepoint as sp
 from safepoint.adapters.langchain import SafepointMiddleware, SafepointToolNode, call_model, protect
 from tests.frameworks import harness_langchain
 from tests.frameworks.test_all import counting, sent
-from tests.support.provider_server import Call, Counts, Status, Think
+from tests.support.provider_server import Call, Counts, Limit, Status, Think
 from tests.support.runs import outcomes, results, resume, rule
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow, rule("X2")]
@@ -182,6 +182,16 @@ async def test_calls_that_share_an_id_are_told_apart(make, server, effects, prot
     assert [each.text for each in results(result.messages)] == ["pay done1", "pay done2"]
 
 
+@pytest.mark.parametrize("protocol", ["chat", "responses", "messages"])
+async def test_arguments_that_were_cut_off_are_not_completed_and_run(
+    make, server, effects, protocol
+):
+    server.script([Call("pay", {"what": "1"}), Call("pay", '{"what": "2'), Limit()], "Done.")
+    result = await protect(make(counting(effects, "pay"), protocol=protocol)).run("Go.")
+    assert (outcomes(result.messages), effects) == (["ok", "failed"], {"pay": 1})
+    assert "cut off by the token limit" in sent(server)
+
+
 async def test_thinking_is_streamed(make, server):
     server.script([Think("Hm."), "Done."])
     async with protect(make(protocol="messages")).start("Go.") as run:
@@ -268,6 +278,22 @@ async def test_interrupts_in_a_tool_are_questions(make, server, effects, is_sync
         ["Rome for 3 days"],
         {"book": 1},
     )
+
+
+@pytest.mark.parametrize("mode", ["batched", "per_call"])
+async def test_the_approval_of_an_agent_in_a_hook_is_never_given_for_it(
+    make, server, effects, mode
+):
+    human = mw.HumanInTheLoopMiddleware({"pay": True}, interrupt_mode=mode)
+
+    @mw.before_agent
+    async def hook(state, runtime):
+        await make(counting(effects, "pay"), others=[human]).ainvoke({"messages": "Help."})
+
+    server.script(Call("pay"), "Helped.", "Done.")
+    with pytest.raises(sp.Refused, match="cannot ask a person"):
+        await protect(make(others=[hook])).run("Go.")
+    assert not effects
 
 
 async def test_an_interrupt_outside_a_tool_is_refused(make):

@@ -25,7 +25,7 @@ def put_off(asked: Interrupt, turn: Turn) -> Any:
     """Lets the graph go on to the guard, which holds each call under review for a person."""
     value = asked.value
     if _is_an_approval(value):
-        turn.reviews[value["tool_call_id"]] = Review(_reason(value))
+        _hold(value, turn, may_edit=True)
         return _APPROVE
     if not (isinstance(value, dict) and value.keys() >= {"action_requests", "review_configs"}):
         raise Refused(
@@ -33,17 +33,29 @@ def put_off(asked: Interrupt, turn: Turn) -> Any:
             "person. Call it in a tool, or in a wrap_tool_call listed after SafepointMiddleware"
         )
     for action, config in zip(value["action_requests"], value["review_configs"], strict=True):
-        name, allowed = action["name"], config["allowed_decisions"]
-        if "approve" not in allowed:
+        if "approve" not in config["allowed_decisions"]:
             raise Refused(
-                f"the allowed_decisions of {name!r} lack 'approve', which a protected agent needs; "
-                "to have a person answer for a tool, call interrupt() in it"
+                f"the allowed_decisions of {action['name']!r} lack 'approve', which a protected "
+                "agent needs; to have a person answer for a tool, call interrupt() in it"
             )
-        named = [each for each in turn.calls.values() if each.name == name]
-        same = [each for each in named if json.loads(each.arguments) == action["args"]]
-        for call in same or named:  # none is the same if a middleware has changed the arguments
-            turn.reviews[call.id] = Review(_reason(action), "edit" in allowed)
+        _hold(action, turn, may_edit="edit" in config["allowed_decisions"])
     return {"decisions": [_APPROVE] * len(value["action_requests"])}
+
+
+def _hold(action: dict[str, Any], turn: Turn, may_edit: bool) -> None:
+    """Only a call that is on its way to the guard may be let on."""
+    held = [
+        call.id
+        for call in turn.calls.values()
+        if call.id not in turn.asked and action.get("tool_call_id", call.id) == call.id
+        if (call.name, json.loads(call.arguments)) == (action["name"], action["args"])
+    ]
+    if not held:
+        raise Refused(
+            f"safepoint cannot ask a person about this call to {action['name']!r}, which is not "
+            "as the model made it: a middleware has changed it, or it is another agent's"
+        )
+    turn.reviews |= dict.fromkeys(held, Review(_reason(action), may_edit))
 
 
 def answer_to(asked: Interrupt, turn: Turn, call: ToolCall, ctx: ToolContext) -> Any:

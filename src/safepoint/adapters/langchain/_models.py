@@ -20,6 +20,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from safepoint._api.session import Session, answered_by
 from safepoint._errors import ModelError
+from safepoint._journal.codec import parse_object
 from safepoint._messages import Finish, ModelItem, Opaque, ThinkingDelta, ToolCall, Usage
 from safepoint.adapters.langchain._history import PROVIDER, native_reply, open_calls, reply_of
 from safepoint.adapters.langchain._turn import Turn, current
@@ -46,6 +47,15 @@ class _Listener(AsyncCallbackHandler):
         self._session = session
         self._run: UUID | None = None
         self.has_streamed = self.has_text = False
+        self._calls: dict[object, tuple[str | None, list[str]]] = {}  # by their streamed index
+
+    def arguments(self, call: Any) -> str:
+        """As they were streamed if they are broken, since LangChain completes such JSON."""
+        for call_id, pieces in self._calls.values():
+            text = "".join(pieces) if call_id == call["id"] else ""
+            if text.strip() and parse_object(text) is None:
+                return text
+        return json.dumps(call["args"])
 
     def tap_output_aiter(self, run_id: UUID, output: T) -> T:
         return output
@@ -58,7 +68,7 @@ class _Listener(AsyncCallbackHandler):
     ) -> None:
         if TAG_NOSTREAM in (details.get("tags") or ()):  # a middleware's own call
             return
-        self._run, self.has_streamed = run_id, False
+        self._run, self.has_streamed, self._calls = run_id, False, {}
         metadata = details.get("metadata") or {}
         if name := metadata.get("ls_model_name"):
             answered_by(self._session, metadata.get("ls_provider", ""), name)
@@ -74,7 +84,11 @@ class _Listener(AsyncCallbackHandler):
         if text := str(message.text):
             self.has_text = True
             self._session.emit(text)
-        elif getattr(message, "tool_call_chunks", None):
+        for piece in getattr(message, "tool_call_chunks", ()):
+            place = object() if piece["index"] is None else piece["index"]
+            if piece["id"] and self._calls.get(place, (None,))[0] not in (None, piece["id"]):
+                self._calls[object()] = self._calls.pop(place)  # a server gives all one index
+            self._calls.setdefault(place, (piece["id"], []))[1].append(piece["args"] or "")
             self._session.emit("")  # long arguments are no stall
 
 
@@ -104,7 +118,7 @@ async def ask_model(
             native["structured"] = True
         items.insert(0, Opaque(PROVIDER, native))
         for _, each in open_calls(response.result):
-            items.append(ToolCall(each["id"] or "", each["name"], json.dumps(each["args"])))
+            items.append(ToolCall(each["id"] or "", each["name"], listener.arguments(each)))
         return items
 
     last = sent[-1] if sent else None
