@@ -38,7 +38,7 @@ _HOW = (
 
 
 def protect(
-    agent: Graph,
+    agent: CompiledStateGraph[Any, Any, Any, Any],
     *,
     model: str | None = None,
     config: RunnableConfig | None = None,
