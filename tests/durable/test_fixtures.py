@@ -125,7 +125,7 @@ async def test_every_kind_of_record_of_format_1_is_stored_and_fits_its_schema(st
 @pytest.mark.slow
 async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(store):
     await second_story.tell(store)
-    found = await checked_records(store, "refund", "long", "answered")
+    found = await checked_records(store, "refund", "long", "answered", "protected")
     wanted = {
         (kind, field)
         for kind, row in re.findall(r"^\| `(\w+)` \| (.*?) \|", SPEC, re.M)
@@ -143,7 +143,7 @@ async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(st
     result = await agent.resume("refund")
     assert (result.text, outcomes(result.messages), effects) == ("A paper.", ["ok"], {})
     assert result.messages[-2].content == (sp.Text("And this?"), second_story.PAPER)
-    for run_id in ("refund", "long", "answered"):
+    for run_id in ("refund", "long", "answered", "protected"):
         assert auditor.audit((await store.read(run_id)).entries) == []
 
 

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._verify.auditor import audit
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import Gate, Hooked, crashed, outcomes, results, resume, rule, said, until
 from tests.support.sessions import OwnLoop, counting
@@ -13,6 +14,21 @@ from tests.support.sessions import OwnLoop, counting
 pytestmark = [pytest.mark.anyio, rule("X1")]
 
 both_ways = pytest.mark.parametrize("parallel", [False, True])
+
+
+@pytest.fixture(autouse=True)
+async def every_journal_passes_the_audit(monkeypatch):
+    stores, make = [], sp.MemoryStore.__init__
+
+    def note(store, *args, **options):
+        make(store, *args, **options)
+        stores.append(store)
+
+    monkeypatch.setattr(sp.MemoryStore, "__init__", note)
+    yield
+    for store in stores:
+        for info in await store.runs():
+            assert list(map(str, audit((await store.read(info.run_id)).entries))) == []
 
 
 def protected(script, *functions, parallel=False, **options):
@@ -312,6 +328,55 @@ async def test_the_loops_own_timeout_never_hides_an_effect(effects, gate, return
     result = await sp.protect(loop).run("Go.")
     expected = ["ok" if returns_anyway else "unknown"]
     assert (heard, outcomes(result.messages), effects) == (expected, expected, {"pay": 1})
+
+
+@rule("X2", "E2")
+async def test_a_replay_that_stops_waiting_still_hears_of_the_earlier_attempt(gate):
+    store, has_given_up, starts, heard = Hooked(), anyio.Event(), [], []
+
+    async def loop(session):
+        starts.append(session)
+        [asked], told = (await session.model(says(call("put")))).tool_calls, "It timed out."
+        with anyio.CancelScope() as scope:
+            if len(starts) == 2:  # while the new mark is being saved
+                store.before = lambda _: scope.cancel() or has_given_up.wait()
+            told = (await session.tool(asked, lambda *_: gate())).outcome
+        if scope.cancelled_caught:
+            has_given_up.set()
+
+        async def live():
+            heard.append(told)
+
+        await session.model(live)
+
+    agent = sp.protect(loop, idempotent={"put"}, store=store)
+    async with agent.start("Go.", run_id="r") as run:
+        await gate.reached()
+        run.cancel()
+    gate.open()
+    assert (outcomes((await resume(agent)).messages), heard) == (["ok"], ["ok"])
+
+
+@rule("X2")
+async def test_a_reply_that_comes_as_the_loop_stops_waiting_is_not_lost():
+    store, scopes = Hooked(), []
+
+    async def time_out(write):
+        if scopes:
+            scopes.pop().cancel()
+
+    async def loop(session):
+        async def first():
+            scopes.append(scope)
+            return [sp.TextDelta("First.")]
+
+        with anyio.CancelScope() as scope:
+            return (await session.model(first)).text
+        return (await session.model(says("Second."))).text
+
+    store.after = time_out
+    result = await sp.protect(loop, store=store).run("Go.")
+    assert [each.text for each in result.messages] == ["Go.", "First."]
 
 
 @rule("X2")

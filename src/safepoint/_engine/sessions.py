@@ -37,7 +37,9 @@ def on_ask_dropped(run: Activation, dropped: AskDropped) -> None:
     agent = run.agents[dropped.agent]
     if (session := _running(agent)) is None:
         return
-    if dropped.call_id is None:
+    if dropped.call_id is None and session.wants is None:  # its reply came too late to be heard
+        cancel(run, agent, session)
+    elif dropped.call_id is None:
         drop_model_ask(run, agent, session)
     elif (slot := _slot_of(agent, session, dropped.call_id)) is not None:
         drop_tool_ask(run, agent, session, slot)
@@ -83,14 +85,11 @@ def drop_model_ask(run: Activation, agent: Agent, session: Session) -> None:
 def drop_tool_ask(run: Activation, agent: Agent, session: Session, slot: int) -> None:
     """The loop's own timeout cuts a body as ours does, and the loop must then hear the truth."""
     session.asks.pop(slot, None)
-    if session_acts.has_result(agent, session, slot):
-        if has_begun(agent, session, slot):
-            session.missed |= {slot}
-    elif (body := agent.bodies.get(slot, Body.OFFERED)) is not Body.OFFERED:
+    if has_begun(agent, session, slot):
         session.missed |= {slot}
-        if body is Body.RUNNING:
-            agent.bodies[slot] = Body.TIMED_OUT
-            run.commands.append(Abort(agent.number, slot))
+    if not session_acts.has_result(agent, session, slot) and agent.bodies.get(slot) is Body.RUNNING:
+        agent.bodies[slot] = Body.TIMED_OUT
+        run.commands.append(Abort(agent.number, slot))
 
 
 def diverge(run: Activation, agent: Agent, how: str) -> None:
@@ -111,7 +110,11 @@ def is_the_same(saved: ToolCall, asked: ToolCall) -> bool:
 def has_begun(agent: Agent, session: Session, slot: int) -> bool:
     if session_acts.has_result(agent, session, slot):
         return _last_round(agent, session)[slot].id in agent.conversation.begun
-    return agent.conversation.calls[slot].attempts > 0
+    # In any attempt, and so perhaps before this activation. A mark alone can yet be withdrawn.
+    is_only_marked = slot in agent.conversation.marked and (
+        agent.bodies.get(slot, Body.OFFERED) is Body.OFFERED
+    )
+    return agent.conversation.calls[slot].attempts > is_only_marked
 
 
 def on_reply(agent: Agent, is_whole: bool) -> None:
@@ -161,8 +164,12 @@ def drop(run: Activation, agent: Agent) -> None:
     if session.job is None:
         agent.session = None
     else:
-        session.job, session.asks = Body.ABORTED, {}
-        run.commands.append(Abort(agent.number, SESSION))
+        cancel(run, agent, session)
+
+
+def cancel(run: Activation, agent: Agent, session: Session) -> None:
+    session.job, session.asks = Body.ABORTED, {}
+    run.commands.append(Abort(agent.number, SESSION))
 
 
 def put_off(run: Activation, agent: Agent) -> None:

@@ -118,9 +118,31 @@ def ask_and(answer, kind="approval"):
     return [ask(kind), ANSWER | answer]
 
 
+SESSION, FINISH = record("session", kind="loop"), record("finish")
+PROTECTED, DEFER = [*NEW, SESSION], of_call("defer", text="")
+PAYING = [reply("pay"), start()]
+
 FORGERIES = {
+    "one_kind_of_loop": [
+        ([PROTECTED], SESSION, reply()),
+        ([NEW, reply()], SESSION, end("completed")),
+    ],
+    "only_a_session_has_its_records": [
+        ([NEW, PAYING], DEFER, result()),
+        ([NEW, PAYING], result(native="1"), result()),
+    ],
+    "turn_finishes_once": [
+        ([NEW, reply()], FINISH, end("completed")),
+        ([PROTECTED, reply(), FINISH], FINISH, end("completed")),
+        ([PROTECTED, reply(), FINISH], user("again"), user("follow_up", id="m")),
+        ([PROTECTED, PAYING, result(native="1")], user("again"), [FINISH, end("completed")]),
+    ],
+    "follow_ups_come_last": [
+        ([PROTECTED, reply()], user("follow_up", id="m"), [FINISH, user("follow_up", id="m")]),
+    ],
     "format_comes_before_its_use": [
         ([OPEN], signal("x"), [FORMAT, signal("x")]),
+        ([OPEN], SESSION, [FORMAT, SESSION]),
         ([OPEN, reply("order")], start(resumable=True), start()),
         ([NEW], FORMAT, reply()),
         ([NEW, [RESTORE, *OPEN, restored()]], signal("x"), [FORMAT, signal("x")]),
@@ -154,6 +176,7 @@ FORGERIES = {
         ([NEW, STOPPED], SUMMARY, [begin(2), SUMMARY]),
     ],
     "completes_with_nothing_left": [
+        ([PROTECTED, reply(by=["", "other"])], end("completed"), [user("again"), reply(), FINISH]),
         (
             [
                 NEW,
@@ -239,6 +262,7 @@ FORGERIES = {
         ([NEW, reply(["call", "c", "pay", "{}", "cut short"])], POLICY, settle("failed")),
     ],
     "policy_gets_its_approval": [
+        ([PROTECTED, PAYING, DEFER], start(), [ask("approval"), ANSWER, start()]),
         ([*CALLED, POLICY | {"ask": ""}], start(), [*ask_and({}), start()]),
         ([*CALLED, POLICY | {"ask": "Sure?"}], settle(), settle("not_run")),
     ],

@@ -14,6 +14,7 @@ from safepoint._verify.auditor import (
     children,
     history,
     policies,
+    sessions,
     signals,
     steps,
 )
@@ -74,6 +75,7 @@ class _Life:
             ViewChecks().check,
             calls.check,
             policies.check,
+            sessions.check,
             steps.check,
             signals.check,
             children.check,

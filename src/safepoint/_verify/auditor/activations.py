@@ -7,6 +7,7 @@ from safepoint._verify.auditor.state import Run
 _WORK = frozenset(
     {"reply", "summary", "overflow", "view"}
     | {"policy", "start", "withdraw", "abort", "ask", "child", "wait", "unpark", "receipt"}
+    | {"finish", "defer"}
 )
 
 
@@ -33,6 +34,8 @@ def _check_cause(run: Run, end: Record, begin: Record) -> None:
     match end["status"], end.get("reason"):
         case "completed", _ if run.root.tail != "answer":
             run.report(Check.completes_with_nothing_left, end, run.root.last)
+        case "completed", _ if run.root.turn:
+            run.report(Check.completes_with_nothing_left, end, run.root.turn)
         case "completed", _ if question or park:
             run.report(Check.completes_with_nothing_left, end, question or park)
         case "suspended", "question" if not question:

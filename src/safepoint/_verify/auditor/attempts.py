@@ -36,7 +36,8 @@ class AttemptChecks:
                     run.report(Check.fallback_serves_one_call, record, last)
             case "reply":
                 attempts = self._of[record.get("n", 0)]
-                if "by" in record.fields and not attempts.is_discarded:
+                names_its_own = run.conversation(record).session is not None
+                if "by" in record.fields and not (attempts.is_discarded or names_its_own):
                     run.report(Check.fallback_serves_one_call, record, attempts.last)
                 if not attempts.overflow:
                     attempts.overflows.clear()

@@ -54,7 +54,7 @@ def _needs_a_mark(record: Record) -> bool:
             return bool(record["kind"] == "ask")
         case "child":
             return not record.get("background")
-    return record.kind in ("withdraw", "abort", "wait", *_OF_A_RESUMABLE_BODY)
+    return record.kind in ("withdraw", "abort", "wait", "defer", *_OF_A_RESUMABLE_BODY)
 
 
 def _check_attempt(run: Run, call: Call, record: Record) -> None:
@@ -63,7 +63,7 @@ def _check_attempt(run: Run, call: Call, record: Record) -> None:
         return
     # A sub-agent or a wait has no body of its own, which could act before the write.
     has_body = not (call.child or call.wait or record.get("reports"))
-    is_from_the_body = has_body and record.kind in ("result", "ask", *_OF_A_RESUMABLE_BODY)
+    is_from_the_body = has_body and record.kind in ("result", "ask", "defer", *_OF_A_RESUMABLE_BODY)
     if is_from_the_body and record.entry == call.mark.entry and not record.is_copy:
         run.report(Check.mark_is_saved_first, record, call.mark)
     if record.get("outcome") in ("denied", "not_run"):

@@ -64,8 +64,13 @@ class Check(Enum):
 
     # Policies and edits
     policies_judge_once = "E3", "A valid call gets one verdict, and one more after a person's edit."
-    policy_gets_its_approval = "E3", "A call of which a policy asks approval waits for a yes."
+    policy_gets_its_approval = "E3", "A call waits for the yes that a policy or a `defer` asks."
     begun_call_is_not_edited = "E3", "A call that has begun keeps its arguments."
+
+    # Sessions
+    one_kind_of_loop = "X2", "A conversation names its kind of loop once, before its first reply."
+    only_a_session_has_its_records = "X1", "Only a loop that is not ours defers or keeps a value."
+    turn_finishes_once = "X2", "Only a turn that is under way finishes, or goes on after an answer."
 
     # Steps
     only_resumable_calls_step = "D2", "Only a call that is marked as resumable steps or waits."

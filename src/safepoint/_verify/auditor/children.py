@@ -29,7 +29,9 @@ def check(run: Run, record: Record) -> None:
 def _check_end(run: Run, child: Conversation, end: Record) -> None:
     if child is run.root:
         run.report(Check.ended_child_does_nothing, end)
-    elif child.open_calls or (end["status"] == "completed" and child.tail != "answer"):
+    elif child.open_calls or (
+        end["status"] == "completed" and (child.tail != "answer" or child.turn)
+    ):
         run.report(Check.completes_with_nothing_left, end, child.last)
 
 

@@ -13,6 +13,7 @@ from safepoint._verify.auditor.state import Run
 _KINDS = frozenset(
     {"media", "signal", "history", "clip", "overflow", "summary", "view"}
     | {"policy", "step", "await", "wake", "park", "unpark", "receipt"}
+    | {"session", "finish", "defer"}
 )
 _FIELDS = {
     "restored": "kept",

@@ -4,7 +4,7 @@ from safepoint._verify.auditor.checks import Check
 from safepoint._verify.auditor.reading import Record
 from safepoint._verify.auditor.state import Conversation, Run
 
-_BETWEEN_BATCHES = frozenset({"user", "custom", "reply", "summary", "view"})
+_BETWEEN_BATCHES = frozenset({"user", "custom", "reply", "summary", "view", "finish"})
 
 
 def has_its_subject(run: Run, record: Record) -> bool:
@@ -57,7 +57,7 @@ def _check_message(run: Run, conversation: Conversation, message: Record) -> Non
     elif message["via"] == "task" and conversation.last:
         run.report(Check.delivered_once, message, conversation.opening)
     last = conversation.last
-    if message["via"] == "follow_up" and conversation.tail != "answer":
+    if message["via"] == "follow_up" and (conversation.tail != "answer" or conversation.turn):
         is_with_others = last and last.get("via") == "follow_up" and last.entry == message.entry
         # A send to a run at rest closes its turn, in the write that opens it (V1).
         opens = run.begin and run.begin.entry == message.entry and not (run.rounds or run.prompt)

@@ -44,7 +44,7 @@ class Call:
     wait: Record | None = None
     result: Record | None = None
     verdict: Record | None = None  # the policies', of the arguments that it has now
-    demand: Record | None = None  # a verdict that asks for approval
+    demand: Record | None = None  # a verdict or a `defer` that asks for approval
     earlier: list[Signature] = field(default_factory=list)  # before each edit
     is_unwarned: bool = False  # a person has edited it, and has not been asked about a repeat
     clears_steps: bool = False  # at its next `start`
@@ -85,6 +85,8 @@ class Conversation:
     open_calls: int = 0
     end: Record | None = None
     is_reported: bool = False
+    session: Record | None = None  # if its loop is not ours
+    turn: Record | None = None  # what began the turn that this loop has yet to finish
 
     @property
     def parent(self) -> "Conversation | None":
@@ -147,9 +149,15 @@ class Run:
                 self.tables.add_signal(record.fields, record)
             case "model":
                 conversation.has_model = True
+            case "session":
+                conversation.session = conversation.session or record
+                conversation.turn = None if conversation.tail == "answer" else record
+            case "finish":
+                conversation.tail, conversation.last, conversation.turn = "answer", record, None
             case "user" | "custom":
                 if "text" in record.fields:  # the model does not see a message without
                     conversation.tail, conversation.last = "input", record
+                    conversation.turn = conversation.session and record
                 if record["via"] == "prompt":
                     self.prompt = record
                 if "id" in record.fields:
@@ -205,6 +213,9 @@ class Run:
                 call.question = record
                 self.asking[call] = None
                 self.asked[record["id"]] = call, record
+            case "defer":
+                self._end_attempt(call, record)
+                call.demand, call.is_cleared = record, True
             case "answer":
                 self._apply_answer(call, record)
             case "policy":

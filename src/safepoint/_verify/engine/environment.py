@@ -19,6 +19,7 @@ from safepoint._verify.engine import (
     policies,
     process,
     rewinds,
+    sessions,
     signals,
     truth,
 )
@@ -48,6 +49,8 @@ _OWED = (
     events.AwaitedSignalComes,
     events.SenderTriesAgain,
     events.GivesWay,
+    events.LoopMoves,
+    events.LoopGivesWay,
     events.DeadlinePasses,
     events.LeaseRunsOut,
     events.OwnerHears,
@@ -246,6 +249,8 @@ def _owed(world: World) -> Iterator[Any]:
             yield events.TimeoutPasses(timer)
             continue
         yield events.DeadlinePasses(timer) if timer.slot is None else events.LeaseRunsOut(timer)
+    for loop in world.loops:
+        yield from sessions.moves(world, loop)
     for job in world.running:
         offer = job.command
         if job.kind == "Consult":
@@ -333,6 +338,8 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
         case events.ModelFails():
             streams = [x for x in world.running if x.kind in models.STREAMS and not x.aborted]
             return [event._replace(agent=job.command.agent) for job in streams]
+        case events.LoopStrays(how):
+            return [each for loop in world.loops for each in sessions.strays(world, loop, how)]
         case events.HookRaises():
             return [event._replace(job=job) for job in world.running if job.kind == "PollHooks"]
         case events.PolicyRaises():
@@ -374,7 +381,10 @@ def _possible(world: World, event: Any) -> Sequence[Any]:
 
 
 def _begin(world: World, job: Job) -> None:
-    (bodies.go_on if job.kind in bodies.JOBS else process.begin)(world, job)
+    if job.kind == "AnswerSession":
+        sessions.hear(world, job)
+    else:
+        (bodies.go_on if job.kind in bodies.JOBS else process.begin)(world, job)
 
 
 def _happen(world: World, event: Any) -> None:
@@ -397,6 +407,10 @@ def _happen(world: World, event: Any) -> None:
             policies.give_way(world, job, with_something)
         case events.GivesWay():
             process.on_giving_way(world, event)
+        case events.LoopMoves(agent, how, call) | events.LoopStrays(how, agent, call):
+            sessions.move(world, agent, how, call)
+        case events.LoopGivesWay(agent):
+            sessions.give_way(world, agent)
         case events.HooksAnswer(job):
             process.on_hooks(world, job)
         case events.DeadlinePasses(timer) | events.LeaseRunsOut(timer):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from safepoint._engine.commands import Timer
 from safepoint._engine.inputs import Answer
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
+from safepoint._messages import ToolCall
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import Ending, Reply
 from safepoint._verify.engine.served import Move
@@ -71,6 +72,18 @@ class GivesWay(NamedTuple):
 
     job: Job
     with_something: bool = False  # a stream's text, a policy's error, a tool's question or wait
+
+
+class LoopMoves(NamedTuple):
+    """A loop that is not ours keeps to its manner."""
+
+    agent: int
+    how: str  # "asks for" a call, "asks for the model" or "returns"
+    call: ToolCall | None = None
+
+
+class LoopGivesWay(NamedTuple):
+    agent: int
 
 
 class DeadlinePasses(NamedTuple):
@@ -215,6 +228,14 @@ class LosesOwnership(NamedTuple):
 class ModelFails(NamedTuple):
     agent: int = ANY_CHILD  # whichever is streaming. The user's compaction function raises
     how: str = "at once"  # a `Fault`
+
+
+class LoopStrays(NamedTuple):
+    """A loop that is not ours does something against its manner."""
+
+    how: str  # a move; or it "asks amiss for" a call, "drops" an ask or "raises"
+    agent: int = 0  # each loop in turn
+    call: ToolCall | None = None  # each that it can
 
 
 class HookRaises(NamedTuple):

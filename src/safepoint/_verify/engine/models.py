@@ -9,6 +9,7 @@ from typing import Any
 from safepoint._engine import inputs
 from safepoint._engine.commands import CallModel, Compact, Measure
 from safepoint._engine.rules import CompactRules, RetryRules
+from safepoint._journal.models import ModelRef
 from safepoint._messages import ToolCall, Usage
 from safepoint._verify.engine import events
 from safepoint._verify.engine.attempts import (
@@ -106,7 +107,13 @@ def note_discard(world: World, agent: int) -> None:
 
 
 def note_whole_reply(world: World, offer: CallModel) -> None:
-    world.set_coming(offer.agent, Coming(bill=_bill(world, offer)))
+    bill, named = _bill(world, offer), named_model(world, offer.agent)
+    world.set_coming(offer.agent, Coming(bill=Bill("reply", named.name) if named else bill))
+
+
+def named_model(world: World, agent: int) -> ModelRef | None:
+    manner = world.role(agent).manner
+    return None if manner is None else manner.model
 
 
 def _bill(world: World, offer: CallModel | Compact, is_discarded: bool = False) -> Bill:
@@ -119,7 +126,7 @@ def _bill(world: World, offer: CallModel | Compact, is_discarded: bool = False) 
     return Bill("summary", by or own)
 
 
-def _fail(world: World, agent: int) -> None:
+def fail(world: World, agent: int) -> None:
     lineage = world.stored.lineage(agent)
     world.failed |= {next((n for n in lineage if world.stored.conversations[n].background), 0)}
 
@@ -135,7 +142,8 @@ def on_failure(world: World, job: Job, fault: Fault) -> inputs.Input:
     coming, failure, is_reply = world.coming(agent), FAILURES[fault], job.kind == "CallModel"
     attempts = coming.reply if is_reply else coming.summary
     again, goes_on = after_failure(attempts, retry_rules(world, agent), failure), True
-    if failure.too_long and is_reply and coming.refusals < MOST_REFUSALS:
+    has_a_view = world.role(agent).manner is None
+    if failure.too_long and is_reply and has_a_view and coming.refusals < MOST_REFUSALS:
         size = world.stored.conversations[agent].view.size
         _update(world, agent, refusals=coming.refusals + 1, refused=size, is_compacted=False)
     elif failure.too_long and not is_reply and coming.halvings < MOST_HALVINGS:
@@ -147,7 +155,7 @@ def on_failure(world: World, job: Job, fault: Fault) -> inputs.Input:
             _update(world, agent, unannounced=TEXT if fault in WITH_TEXT else "")
     else:
         goes_on = False
-        _fail(world, agent)
+        fail(world, agent)
     _update(world, agent, bill=_bill(world, offer, is_discarded=goes_on))
     replied = _broken_off(world, job, fault in WITH_TEXT, MODEL_ERROR, is_kept=not goes_on)
     replied = replied._replace(overlong=fault is Fault.PAST_A_LIMIT, failure=failure)
@@ -193,7 +201,7 @@ def on_measure(world: World, asked: Measure) -> inputs.Measured:
         can_compact = compact_rules(world, agent) and (view.rounds or not summarizes(world, agent))
         _update(world, agent, needs_compacting=bool(can_compact) and 2 * clipped > view.size)
         if not (can_compact or view.excess or view.has_media or _was_shortened(world, agent)):
-            _fail(world, agent)
+            fail(world, agent)
     droppable = view.droppable if summarizes(world, agent) else 0
     size = inputs.Measured(agent, view.size, view.size, droppable)
     return size._replace(clipped=clipped, has_media=view.has_media) if asked.was_refused else size
@@ -208,7 +216,7 @@ def on_compacted(world: World, job: Job, shortens: bool) -> inputs.Compacted:
     offer, agent = job.command, job.command.agent
     view, was_refused = world.stored.conversations[agent].view, world.coming(agent).needs_compacting
     if was_refused and not (shortens or view.has_media or _was_shortened(world, agent)):
-        _fail(world, agent)
+        fail(world, agent)
     _update(world, agent, summary=Attempts(), halvings=0, is_compacted=True, needs_compacting=False)
     if not shortens:
         return inputs.Compacted(agent, True)

@@ -137,6 +137,8 @@ def open_run(world: World, asked: Opening, how: str = "") -> None:
     world.facts = frozenset(
         {how} - {""} | ({"prompted"} if asked.prompt and not asked.is_start else set())
     )
+    rows = enumerate(world.stored.conversations)
+    world.turns = tuple((number, each.turn) for number, each in rows if each.turn is not None)
     world.calls_at_start = ()
     if any(world.role(n).cap is not None for n in range(len(world.stored.conversations))):
         world.calls_at_start = tuple(

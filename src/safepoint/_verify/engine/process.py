@@ -12,7 +12,7 @@ from safepoint._engine.requests import NANOSECONDS, Mode, StopRequest
 from safepoint._errors import OwnershipLost, StoreError
 from safepoint._journal.records import Record
 from safepoint._messages import ToolCall
-from safepoint._verify.engine import contents, events, keeper, models, store, truth
+from safepoint._verify.engine import contents, events, keeper, models, store, truth, turns
 from safepoint._verify.engine.attempts import Fault
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
@@ -43,6 +43,8 @@ _JOBS = (
     commands.CountThreads,
     commands.RunStep,
     commands.AnswerBody,
+    commands.RunSession,
+    commands.AnswerSession,
     commands.ReadBack,
     commands.DropLetter,
     commands.Release,
@@ -61,6 +63,8 @@ def perform(world: World, given: Sequence[Command]) -> None:
         kind = type(command)
         if isinstance(command, commands.Transcribe):
             _transcribe(world, command.record["k"], command.record.get("n", 0))
+            if world.turns or command.record["k"] == "session":
+                _follow_turn(world, command.record)
             continue
         world.judge(kind, command)
         if kind in _JOBS:
@@ -80,8 +84,19 @@ def _transcribe(world: World, kind: str, number: int) -> None:
         world.unsaved += ((kind, number),)
 
 
+def _follow_turn(world: World, record: Record) -> None:
+    number, known = record.get("n", 0), dict(world.turns)
+    if (turn := turns.after(known.get(number), record)) is not None:
+        world.judge("is in a turn", record)
+        world.turns = tuple(sorted((known | {number: turn}).items()))
+
+
 def _perform_at_once(world: World, command: Command) -> None:
     match command:
+        case commands.Abort(agent, commands.SESSION):
+            loop = world.loop(agent)
+            assert loop is not None
+            world.set_loop(loop._replace(is_aborted=True))
         case commands.Abort(agent, slot):
             world.running = tuple(
                 job._replace(aborted=True) if _is_at(job, agent, slot) else job
@@ -188,6 +203,10 @@ def _begin_offer(world: World, job: Job) -> None:
         batch = forks.begun_batch(world.engine)
         world.judge("write begins", forks.batch(batch))
         world.write = batch
+    elif begins and isinstance(offer, commands.RunSession):
+        world.check.shown.append(f"{job} begins")
+        world.judge("RunSession begins", offer)
+        world.set_loop(turns.Loop(offer.agent))
     elif begins:
         world.check.shown.append(f"{job} begins")
         world.judge(f"{job.kind} begins", offer)
@@ -341,6 +360,7 @@ def on_reply(world: World, event: events.ModelReplies) -> None:
     world.set_place(agent, "after_model" if has_calls else "boundary")
     world.unpolled |= {agent}
     replied = inputs.Replied(agent, parts, True, reply.usage, reply.finish)
+    replied = replied._replace(by=models.named_model(world, agent))
     job = _running(world, "CallModel", agent)
     models.note_whole_reply(world, job.command)
     finish(world, job, replied)
@@ -370,6 +390,9 @@ def on_backoff_over(world: World, timer: Timer) -> None:
 
 def endings(world: World, offer: commands.RunTool) -> Sequence[Ending]:
     tool = TOOLS[offer.call.name]
+    manner, deed = world.role(offer.agent).manner, world.deed(offer.agent, offer.call)
+    if manner is not None and deed.tool in manner.defers and not deed.approved:
+        return (Ending.DEFERS,)
     if tool.asks and not offer.answers:
         return (Ending.ASKS,)
     same = [deed for deed in world.deeds if deed.tool == offer.call.name and deed.began]
@@ -383,7 +406,7 @@ def on_tool_end(world: World, job: Job, ending: Ending, **more: Any) -> None:
         world.threads |= {offer.agent}
     if job.overdue and ending not in (Ending.RETURNS, Ending.ASKS, Ending.PARKS):
         ending = Ending.TIMES_OUT
-    if ending in (Ending.ASKS, Ending.PARKS):
+    if ending in (Ending.ASKS, Ending.PARKS, Ending.DEFERS):
         deed = deed._replace(began=deed.began - 1, has_asked=True)
     world.set_deed(deed._replace(ending=ending))
     if ending in (Ending.EXITS, Ending.COLLIDES):
@@ -393,9 +416,12 @@ def on_tool_end(world: World, job: Job, ending: Ending, **more: Any) -> None:
         Ending.COLLIDES: {"text": "Done.", "data_error": COLLISION},
         Ending.CANNOT_TELL: {"failure": "OutcomeUnknown", "unknown": ""},
         Ending.ASKS: {"failure": "Asked", "question": QUESTION, "unwinds_question": True},
+        Ending.DEFERS: {"failure": "Asked", "defers": "It is a lot."},
         Ending.EXITS: {"failure": "SystemExit", "fatal": EXIT},
     }
     known = facts.get(ending, {"failure": "RuntimeError"}) | more
+    if world.role(offer.agent).manner is not None:
+        known["native"] = "[3]"
     finish(world, job, inputs.ToolEnded(offer.agent, offer.slot, aborted=job.aborted, **known))
 
 

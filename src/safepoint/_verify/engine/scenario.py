@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from safepoint._engine.inputs import Opening
-from safepoint._engine.rules import AgentRules, ToolKind, ToolRules
+from safepoint._engine.rules import AgentRules, AnyTools, ToolKind, ToolRules
 from safepoint._journal.models import ModelRef
 from safepoint._messages import Usage
 from safepoint._verify.engine.attempts import Fault
@@ -32,6 +32,7 @@ class Ending(StrEnum):
     IS_CUT = "is_cut"  # by an abort or a crash
     TIMES_OUT = "times_out"  # it is cut for its timeout
     PARKS = "parks"  # it unwinds for a wait
+    DEFERS = "defers"  # it unwinds for an approval of a loop that is not ours
     BREAKS_OFF = "breaks_off"  # it raises after it has taken a step
 
 
@@ -147,6 +148,19 @@ def reply(*uses: Use | str) -> Reply:
     return Reply(tuple(use(each) if isinstance(each, str) else each for each in uses))
 
 
+class Manner(NamedTuple):
+    """How a loop that is not ours goes about a turn. The tuples hold the names of tools."""
+
+    at_once: bool = False  # it asks for a call while it waits for another
+    in_any_order: bool = False
+    passes_over: tuple[str, ...] = ()
+    asks_approval: tuple[str, ...] = ()
+    defers: tuple[str, ...] = ()  # their bodies ask for the approval
+    rejects: int = 0  # this many answers of a turn
+    ends_after_calls: bool = False
+    model: ModelRef | None = None  # which it names, if that is not the conversation's
+
+
 @dataclass(frozen=True, eq=False)
 class Role:
     """An agent, with the replies that its model chooses among in each round. Then it answers."""
@@ -157,6 +171,7 @@ class Role:
     cap: int | None  # its hook allows this many model calls in each activation
     faults: Sequence[Sequence[Fault | None]] = ()  # how each of its first model calls may fail
     policy: Mapping[str, Ruling] = field(default_factory=dict)  # by a call's meaning, or its tool
+    manner: Manner | None = None  # if its loop is not ours
 
 
 def role(
@@ -167,6 +182,7 @@ def role(
     faults: Sequence[Fault | Sequence[Fault | None] | None] = (),
     policy: Mapping[str, Ruling] | None = None,
     child_timeout: float | None = None,
+    manner: Manner | None = None,
     **options: Any,
 ) -> Role:
     tools = {name: tool.rules for name, tool in TOOLS.items()}
@@ -180,11 +196,15 @@ def role(
     options["policies_may_wait"] = options["has_policies"] and options.get(
         "policies_may_wait", False
     )
+    if manner is not None:
+        tools = AnyTools(tools)
+        del tools["pay"]  # it has no options, so the engine first meets it in a reply
+        options.setdefault("session", "loop")
     depth = max((child.rules.depth + 1 for child in beneath.values()), default=0)
     rules = AgentRules((MODEL,), tools, has_hooks=cap is not None, depth=depth, **options)
     rounds = [[each] if isinstance(each, Reply) else each for each in script]
     choices = [[each] if each is None or isinstance(each, Fault) else each for each in faults]
-    return Role(rules, rounds, beneath, cap, choices, policy or {})
+    return Role(rules, rounds, beneath, cap, choices, policy or {}, manner)
 
 
 START = Opening(is_start=True, prompt="Go.")

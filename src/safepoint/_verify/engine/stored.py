@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from safepoint._journal.records import Record
-from safepoint._verify.engine import views
+from safepoint._verify.engine import turns, views
 
 
 class Call(NamedTuple):
@@ -41,6 +41,7 @@ class Conversation(NamedTuple):
     reported: bool = False
     summaries: int = 0  # model calls for them
     view: views.View = views.View()
+    turn: turns.Turn | None = None  # if its loop is not ours
 
 
 class Stored(NamedTuple):
@@ -85,7 +86,7 @@ def after(stored: Stored, record: Record) -> Stored:
     kind, number = record["k"], record.get("n", 0)
     if kind in ("step", "await", "wake"):  # see `resumables`
         return stored
-    stored = _of_contents(stored, number, record)
+    stored = _of_a_turn(_of_contents(stored, number, record), number, record)
     if "i" in record:
         return _of_a_call(stored, number, record)
     conversation = stored.conversations[number]
@@ -101,6 +102,8 @@ def after(stored: Stored, record: Record) -> Stored:
     if kind == "reply":
         stored = stored._replace(charges=0) if number == 0 else stored
         return stored.put(number, _replied(stored, number, record))
+    if kind == "finish":
+        return stored.put(number, conversation._replace(tail="answer"))
     if kind == "model":
         return stored.put(number, conversation._replace(model=record["name"]))
     if kind == "child_end":
@@ -122,6 +125,12 @@ def after(stored: Stored, record: Record) -> Stored:
     if kind == "restored" and (stored.end is None or stored.end[0] == "failed"):
         return _unmarked(stored._replace(end=("suspended", "restored", "already_ended")))
     return stored
+
+
+def _of_a_turn(stored: Stored, number: int, record: Record) -> Stored:
+    conversation = stored.conversations[number]
+    turn = turns.after(conversation.turn, record)
+    return stored if turn is None else stored.put(number, conversation._replace(turn=turn))
 
 
 def _of_contents(stored: Stored, number: int, record: Record) -> Stored:
@@ -169,6 +178,8 @@ def _revised(call: Call, record: Record) -> Call:
         call = call._replace(is_vetted=True, policy_asks="ask" in record, before_policies=replaced)
     elif kind == "answer" and arguments is not None:
         call = call._replace(is_vetted=False, is_edited=True, before_policies=None)
+    elif kind == "defer":
+        call = call._replace(policy_asks=True)
     elif record.get("kind") == "repeat":
         call = call._replace(warned=(*call.warned, *spellings(call)))
     if arguments is not None:

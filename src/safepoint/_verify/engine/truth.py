@@ -83,7 +83,7 @@ def note_record(world: World, record: Record) -> None:
         kind == "result"
         or (kind == "reply" and "cut" not in record)
         or (kind == "step" and record["event"] == "result")
-        or (kind in ("user", "custom") and record["via"] not in ("nudge", "objective"))
+        or (kind in ("user", "custom") and record["via"] not in ("nudge", "objective", "again"))
     )
     if kind == "end":
         crashes = crashes + 1 if record.get("reason") == "owner_lost" else 0

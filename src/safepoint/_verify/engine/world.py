@@ -19,6 +19,7 @@ from safepoint._verify.engine.resumables import Resumables, Wait
 from safepoint._verify.engine.scenario import Ending, Role, Scenario
 from safepoint._verify.engine.served import Served
 from safepoint._verify.engine.stored import Call, Stored
+from safepoint._verify.engine.turns import Loop, Turn
 
 
 class Letter(NamedTuple):
@@ -131,6 +132,8 @@ class World:
     pending: tuple[Job, ...] = ()  # offers, and the like
     running: tuple[Job, ...] = ()
     tasks: tuple[Task, ...] = ()
+    loops: tuple[Loop, ...] = ()  # those that are not ours
+    turns: tuple[tuple[int, Turn], ...] = ()  # by agent, with what is not saved yet
     write: int | None = None
     late_write: int | None = None
     timers: tuple[tuple[Timer, int], ...] = ()  # each with the time at which it is due
@@ -228,6 +231,16 @@ class World:
     def set_coming(self, number: int, coming: Coming) -> None:
         rows = (dict(self.comings) | {number: coming}).items()
         self.comings = tuple(sorted(row for row in rows if row[1] != _UNEVENTFUL))
+
+    def loop(self, number: int) -> Loop | None:
+        return next((each for each in self.loops if each.agent == number), None)
+
+    def set_loop(self, loop: Loop) -> None:
+        others = (each for each in self.loops if each.agent != loop.agent)
+        self.loops = tuple(sorted([*others, loop]))
+
+    def turn(self, number: int) -> Turn:
+        return dict(self.turns)[number]
 
     def agent_at(self, address: Address) -> int:
         return int(address[-1].rpartition("-")[2]) if address else 0

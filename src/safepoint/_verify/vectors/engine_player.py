@@ -1,11 +1,12 @@
 """Plays one activation on the shipped engine, and says which differences do not count."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 from safepoint._engine import commands
 from safepoint._engine.engine import Engine
 from safepoint._engine.inputs import Now
-from safepoint._engine.rules import AgentRules
+from safepoint._engine.rules import AgentRules, AnyTools
 from safepoint._verify.vectors import decoding, encoding
 from safepoint.machines import IllegalEvent
 
@@ -19,9 +20,18 @@ def name_offer(command: Json) -> Json:
     return {key: command[key] for key in ("op", "agent", "slot", "name") if key in command}
 
 
+def _with_any_tools(rules: AgentRules) -> AgentRules:
+    """JSON lists only those tools of a protected agent that have options."""
+    tools = {
+        name: tool if tool.agent is None else replace(tool, agent=_with_any_tools(tool.agent))
+        for name, tool in rules.tools.items()
+    }
+    return replace(rules, tools=tools if rules.session is None else AnyTools(tools))
+
+
 class EnginePlayer:
     def __init__(self, rules: Any) -> None:
-        self.engine = Engine.new(decoding.read(AgentRules, rules, "rules"))
+        self.engine = Engine.new(_with_any_tools(decoding.read(AgentRules, rules, "rules")))
         self.offers: dict[str, Any] = {}
 
     def play(self, event: Json) -> Json:

@@ -116,6 +116,10 @@ def _agent(agent: Conversation, history: History) -> dict[str, Any]:
         "messages": list(map(_message, history.all_messages())),
     } | _if_any(
         max_result=agent.max_result,
+        session=agent.session,
+        in_turn=agent.in_turn,
+        rounds=[[call.id for call in calls] for calls in agent.rounds],
+        begun=sorted(agent.begun),
         view=list(map(_message, view.messages)) if is_shortened else None,
         view_size=view.characters if is_shortened else None,
     )

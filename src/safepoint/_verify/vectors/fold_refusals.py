@@ -16,6 +16,7 @@ _RESUMABLE = [*_NEWER, r.start(0, 0, False, False, None, resumable=True)]
 _STEP, _STEP_ENDS = r.step(0, 0, "a", "start"), r.step(0, 0, "a", "result", value="1")
 _AWAIT, _SIGNAL = r.awaiting(0, 0, "#0 paid", "paid", None), r.signal(0, "s1", "paid", "null")
 _WAKE = r.wake(0, 0, "#0 paid", "s1")
+_PROTECTED, _FINISH = [*_PROMPTED, r.upgrade(), r.session(0, "loop")], r.finish(0, None, None, None)
 _IMPORTED: list[Record] = [
     {"role": "user", "parts": ["Pay."]},
     {"role": "assistant", "parts": [_CALL]},
@@ -50,6 +51,11 @@ JOURNALS: dict[str, list[Record]] = {
     "the root's end as a child": [*_PROMPTED, r.child_end(0, "completed", "Done.")],
     "an approval with no plan": [*_PROMPTED, r.plan("approve")],
     "an upgrade to a later format": [*_PROMPTED, r.upgrade() | {"format": r.FORMAT + 1}],
+    "a second kind of loop": [*_PROTECTED, r.session(0, "other")],
+    "a finish of a loop that is ours": [*_PROMPTED, r.upgrade(), _FINISH],
+    "a finish while a call is open": [*_PROTECTED, _REPLY, _FINISH],
+    "a turn that finishes twice": [*_PROTECTED, _FINISH, _FINISH],
+    "a body that defers with no mark": [*_PROTECTED, _REPLY, r.defer(0, 0, "")],
     "a policy's verdict on a marked call": [*_NEWER, _START, r.policy(0, 0, None, None)],
     "a step with no mark of its call": [*_NEWER, _STEP],
     "a step's result with no mark": [*_RESUMABLE, _STEP_ENDS],

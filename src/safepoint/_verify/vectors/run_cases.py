@@ -185,6 +185,10 @@ def _command_kind(command: commands.Command) -> object:
             return _record_kind(record), record["text"][:24] if is_closed else None
         case commands.Resolve():
             return command.outcome, command.agent > 0
+        case commands.AnswerSession():
+            return type(command), command.call_id is None, command.is_put_off
+        case commands.Abort(slot=commands.SESSION):
+            return type(command), command.slot
         case commands.AnswerBody():
             return command.verdict, command.value is None, command.error is None
         case commands.CallModel() | commands.Compact():

@@ -23,6 +23,11 @@ def may_close(world: World, agent: int) -> bool:
     return bool(world.facts & {"prompted", "cut"}) or agent != 0
 
 
+def was_passed_over(world: World, call: Call) -> bool:
+    """By a loop that is not ours, which has then dealt with the call itself (X2)."""
+    return f"{call.id} was passed over" in world.facts
+
+
 def is_denied(world: World, number: int, call: Call) -> bool:
     """By the policies, which cannot edit a call that has begun."""
     ruling = policies.ruling(world, world.policy_owners(number), call.name, call.arguments)
@@ -51,6 +56,7 @@ def safe_calls_are_not_given_up(world: World, result: Record) -> bool | None:
     )
     is_refused = world.deed(number, call).denied or is_denied(world, number, call)
     has_cause = may_close(world, number) or meets_a_thread(world, number, call)
+    has_cause |= was_passed_over(world, call)
     has_cause |= is_refused and result.get("outcome") == "unknown"
     return given(is_repeatable or given_up, not given_up or has_cause)
 
@@ -161,7 +167,7 @@ def siblings_finish_before_a_question(world: World, end: Record) -> bool | None:
         call
         for slot, call in enumerate(calls)
         if call.name in TOOLS and call.phase in ("waiting", "marked")
-        if not is_held_back(calls, slot)
+        if not (is_held_back(calls, slot) or was_passed_over(world, call))
     ]
     return given(end.get("reason") in ("question", "wait"), not could_run)
 

@@ -13,6 +13,7 @@ _IN_FORMAT_2 = {
     *("media", "signal", "history", "clip", "overflow", "summary", "view", "policy"),
     *("step", "await", "wake", "park", "unpark", "restored.kept", "user.content", "reply.by"),
     *("start.resumable", "answer.arguments", "result.media", "receipt"),
+    *("session", "finish", "defer"),
 }
 
 

@@ -28,12 +28,17 @@ USERS_CODE = (
     events.PoliciesAnswer,
     events.StepEnds,
     events.Compacts,
+    events.LoopMoves,
 )
 OTHERS_WORK = (*USERS_CODE, events.LeaseRunsOut, events.TimeoutPasses, events.BackoffEnds)
 
 
 def is_shielded(job: Job) -> bool:
     return job.kind == "RunTool" and TOOLS[job.command.call.name].rules.shield
+
+
+def _place_of(job: Job) -> tuple[int, int | None]:
+    return job.command.agent, job.command.slot if job.kind == "RunTool" else None
 
 
 def has_failed(world: World) -> bool:
@@ -58,16 +63,18 @@ def interrupt_aborts_all_work_beneath(world: World) -> bool | None:
 
 
 @claim("H13", commands.Abort)
-def work_is_aborted_only_with_cause(world: World, abort: commands.Abort) -> bool:
+def work_is_aborted_only_with_cause(world: World, abort: commands.Abort) -> bool | None:
     """It takes an interrupt, a cut or its own timeout to abort a tool. An error aborts only
-    streams, hooks and policies.
+    streams, hooks and policies. A loop that stops waiting is as a timeout.
     """
+    if abort.slot == commands.SESSION:
+        return None
     lineage = [world.stored.conversations[n] for n in world.stored.lineage(abort.agent)]
     is_spared = any(each.background and each.parent == 0 for each in lineage)
     return (
         world.is_beneath(abort.agent, world.interrupted | world.out_of_grace)
         or ("cut" in world.facts and not is_spared)
-        or any(job.overdue and job.command[:2] == abort for job in world.running)
+        or any(job.overdue and _place_of(job) == abort for job in world.running)
         or (
             abort.slot is None
             and (has_failed(world) or world.is_beneath(abort.agent, world.failed))

@@ -40,6 +40,8 @@ def _must_be_refused(world: World) -> bool:
         or bool(open_children),
         "without its model": saved_model == MODEL.name,
         "nested too deeply": True,
+        "another kind of loop": True,
+        "another model": stored.conversations[0].turn is not None,
         "as a worker": world.status in ("completed", "suspended", "cancelled")
         and not signals.is_due(world, world.opened_at),
         hosts.NOT_DUE: True,

@@ -165,7 +165,9 @@ def activation_needs_no_lease(world: World) -> bool:
 @goal("T1", *OTHERS_WORK)
 def completion_does_not_wait_for_children(world: World) -> bool:
     """After the last answer, background children get the grace period and no more."""
-    is_done = world.stored.conversations[0].tail == "answer" and world.place(0) == "boundary"
+    root = world.stored.conversations[0]
+    is_done = root.tail == "answer" and world.place(0) == "boundary"
+    is_done &= root.turn is None or root.turn.is_finished  # its loop has the last word (X2)
     has_more = (
         world.messages_in(world.inbox) or world.messages_in(world.heard) or "loop" in world.facts
     )

@@ -36,6 +36,12 @@ def _has_its_turn(world: World, number: int, slot: int) -> bool:
     return not is_held_back(calls, slot)
 
 
+def _is_wanted(world: World, number: int, call: Call) -> bool:
+    """A loop that is not ours has to ask for it first (X1)."""
+    loop = world.loop(number)
+    return world.role(number).manner is None or (loop is not None and call.id in loop.waits_for)
+
+
 def _takes_turns(world: World, number: int) -> bool:
     calls = world.stored.conversations[number].calls
     return world.role(number).rules.max_parallel is not None or any(map(_is_sequential, calls))
@@ -68,7 +74,7 @@ def free_slot_is_taken(world: World) -> bool | None:
         for number in agents
         if _takes_turns(world, number)
         for slot, call in enumerate(world.stored.conversations[number].calls)
-        if call.phase == "waiting" and _has_a_body(call)
+        if call.phase == "waiting" and _has_a_body(call) and _is_wanted(world, number, call)
     ]
     return given(waiting, not any(_has_its_turn(world, *each) for each in waiting))
 
