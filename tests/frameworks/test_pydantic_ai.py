@@ -43,7 +43,7 @@ from examples import with_pydantic_ai
 from safepoint.adapters.pydantic_ai import protect
 from tests.frameworks import harness_pydantic_ai as harness
 from tests.frameworks.test_all import counting, sent
-from tests.support.provider_server import Call, Counts, Drop, Stall, Status
+from tests.support.provider_server import Call, Counts, Drop, Pause, Stall, Status
 from tests.support.runs import outcomes, results, resume, rule, said, until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow, rule("X2")]
@@ -123,6 +123,30 @@ async def test_user_messages_in_a_row_are_sent_as_one(model, server):
         await agent.run("One.", run_id="r")
     await resume(agent, "Two.")
     assert server.requests[-1].history == [{"role": "user", "content": "One.\n\nTwo."}]
+
+
+async def test_text_that_no_sdk_can_encode_does_not_end_the_conversation(model, server):
+    name = "caf\udce9"
+
+    def look(how: str):
+        if how == "raise":
+            raise OSError(name)
+        return name if how == "text" else {"name": name}
+
+    calls = [Call("look", {"how": each}) for each in ("text", "json", "raise")]
+    agent = protect(Agent(model, tools=[look]))
+    await replayed(agent, server, calls, "Done.")
+    server.script("Yes.")
+    assert (await resume(agent, name)).output == "Yes."
+    assert sent(server).count("caf") == 4
+
+
+async def test_a_paused_reply_is_saved_as_one(claude, server, effects):
+    script = ["A.", Pause()], ["B.", Call("pay")], "Done."
+    result = await replayed(
+        protect(Agent(claude, tools=[counting(effects, "pay")])), server, *script
+    )
+    assert (said(result.messages, "assistant"), effects) == (["A.B.", "Done."], {"pay": 1})
 
 
 async def test_rich_results_are_the_same_in_a_replay_and_in_later_turns(claude, server, effects):

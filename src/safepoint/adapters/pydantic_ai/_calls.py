@@ -35,7 +35,7 @@ from safepoint._messages import ToolCall
 from safepoint._tools.context import ToolContext, answers
 from safepoint._tools.results import as_text, leaves
 from safepoint._tools.threads import CallThreads
-from safepoint.adapters.pydantic_ai._history import return_of, text_and_native
+from safepoint.adapters.pydantic_ai._history import return_of, sendable, text_and_native
 from safepoint.adapters.pydantic_ai._replies import Replies
 from safepoint.machines.call import Outcome
 
@@ -121,8 +121,8 @@ class Calls(AbstractCapability[Any]):
             call = self._saved(part)
             question = _question(call, requests.metadata.get(call.id))
             result = await self._session.tool(call, lambda _, ctx: ctx.ask(question))
-            is_ok = result.outcome is Outcome.OK
-            results.calls[call.id] = result.text if is_ok else ToolFailed(result.text)
+            text = sendable(result.text)
+            results.calls[call.id] = text if result.outcome is Outcome.OK else ToolFailed(text)
 
         async with asyncio.TaskGroup() as group:
             for call in requests.calls:
@@ -184,7 +184,6 @@ class _Body:
             raise self._failure(self.error)
         if native is not None:
             self.session.keep(native, self.call)
-        if native is not None or isinstance(value, str):
             self.returned = text, value
         return text
 
@@ -245,10 +244,10 @@ class _Body:
             whole = return_of(result, native)
             return whole if whole.content or whole.metadata or whole.tools else whole.return_value
         if "retry" in native:
-            raise ModelRetry(native["retry"])
+            raise ModelRetry(sendable(native["retry"]))
         if "recovered" in native:
-            return native["recovered"]
-        raise ToolFailed(result.text)
+            return sendable(native["recovered"])
+        raise ToolFailed(sendable(result.text))
 
 
 def _may_have_acted(error: BaseException) -> bool:

@@ -14,6 +14,11 @@ from safepoint.machines.call import Outcome
 OURS = "pydantic-ai"
 
 
+def sendable(text: str) -> str:
+    """No SDK can encode a lone surrogate, as in a file's name, and it would fail every request."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def dump(messages: list[ai.ModelMessage], **options: Any) -> list[dict[str, Any]]:
     adapter = ai.ModelMessagesTypeAdapter
     dumped: list[dict[str, Any]] = adapter.dump_python(
@@ -69,9 +74,9 @@ def take_prompt(history: list[ai.ModelMessage]) -> str | Sequence[ai.UserContent
 
 def _prompt_of(message: Message) -> str | list[ai.UserContent]:
     if not any(isinstance(part, Media) for part in message.content):
-        return message.text
+        return sendable(message.text)
     parts = (part for part in message.content if isinstance(part, Text | Media))
-    return [part.text if isinstance(part, Text) else _file(part) for part in parts]
+    return [sendable(part.text) if isinstance(part, Text) else _file(part) for part in parts]
 
 
 def _file(media: Media) -> ai.BinaryContent:
@@ -95,7 +100,8 @@ def response_of(reply: Message, live: ai.ModelResponse | None = None) -> ai.Mode
     """With the ids that safepoint has saved. `live` is the response that made the reply."""
     saved = [p.data for p in reply.content if isinstance(p, Opaque) and p.provider == OURS]
     if reply.partial or not saved:
-        parts: list[ai.ModelResponsePart] = [ai.TextPart(reply.text)] if reply.text else []
+        text = sendable(reply.text)
+        parts: list[ai.ModelResponsePart] = [ai.TextPart(text)] if text else []
         parts += [ai.ToolCallPart(c.name, c.arguments, c.id) for c in reply.tool_calls]
         return ai.ModelResponse(parts)
     response = live or load([saved[0]["response"]])[0]
@@ -130,14 +136,15 @@ def _text(value: Any) -> str:
 
 def return_of(result: ToolResult, native: Any) -> ai.ToolReturn[Any]:
     """The saved text prevails, since safepoint may have added to it."""
+    text = sendable(result.text)
     if not native or "returned" not in native:
         files = [_file(each) for each in result.media]
-        return ai.ToolReturn([result.text, *files] if files else result.text)
+        return ai.ToolReturn([text, *files] if files else text)
     part, *more = load([native["returned"]])[0].parts
     assert isinstance(part, ai.ToolReturnPart)
     value: Any = part.content
-    if _text(value) != result.text:
-        value = [result.text, *part.files] if part.files else result.text
+    if _text(value) != text:
+        value = [text, *part.files] if part.files else text
     content = more[0].content if more and isinstance(more[0], ai.UserPromptPart) else None
     return ai.ToolReturn(value, content=content, metadata=part.metadata, tools=native["tools"])
 
