@@ -1,6 +1,7 @@
 """safepoint itself, and the driver that the docs build, under the harness."""
 
 import json
+import random
 import re
 import sys
 
@@ -38,12 +39,14 @@ def test_safepoint_passes_the_catalogue():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("api", [Api.RESPONSES, Api.MESSAGES])
-def test_safepoint_passes_on_the_other_apis(api):
-    """A second process costs most of the time, so `make soak` has all but one such case."""
+@pytest.mark.parametrize(("api", "half"), [(Api.RESPONSES, 0), (Api.MESSAGES, 1)])
+def test_safepoint_passes_on_the_other_apis(api, half):
+    """They share the cases that need no second process, and one that does. `make soak` has all."""
     names = [case.name for case in catalogue() if Feature.STORE not in case.needs]
+    random.Random(0).shuffle(names)
+    names = names[half::2]
     names.append("charge+charge/1a.after-effect/kill+resume")
-    assert len(verdicts("--api", api, *(f"--case={name}" for name in names))) > 200
+    assert len(verdicts("--api", api, *(f"--case={name}" for name in names))) == len(names) > 100
 
 
 @pytest.mark.slow
