@@ -69,6 +69,21 @@ def test_a_vacuous_contract_is_not_confirmed(tmp_path):
     assert {verdict.confirmed for verdict in proving.prove(path)} == {False}
 
 
+@pytest.mark.slow
+def test_a_field_that_may_be_none_is_tried_both_ways(tmp_path):
+    faults = ["event.expected is None", "event.expected is schedule.Phase.SENT"]
+    faults += ["before.wake is None", "before.wake == 12345"]
+    head = "def fault_{}(before: schedule.State, event: schedule.Resume) -> bool:"
+    functions = [
+        f'{head.format(number)}\n    """post: not __return__"""\n    return {fault}\n'
+        for number, fault in enumerate(faults)
+    ]
+    path = tmp_path / "optional.py"
+    path.write_text("\n".join(["from safepoint.machines import schedule", *functions]))
+    verdicts = proving.prove(path)
+    assert ["false when calling" in verdict.message for verdict in verdicts] == [True] * 4
+
+
 def test_only_the_word_confirmed_counts():
     first, second, third, _ = (lines[2] for lines in proving.contracts_in(LATCH).values())
     output = (

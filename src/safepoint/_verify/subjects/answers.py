@@ -27,6 +27,9 @@ SCENARIOS = [
     served(role(reply("approved", "clerk"), children={"clerk": _BUSY_ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("look"), background={"worker": _ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("approved"), background={"worker": _BUSY_ASKER}), [_ANSWER]),
+    one_of_each(
+        role(reply("worker"), background={"worker": _BUSY_ASKER}), [_ANSWER, e.CANCEL_CHILD], 2
+    ),
     # The parent goes on, and waits for a child that it has recalled.
     served(
         role(
@@ -101,6 +104,11 @@ def answered_call_waits_for_recalled_children(
 @variants.add(answering.on_leaving, breaks=claims.answers.answered_call_waits_for_no_sibling)
 def leaving_child_misses_its_answer(real: Any, run: Activation, agent: Agent) -> Any:
     return None
+
+
+@variants.add(answering.on_leaving, breaks=LEGALITY)
+def answer_revives_a_cancelled_child(real: Any, run: Activation, agent: Agent) -> Any:
+    answering.restart(run, agent)
 
 
 @variants.add(answering.go_on, breaks=claims.answers.answered_call_runs_before_the_run_suspends)
