@@ -10,7 +10,8 @@ from safepoint._verify.engine.served import Answerer, Answers
 from safepoint._verify.engine.world import Inbox, Letter, World
 
 TOKEN = 1
-ANSWERED, LOST_AND_CANCELLED = "a letter's answers are saved", "a cancel has found it lost"
+ANSWERED, ROOT_ANSWERED = "a letter's answers are saved", "so is one to the root"
+LOST_AND_CANCELLED = "a cancel has found it lost"
 
 _FACTS = {"host": "host", "loop": "loop", "ask": "question", "park": "wait", "result": "results"}
 
@@ -101,9 +102,10 @@ def _hand_over_receipt(world: World, receipt: Record) -> None:
     keeper.change(world, answerers=others)
     _note_answers(world, dict(answers))
     world.note(ANSWERED)
-    for _, call in world.stored.questions():
+    for number, call in world.stored.questions():
         if call.question is not None and call.question[0] in dict(answers):
             world.note(f"{call.id} is answered")
+            world.note(ANSWERED if number else ROOT_ANSWERED)
 
 
 def _note_answers(world: World, answers: dict[str, Answer]) -> None:

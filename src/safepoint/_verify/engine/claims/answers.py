@@ -108,10 +108,13 @@ def answer_is_acknowledged_at_once(world: World) -> bool:
 
 @goal("A2", *OTHERS_WORK)
 def answered_call_waits_for_no_sibling(world: World) -> bool:
-    """A call that has its answer begins though other calls stall, in a sub-agent too."""
+    """A call that has its answer begins though other calls stall, in a sub-agent too. A background
+    child needs its parent to be at its calls, and not to have recalled it for a question.
+    """
     if store.ANSWERED not in world.facts or not _is_undisturbed(world):
         return False
     is_at_its_calls = any(call.phase == "marked" for call in world.stored.conversations[0].calls)
+    is_at_its_calls &= store.ROOT_ANSWERED not in world.facts
     return any(
         is_at_its_calls or not _is_in_background(world, n) for n in _with_unused_answers(world)
     )
