@@ -6,7 +6,7 @@ cursor of that event, and a reader who starts from it is in the same state as th
 
 import io
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 
 from safepoint._api import cursors
 from safepoint._api.cursors import Given, Loss, Place
@@ -47,6 +47,9 @@ class Replay:
         self._lost = 0  # characters
         self._activation: str | None = None  # the one that has begun and not ended
         self._streams: dict[tuple[Attempt, bool], io.StringIO] = {}
+        # Two ways into those, which each piece would otherwise have to find anew
+        self._by_name: dict[str, io.StringIO] = {}
+        self._flying: dict[int, tuple[io.StringIO, io.StringIO]] | None = None
 
     def saved(self, entries: Sequence[bytes], pieces: Iterable[Piece]) -> Iterator[Item | None]:
         """Takes in what has come since the last call, and gives the events of its records.
@@ -98,13 +101,15 @@ class Replay:
 
     def _add(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
-            attempt, _ = key = Attempt.of(piece.stream)
-            if self._children or attempt.number == ROOT:
-                if (stream := self._streams.get(key)) is None:
-                    stream = self._streams[key] = io.StringIO(newline="")
-                if piece.offset <= stream.seek(0, io.SEEK_END):  # or else a piece was lost
-                    stream.seek(piece.offset)
-                    stream.write(piece.text)
+            if (stream := self._by_name.get(piece.stream)) is None:
+                attempt, _ = key = Attempt.of(piece.stream)
+                if attempt.number != ROOT and not self._children:
+                    continue
+                stream = self._streams.setdefault(key, io.StringIO(newline=""))
+                self._by_name[piece.stream], self._flying = stream, None
+            if piece.offset <= stream.seek(0, io.SEEK_END):  # or else a piece was lost
+                stream.seek(piece.offset)
+                stream.write(piece.text)
 
     def _find_place(self, first: Sequence[Record]) -> None:
         salts = [each["salt"] for each in first if each["k"] in ("run", "restored")]
@@ -142,7 +147,7 @@ class Replay:
 
     def _apply(self, record: Record) -> list[Event]:
         events = self._saved.apply(record)
-        self._applied += 1
+        self._applied, self._flying = self._applied + 1, None
         if record["k"] == "begin":
             self._activation = activation_name(self._saved.state.salt, record["token"])
         elif record["k"] in ("end", "restored"):
@@ -227,9 +232,16 @@ class Replay:
             self._place.given[number] = Given(thinking=given.thinking)
             yield ReplyDiscarded(text.ljust(given.text, "\ufffd"), self._address(number), reason)
 
-    def _streaming(self) -> list[int]:
-        """The conversations whose next reply has a stream."""
-        return sorted({each.number for each, _ in self._streams if each == self._next(each.number)})
+    def _streaming(self) -> Mapping[int, tuple[io.StringIO, io.StringIO]]:
+        """The text and the thinking of each conversation whose next reply has a stream."""
+        if self._flying is None:
+            coming = {each for each, _ in self._streams if each == self._next(each.number)}
+            find = self._streams.get
+            self._flying = {
+                each.number: (find((each, False), io.StringIO()), find((each, True), io.StringIO()))
+                for each in sorted(coming)
+            }
+        return self._flying
 
     def _next(self, number: int) -> Attempt | None:
         conversation = self._saved.state.conversations.get(number)
@@ -238,14 +250,14 @@ class Replay:
         return Attempt(self._activation, number, conversation.replies)
 
     def _read(self, number: int, is_thinking: bool, start: int) -> str:
-        attempt = self._next(number)
-        if attempt is None or (stream := self._streams.get((attempt, is_thinking))) is None:
+        if (streams := self._streaming().get(number)) is None:
             return ""
-        stream.seek(start)
-        return stream.read()
+        streams[is_thinking].seek(start)
+        return streams[is_thinking].read()
 
     def _forget_streams(self) -> None:
         """All but those whose record may still come."""
+        self._by_name, self._flying = {}, None
         self._streams = {
             (attempt, is_thinking): stream
             for (attempt, is_thinking), stream in self._streams.items()

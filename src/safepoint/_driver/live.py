@@ -24,6 +24,7 @@ class _Flight:
     # The taker's own
     next = (0, 0)  # a segment, and a chunk of it
     text_sent = thinking_sent = 0  # in characters
+    streams: tuple[str, str] | None = None  # the names of those two
 
     def __init__(self, number: int, ordinal: int, segments: list[Segment]) -> None:
         self.number, self.ordinal, self.segments = number, ordinal, segments
@@ -32,6 +33,8 @@ class _Flight:
         """The new text, and the new thinking."""
         text = thinking = ""
         first, start = self.next
+        if first + 1 == len(self.segments) and start == len(self.segments[first][1]):
+            return text, thinking
         for position, (is_thinking, chunks) in enumerate(self.segments[first:], first):
             taken = chunks[start:]
             if is_thinking:
@@ -108,8 +111,11 @@ class Live:
             flight.text_sent += len(text)
 
     def _stream(self, flight: _Flight, is_thinking: bool) -> str:
-        activation = activation_name(self._state.salt, self._token)
-        return Attempt(activation, flight.number, flight.ordinal).stream(is_thinking)
+        if flight.streams is None:
+            activation = activation_name(self._state.salt, self._token)
+            attempt = Attempt(activation, flight.number, flight.ordinal)
+            flight.streams = attempt.stream(False), attempt.stream(True)
+        return flight.streams[is_thinking]
 
 
 def share(store: ServingStore | None, claim: Claim, state: State) -> Live | None:

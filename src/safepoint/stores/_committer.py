@@ -19,6 +19,7 @@ from safepoint.stores._protocol import Claim, Inbox, Watcher
 from safepoint.stores._record import call_watcher, unknown_run
 from safepoint.stores._serving import LiveSource
 from safepoint.stores._sharing import Sharing
+from safepoint.stores._signal import wake_all
 
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
@@ -308,7 +309,7 @@ class Committer:
             if change.watcher is not None and change.error is None:
                 self._grant(change, change.watcher, rows[change.run_id])
             self._abandoned.discard(change)
-            change.finish()
+        wake_all(change.finish for change in done)
         for change in reversed(batch) if again else ():
             if change not in again:
                 continue

@@ -12,6 +12,7 @@ from safepoint.stores._jobs import Job, copy_error, start_thread
 from safepoint.stores._live import Mark
 from safepoint.stores._record import unknown_run
 from safepoint.stores._serving import Progress
+from safepoint.stores._signal import wake_all
 
 _POLL_SECONDS = 0.02
 _LEAST_PAUSE = 0.002
@@ -93,7 +94,7 @@ class Poller:
         for place, found in self._look([group[0].ask for group in groups]).items():
             for follower in groups[place]:
                 _tell(follower, found)
-        now = time.monotonic()
+        now, answered = time.monotonic(), []
         for follower in followers:
             if not (follower.result or follower.error):
                 mark = follower.ask.mark
@@ -101,7 +102,8 @@ class Poller:
                     continue
                 follower.result = Progress(mark.info, [], [], mark)
             self.remove(follower)
-            follower.finish()
+            answered.append(follower.finish)
+        wake_all(answered)
 
     def _look(self, asks: list[Ask]) -> dict[int, Progress | Exception]:
         try:

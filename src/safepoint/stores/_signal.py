@@ -1,7 +1,7 @@
 """How any thread wakes a task."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,14 +20,37 @@ def signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
         event = anyio.Event()
         return event.wait, partial(current_loop().call_soon, event.set)
     future = task.get_loop().create_future()  # much cheaper than an event, twice in every round
-    return lambda: future, partial(_resolve_soon, future)
+    return lambda: future, _Wake(future)
 
 
-def _resolve_soon(future: "asyncio.Future[None]") -> None:
+def wake_all(wakes: Iterable[Callable[[], None]]) -> None:
+    """Each call into an event loop hands the interpreter over, so there is one for all its tasks."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    for wake in wakes:
+        if isinstance(wake, _Wake):
+            by_loop.setdefault(wake.future.get_loop(), []).append(wake.future)
+        else:
+            wake()
+    for futures in by_loop.values():
+        _resolve_soon(futures)
+
+
+class _Wake:
+    __slots__ = ("future",)
+
+    def __init__(self, future: "asyncio.Future[None]") -> None:
+        self.future = future
+
+    def __call__(self) -> None:
+        _resolve_soon((self.future,))
+
+
+def _resolve_soon(futures: Sequence["asyncio.Future[None]"]) -> None:
     with suppress(RuntimeError):  # the loop has closed
-        future.get_loop().call_soon_threadsafe(_resolve, future)
+        futures[0].get_loop().call_soon_threadsafe(_resolve, futures)
 
 
-def _resolve(future: "asyncio.Future[None]") -> None:
-    if not future.done():  # else its task was cancelled
-        future.set_result(None)
+def _resolve(futures: Sequence["asyncio.Future[None]"]) -> None:
+    for future in futures:
+        if not future.done():  # else its task was cancelled
+            future.set_result(None)
