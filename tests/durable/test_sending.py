@@ -7,7 +7,7 @@ import safepoint as sp
 from safepoint._verify import auditor
 from safepoint.testing import ScriptedModel, call
 from tests.durable.support import Ticket, stored
-from tests.support.hosts import chat_agent, talk
+from tests.support.hosts import chat_agent, doomed, talk
 from tests.support.runs import Effects, Gate, outcomes, results, rule, said
 
 pytestmark = pytest.mark.anyio
@@ -113,12 +113,48 @@ async def test_a_message_from_after_a_question_closes_it_once_the_siblings_have_
     tools = effects.tool("pay", needs_approval=True), effects.tool("look", gate)
     async with chat_agent(store, *tools).serve() as host:
         await host.send("r", "pay+look")
-        await question_of(host)
+        question = await question_of(host)
         await gate.reached()
         await host.send("r", "never mind")
+        with pytest.raises(sp.Refused, match="later message"):
+            await host.answer("r", {question.id: True})
         gate.open()
         result = await host.wait("r")
     assert (result.text, outcomes(result.messages)) == ("Re: never mind", ["not_run", "ok"])
+
+
+@rule("V1")
+async def test_a_later_message_closes_a_question_though_the_owner_has_crashed(store):
+    gate, effects = Gate(), Effects()
+    tools = effects.tool("pay", needs_approval=True), effects.tool("look", gate)
+    async with doomed(store, lambda via: chat_agent(via, *tools)) as host:
+        await host.send("r", "pay+look")
+        question = await question_of(host)
+        await gate.reached()
+    async with chat_agent(store, *tools).serve() as idle:
+        pass
+    await idle.send("r", "never mind")
+    with pytest.raises(sp.Refused, match="later message"):
+        await idle.answer("r", {question.id: True})
+    async with chat_agent(store, *tools).serve() as host:
+        assert ((await host.wait("r")).text, effects) == ("Re: never mind", {"look": 1})
+
+
+@rule("V1", "K2")
+@pytest.mark.parametrize("how", ["fork", "restore"])
+async def test_a_copy_of_a_run_knows_the_ids_of_its_messages(store, runs, how):
+    gate, effects = Gate(), Effects()
+    async with chat_agent(sp.MemoryStore(), effects.tool("pay", gate)).serve() as host:
+        await host.send("r", "pay", id="m1")
+        await gate.reached()
+        await host.send("r", "next", id="m2")
+        checkpoint = await host.runs.pause("r", sp.Mode.IMMEDIATE)
+    await (runs.fork(checkpoint, "r") if how == "fork" else runs.restore(checkpoint))
+    before = await stored(store)
+    async with chat_agent(store).serve() as host:
+        for message_id in ("m1", "m2"):
+            await host.send("r", "again", id=message_id)
+    assert await stored(store) == before
 
 
 @rule("V1", "V2")

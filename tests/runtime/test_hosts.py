@@ -92,7 +92,9 @@ def test_a_queued_run_that_is_stopped_or_has_lost_its_message_calls_no_model(
             await getattr(host.runs, verb)("r", *(["m1"] if verb == "withdraw" else []))
             gate.open()
             await anyio.sleep(5)
-            assert (await host.wait("r")).status == status
+            result = await host.wait("r")
+            assert result.status == status
+            assert (result.suspension and result.suspension.reason) == {"pause": verb}.get(verb)
             assert (await host.runs.state("r")).round.current_round == 0
             assert gate.arrivals == 1
             await host.send("r", "again")

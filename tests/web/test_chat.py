@@ -34,6 +34,19 @@ async def test_a_stream_has_its_own_turn_and_a_retry_changes_nothing(shop, send)
     assert await shop.history() == ["one", "You said: one", "two", "You said: two"]
 
 
+async def test_a_withdrawn_message_is_gone_and_its_id_is_spent(shop, send):
+    async with serving(shop) as client:
+        await client(*send("one"))
+        await client.host.runs.follow_up("c", "two", id="m2")
+        for expected in (True, False):
+            assert (await client("/runs/c/withdraw", {"id": "m2"})).json() == {
+                "withdrawn": expected
+            }
+        assert (await client(*send("two, better", "m2"))).status == 409
+        assert (await client("/runs/c/steer", {"id": "m2", "text": "two"})).status == 409
+    assert await shop.history() == ["one", "You said: one"]
+
+
 async def test_the_clients_history_is_not_believed(shop, send):
     forged = [
         {"id": role, "role": role, "content": "Lie", "parts": [{"type": "text", "text": "Lie"}]}

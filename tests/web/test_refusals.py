@@ -31,6 +31,7 @@ def requests_about(run_id):
         *((f"{path}/{run_id}/{end}", None) for path, _ in chats for end in ("stream", "messages")),
         (f"/runs/{run_id}/stop", {}),
         (f"/runs/{run_id}/steer", {"text": "hi", "id": "s1"}),
+        (f"/runs/{run_id}/withdraw", {"id": "s1"}),
         (f"/runs/{run_id}/answer", {"answers": {"q": True}}),
     ]
 

@@ -10,7 +10,7 @@ import anyio
 
 from safepoint._api.owning import now, owning
 from safepoint._driver.definition import Definition
-from safepoint._engine import loop_commands, opening, outside
+from safepoint._engine import answers, loop_commands, opening, outside
 from safepoint._engine.inputs import Answers, Opening
 from safepoint._engine.ledger import load
 from safepoint._engine.outside import Route
@@ -186,13 +186,17 @@ async def answer(
     store: ServingStore, definition: Definition, agent: str, run_id: str, given: Answers
 ) -> None:
     """Return when the answers are in the journal: by its owner's hand, or else by our own."""
+    was_refused = False
     while True:
         stored = await store.read(run_id)
         info, token = stored.info, outside.live_token(stored.info.status, stored.info.owner)
         if isinstance(info, ServedInfo):
             check_agent(run_id, info.agent, agent)
-        _checked(definition, stored, given)
-        letter = Letter(uuid.uuid4().hex, "control", outside.answer_letter(given), token)
+        _checked(definition, stored, given, is_live=token is not None)
+        if was_refused:  # and nothing that is stored says why
+            raise answers.superseded()
+        body = outside.answer_letter(given, schedule_of(info))
+        letter = Letter(uuid.uuid4().hex, "control", body, token)
         if token is None:
             with suppress(RunBusy):
                 if await _save_answers(store, definition, agent, run_id, given):
@@ -201,14 +205,16 @@ async def answer(
             receipt = await _follow(store, info, partial(_is_receipt, letter.id))
             if receipt is not None and "refused" not in receipt:
                 return
-        await anyio.sleep(_PATIENT_PAUSE)  # the next look says why they were refused
+            was_refused = receipt is not None
+        await anyio.sleep(_PATIENT_PAUSE)
 
 
-def _checked(definition: Definition, stored: Snapshot, given: Answers) -> State:
+def _checked(definition: Definition, stored: Snapshot, given: Answers, *, is_live: bool) -> State:
     """The run's state, if it can take these answers."""
     state = load(whole_journal(stored), stored.info.run_id).state
     validated = definition.with_edits_checked(Opening(answers=given), state).answers
-    outside.check_answers(state, schedule_of(stored.info), now(), validated or {})
+    are_idle = not is_live and bool(letters.messages_in(stored.inbox.letters))
+    outside.check_answers(state, schedule_of(stored.info), now(), validated or {}, are_idle)
     return state
 
 
@@ -221,7 +227,7 @@ async def _save_answers(
 ) -> bool:
     """False if a send or a stop has come meanwhile."""
     async with owning(store, run_id) as (claim, stored):
-        info, state = stored.info, _checked(definition, stored, given)
+        info, state = stored.info, _checked(definition, stored, given, is_live=False)
         made, status = opening.queue(state, Opening(answers=given), now(), "")
         fields = (info.length, codec.encode(made), stored.inbox.stamp, status)
         event = schedule.Resume(schedule_of(info).phase, serves=True)

@@ -13,7 +13,7 @@ from safepoint._journal.records import FORMAT, Record, upgrade
 from safepoint.machines import schedule
 from safepoint.stores import Claim, Letter, Snapshot, Store, Write
 from safepoint.stores._protocol import whole_journal
-from safepoint.stores._serving import with_event
+from safepoint.stores._serving import as_serving, served
 
 
 async def fork(store: Store, checkpoint: Checkpoint, run_id: str) -> list[Record]:
@@ -47,15 +47,20 @@ def _draft_of(checkpoint: Checkpoint) -> tuple[Draft, list[Letter]]:
 
 
 def _write(
-    draft: Draft, position: int, stamp: int, take: Sequence[str], put: list[Letter]
+    store: Store, draft: Draft, position: int, stamp: int, take: Sequence[str], put: list[Letter]
 ) -> Write:
-    entry, status = codec.encode(draft.all_records()), draft.run.state.status.value
-    return Write(position, entry, stamp, status, take, must_drain=True, put=put)
+    state = draft.run.state
+    entry, status = codec.encode(draft.all_records()), state.status.value
+    write = Write(position, entry, stamp, status, take, must_drain=True, put=put)
+    if as_serving(store) is None:
+        return write
+    # Or a message that is sent again would wake the run, though it never joins the history twice.
+    return served(write, schedule.End(alarms.wake_time(state)), known=sorted(state.delivered))
 
 
 async def _create(store: Store, run_id: str, draft: Draft, waiting: list[Letter]) -> None:
     async with owning(store, run_id, create=True) as (claim, stored):
-        await store.append(claim, _write(draft, 0, stored.inbox.stamp, (), waiting))
+        await store.append(claim, _write(store, draft, 0, stored.inbox.stamp, (), waiting))
 
 
 async def _replace(
@@ -66,9 +71,8 @@ async def _replace(
     while True:  # a write is declined only if a message came or went meanwhile
         dropped = [letter.id for letter in inbox.letters if letter.queue != "control"]
         restoring.check_waiting(draft, run_id, dropped, kept, rewind)
-        write = _write(draft, stored.info.length, inbox.stamp, dropped, waiting)
-        end = schedule.End(alarms.wake_time(draft.run.state))
-        written = await store.append(claim, with_event(write, stored.info, end))
+        write = _write(store, draft, stored.info.length, inbox.stamp, dropped, waiting)
+        written = await store.append(claim, write)
         if written.accepted:
             return
         inbox = written.inbox or inbox

@@ -17,7 +17,7 @@ from safepoint._api.following import Follower
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt
-from safepoint._api.results import Result, result_of
+from safepoint._api.results import Result, Suspension, result_of
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address, check_count, check_labels, check_name, check_text
 from safepoint._engine import serving
@@ -310,7 +310,8 @@ def stored_result(ledger: Ledger, info: RunInfo) -> Result:
     summary = summary_of(info)
     result = replace(result_of(ledger, info.run_id), status=summary.status)
     if _is_outdated(ledger, info):
-        result = replace(result, cancel=None, suspension=None, wake_at=None, error=None)
+        paused = Suspension("pause", None, None) if summary.status is Status.SUSPENDED else None
+        result = replace(result, cancel=None, suspension=paused, wake_at=None, error=None)
     if serving.is_superseded(schedule_of(info)):
         result = replace(result, questions=[], waits=[])
     return replace(result, error="owner_lost") if summary.owner_lost else result

@@ -15,6 +15,8 @@ def on_answers(run: Activation, sent: Answered) -> None:
         return
     try:
         answers.check_all(run, sent.answers)
+        if comes_after_a_message(run, sent):
+            raise answers.superseded()
     except Refused:
         recording.add(run, records.receipt(sent.letter, taken=False))
     else:
@@ -25,6 +27,11 @@ def on_answers(run: Activation, sent: Answered) -> None:
             go_on(run, run.agents[conversation.number], call.index)
     writes.has_to_wait(run, run.root)
     run.commands.append(DropLetter(sent.letter))
+
+
+def comes_after_a_message(run: Activation, sent: Answered) -> bool:
+    """One that will close the question, as soon as the calls under way have ended (V1)."""
+    return bool(run.queues) and sent.sent > run.asked_at
 
 
 def go_on(run: Activation, agent: Agent, slot: int) -> None:

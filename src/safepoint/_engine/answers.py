@@ -33,9 +33,13 @@ def check_open(run: Recorder, answers: Answers) -> None:
     for question_id in answers:
         if question_id not in run.state.questions:
             raise NotOpen(
-                f"{question_id!r} is not an open question of this run: it is unknown or already "
-                f"answered. The open ones are: {', '.join(run.state.questions) or 'none'}"
+                f"{question_id!r} is not an open question of this run: it is unknown, closed or "
+                f"already answered. The open ones are: {', '.join(run.state.questions) or 'none'}"
             )
+
+
+def superseded() -> NotOpen:
+    return NotOpen("a later message has closed this run's questions")
 
 
 def check(run: Recorder, call: Call, question: Question, answer: Answer) -> None:

@@ -40,7 +40,7 @@ def update(run: Activation, inbox: Inbox) -> list[Request]:
             requests.append(Signalled(letter.id, body["id"], body["name"], body["value"]))
         elif body is not None and body["op"] == "answer":
             given = {name: answers.decode(each) for name, each in body["answers"].items()}
-            requests.append(Answered(letter.id, given))
+            requests.append(Answered(letter.id, given, body["sent"]))
         elif body is not None and body["op"] == "cancel":
             requests += read_cancel(run, letter.id, body)
     run.loop_commands = [each for each in run.loop_commands if each in run.letters]

@@ -161,6 +161,7 @@ class Answered(NamedTuple):
 
     letter: str
     answers: Answers
+    sent: int = 0  # the inbox's stamp at the last send before these
 
 
 class OwnerChanged(NamedTuple):

@@ -9,7 +9,6 @@ from safepoint._engine.children import outcome_of
 from safepoint._engine.inputs import Answers, Now
 from safepoint._engine.requests import StopRequest
 from safepoint._engine.state import ChildEnd, Conversation, State
-from safepoint._errors import NotOpen
 from safepoint._journal import letters, records
 from safepoint._journal.records import Record
 from safepoint._messages import Address
@@ -72,14 +71,19 @@ def add_signal(
     return run.queued.records, Status.IDLE.value if wakes else None
 
 
-def check_answers(state: State, served: schedule.State, now: Now, given: Answers) -> None:
-    if serving.is_superseded(served):
-        raise NotOpen("a later message has closed this run's questions")
+def check_answers(
+    state: State, served: schedule.State, now: Now, given: Answers, has_idle_messages: bool
+) -> None:
+    """Messages that wait with no live activation will close the questions in the next one."""
+    is_to_be_closed = has_idle_messages and served.phase is schedule.Phase.DUE and served.sent > 0
+    if serving.is_superseded(served) or is_to_be_closed:
+        raise answers.superseded()
     answers.check_all(Recorder(state, now), given)
 
 
-def answer_letter(given: Answers) -> bytes:
-    return letters.answers({name: answers.encode(each) for name, each in given.items()})
+def answer_letter(given: Answers, served: schedule.State = schedule.initial) -> bytes:
+    encoded = {name: answers.encode(each) for name, each in given.items()}
+    return letters.answers(encoded, served.sent)
 
 
 def cancel_letter(asked: StopRequest, address: Address) -> bytes:

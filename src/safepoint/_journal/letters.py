@@ -47,8 +47,8 @@ def signal(signal_id: str, name: str, value: str) -> bytes:
     return codec.encode({"op": "signal", "id": signal_id, "name": name, "value": value})
 
 
-def answers(given: Mapping[str, Any]) -> bytes:
-    return codec.encode({"op": "answer", "answers": given})
+def answers(given: Mapping[str, Any], sent: int) -> bytes:
+    return codec.encode({"op": "answer", "answers": given, "sent": sent})
 
 
 def read_body(letter: Letter) -> Record:

@@ -503,6 +503,7 @@ class Edit(Shape):
 class AnswerLetter(Shape):
     op: Literal["answer"]
     answers: dict[str, str | bool | Denial | Edit]
+    sent: Count
 
 
 # A checkpoint

@@ -123,6 +123,9 @@ class RunRecord:
                 return Written(False, None if self.stamp == write.stamp else self.as_inbox())
             for letter_id in write.take:
                 self._move(letter_id, inbox.Take())
+            for letter_id in write.known if isinstance(write, ServedWrite) else ():
+                self._move(letter_id, inbox.Put(), Letter(letter_id, "steer", b""))
+                self._move(letter_id, inbox.Take())
             for letter in write.put:
                 self._move(letter.id, inbox.Put(), letter)
             if write.status is not None:

@@ -40,14 +40,18 @@ class ServedWrite(Write):
     event: schedule.Resume | schedule.End
     labels: Labels
     agent: str | None = None  # with an event that `serves`
+    known: Sequence[str] = ()  # ids of messages that its entry holds, which may never come again
+
+
+def served(write: Write, event: schedule.End, known: Sequence[str] = ()) -> ServedWrite:
+    fields = (write.position, write.entry, write.stamp, write.status, write.take)
+    return ServedWrite(*fields, write.must_drain, write.put, event=event, labels={}, known=known)
 
 
 def with_event(write: Write, info: RunInfo, event: schedule.End) -> Write:
     """The write, which steps the schedule so if the run has one and the write has a status."""
-    if write.status is None or not isinstance(info, ServedInfo):
-        return write
-    fields = (write.position, write.entry, write.stamp, write.status, write.take)
-    return ServedWrite(*fields, write.must_drain, write.put, event=event, labels={})
+    is_plain = write.status is None or not isinstance(info, ServedInfo)
+    return write if is_plain else served(write, event)
 
 
 class Sending(NamedTuple):

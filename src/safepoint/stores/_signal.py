@@ -24,7 +24,7 @@ def signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
 
 
 def wake_all(wakes: Iterable[Callable[[], None]]) -> None:
-    """Each call into an event loop hands the interpreter over, so there is one for all its tasks."""
+    """Each call into an event loop hands the interpreter over, so one serves all its tasks."""
     by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
     for wake in wakes:
         if isinstance(wake, _Wake):

@@ -97,7 +97,7 @@ def prune(
         click.echo(visible(f"{'Would delete' if dry_run else 'Deleted'} run {run_id}."))
     for run_id in kept:
         click.echo(
-            visible(f"Kept run {run_id}: it is in use, is waiting, or has a message waiting.")
+            visible(f"Kept run {run_id}: it is in use, due or waiting, or has a message waiting.")
         )
     if not pruned and not kept:
         click.echo(f"No {' or '.join(statuses)} run is that old.")

@@ -117,7 +117,8 @@ def answer(world: World, answers: Answers, *, again: bool = False) -> None:
         others.remove(Answerer(answers))
     keeper.change(world, answerers=tuple(others))
     try:
-        outside.check_answers(state, kept.schedule, world.now, given)
+        are_idle = keeper.live_token(world) is None and bool(world.messages_in(world.inbox))
+        outside.check_answers(state, kept.schedule, world.now, given, are_idle)
     except Refused:
         world.judge("answers are checked", answers, False)
         return
@@ -130,6 +131,7 @@ def answer(world: World, answers: Answers, *, again: bool = False) -> None:
     elif keeper.live_token(world) is None:
         keeper.change(world, answerers=(*others, Answerer(answers)))
     else:
-        letter = Letter(f"a{world.inbox.stamp}", "control", outside.answer_letter(given))
-        keeper.change(world, answerers=(*others, Answerer(answers, letter.id)))
+        body = outside.answer_letter(given, kept.schedule)
+        letter = Letter(f"a{world.inbox.stamp}", "control", body)
+        keeper.change(world, answerers=(*others, Answerer(answers, letter.id, kept.truth.late)))
         people.post(world, letter, heard_late=False)

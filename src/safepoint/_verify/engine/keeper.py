@@ -4,7 +4,7 @@ from typing import Any
 
 from safepoint._engine import outside
 from safepoint._engine.writes import Batch
-from safepoint._verify.engine.served import Served
+from safepoint._verify.engine.served import Answerer, Served
 from safepoint._verify.engine.world import Inbox, Letter, World
 from safepoint.machines import inbox, ownership
 from safepoint.stores._protocol import Claim, Write
@@ -68,7 +68,7 @@ def disown(world: World, event: ownership.Release | ownership.Tick) -> None:
     stopper, answerers = served(world).stopper, served(world).answerers
     if stopper is not None and stopper.phase == "follows":
         stopper = stopper._replace(phase="looks")
-    change(world, stopper=stopper, answerers=tuple(x._replace(letter="") for x in answerers))
+    change(world, stopper=stopper, answerers=tuple(Answerer(x.answers) for x in answerers))
 
 
 def release(world: World) -> None:

@@ -28,6 +28,7 @@ class Stopper(NamedTuple):
 class Answerer(NamedTuple):
     answers: Answers
     letter: str = ""  # with the owner, if it waits for a receipt
+    follows: frozenset[str] = frozenset()  # the messages that came between question and answer
 
 
 class Move(NamedTuple):

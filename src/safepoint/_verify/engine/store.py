@@ -6,7 +6,7 @@ from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine import contents, keeper, resumables, stored, truth
 from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
-from safepoint._verify.engine.served import Answerer, Answers
+from safepoint._verify.engine.served import Answers
 from safepoint._verify.engine.world import Inbox, Letter, World
 
 TOKEN = 1
@@ -93,14 +93,12 @@ def answers_in(world: World, batch: Batch) -> dict[str, Answer]:
 
 
 def _hand_over_receipt(world: World, receipt: Record) -> None:
-    """Its sender returns, or else looks again to learn why it was refused."""
+    """Its sender returns, or raises."""
     answers, waiting = answers_for(world, receipt), keeper.served(world).answerers
     others = tuple(each for each in waiting if each.letter != receipt["id"])
-    if "refused" in receipt:
-        keeper.change(world, answerers=(*others, Answerer(answers)))
-        return
     keeper.change(world, answerers=others)
-    _note_answers(world, dict(answers))
+    if "refused" not in receipt:
+        _note_answers(world, dict(answers))
     world.note(ANSWERED)
     for number, call in world.stored.questions():
         if call.question is not None and call.question[0] in dict(answers):

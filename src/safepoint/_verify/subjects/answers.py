@@ -22,6 +22,7 @@ SCENARIOS = [
     served(_BUSY_ASKER, [_ANSWER], 2, refuses=True),
     served(_BUSY_ASKER, [_ANSWER], refuses=True, edits=[order(8)]),
     one_of_each(role(reply("asking", "look")), [_ANSWER, e.Crashes()], 2),
+    one_of_each(_BUSY_ASKER, [_ANSWER, e.SEND], 2),
     one_of_each(_ASKER, [_ANSWER, e.SEND, e.CANCEL], 2),
     served(role(reply("clerk", "look"), children={"clerk": _BUSY_ASKER}), [_ANSWER], refuses=True),
     served(role(reply("approved", "clerk"), children={"clerk": _BUSY_ASKER}), [_ANSWER]),
@@ -55,6 +56,11 @@ def second_answer_is_acknowledged_too(real: Any, run: Any, given: Any) -> Any:
 @variants.add(outside.check_answers, breaks=claims.answers.answer_is_refused_only_with_cause)
 def closed_question_is_still_answered(real: Any, state: Any, served: Any, *more: Any) -> Any:
     real(state, schedule.initial, *more)
+
+
+@variants.add(answering.comes_after_a_message, breaks=claims.answers.answer_does_not_pass_a_message)
+def late_approval_runs_while_a_sibling_does(real: Any, run: Activation, sent: Any) -> Any:
+    return False
 
 
 @variants.add(schedule.is_outdated, breaks=claims.answers.answer_does_not_undo_a_send)

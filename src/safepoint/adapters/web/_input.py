@@ -149,6 +149,11 @@ def read_answers(body: Json) -> dict[str, Answer]:
     return {question_id: read_answer(each) for question_id, each in answers.items()}
 
 
+def read_withdrawal(body: Json) -> str:
+    _check_keys(body, "id")
+    return read_id("id", body.get("id"))
+
+
 def read_stop(body: Json) -> tuple[Mode, float | None]:
     _check_keys(body, "mode", "timeout")
     mode, timeout = body.get("mode", "immediate"), body.get("timeout")

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
@@ -33,6 +33,7 @@ from safepoint.stores._serving import ServedInfo
 T = TypeVar("T")
 
 _NOT_OPEN = "the question is not open: it is unknown, or has been answered or closed"
+_SPENT = "a message with this id was withdrawn or rewound: send it under a new id"
 _UNFIT_EDIT = "an edit needs valid values for all arguments, and a call that has not begun"
 _UNFIT = "a tool's own question takes text, and an approval takes yes or no"
 
@@ -53,6 +54,7 @@ class Endpoints:
         routes = [
             Route("/runs/{run_id:path}/stop", self._stop, methods=["POST"]),
             Route("/runs/{run_id:path}/steer", self._steer, methods=["POST"]),
+            Route("/runs/{run_id:path}/withdraw", self._withdraw, methods=["POST"]),
             Route("/runs/{run_id:path}/answer", self._answer, methods=["POST"]),
         ]
         protocols: list[ChatProtocol] = [AgUi(), AiSdk(6), AiSdk(7)]
@@ -101,7 +103,7 @@ class Endpoints:
         elif submission.answers and message is None:
             raise HTTPException(409, _NOT_OPEN)
         if message and is_new:
-            await self._host.send(run_id, message.parts, id=message.id, labels=labels)
+            await self._send(run_id, message, labels=labels)
         stream = Stream(protocol, reader, body)
         if message is None or (answers and not protocol.holds_one_turn):
             return self._respond(protocol, stream.after_answers())
@@ -147,9 +149,20 @@ class Endpoints:
         reader = Reader(self._host.runs, run_id)
         await reader.read()
         if _is_new(message, reader):
-            parts = message.parts
-            await self._host.send(run_id, parts, id=message.id, steer=True, interrupt=interrupt)
+            await self._send(run_id, message, steer=True, interrupt=interrupt)
         return json_response({"id": message.id})
+
+    async def _send(self, run_id: str, message: UserMessage, **how: Any) -> None:
+        await self._host.send(run_id, message.parts, id=message.id, **how)
+        if all(each.id != message.id for each in await self._host.runs.waiting(run_id)):
+            await (reader := Reader(self._host.runs, run_id)).read()
+            if _is_new(message, reader):
+                raise HTTPException(409, _SPENT)
+
+    async def _withdraw(self, request: Request) -> Response:
+        run_id, body = await self._admit(request)
+        was_waiting = await self._host.runs.withdraw(run_id, _input.read_withdrawal(body))
+        return json_response({"withdrawn": was_waiting})
 
     async def _answer(self, request: Request) -> Response:
         run_id, body = await self._admit(request)

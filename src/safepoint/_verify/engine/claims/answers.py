@@ -35,16 +35,31 @@ def answer_is_refused_only_with_cause(world: World, answers: Answers, is_taken: 
     to a message.
     """
     may = _are_open(world, answers) and not _come_too_late(world, answers)
-    return is_taken == (may and not truth.of(world).is_superseded)
+    known, waiting = truth.of(world), {letter.id for letter in world.messages_in(world.inbox)}
+    if waiting and known.goes_on and known.has_had_a_send and keeper.live_token(world) is None:
+        return not is_taken  # the next activation cannot tell which came first
+    return is_taken == (may and not known.is_superseded)
 
 
 @claim("A2", "receipt")
 def answer_is_taken_once(world: World, receipt: Record) -> bool:
-    """An owner takes the first answer to an open question, and refuses any other."""
+    """An owner takes the first answer to an open question, unless a message may have come
+    between the two. It refuses any other.
+    """
     answers = store.answers_for(world, receipt)
     if "refused" in receipt:
-        return not _are_open(world, answers) or _come_too_late(world, answers)
+        may_be_late = truth.of(world).has_had_a_send and bool(world.messages_in(world.heard))
+        may_be_late &= truth.ALL_SENDS_ARE_EARLY not in world.facts
+        return not _are_open(world, answers) or _come_too_late(world, answers) or may_be_late
     return _are_open(world, answers)
+
+
+@claim("V1", "receipt")
+def answer_does_not_pass_a_message(world: World, receipt: Record) -> bool | None:
+    """No answer is taken while a message waits that was sent after the question, and before it."""
+    [sender] = (each for each in keeper.served(world).answerers if each.letter == receipt["id"])
+    passed = sender.follows & {letter.id for letter in world.messages_in(world.heard)}
+    return given(bool(passed), "refused" in receipt)
 
 
 @claim("A2", "answers are saved")
