@@ -22,11 +22,15 @@ SCENARIOS = [
     served(_BUSY_ASKER, [_ANSWER], 2, refuses=True),
     served(_BUSY_ASKER, [_ANSWER], refuses=True, edits=[order(8)]),
     one_of_each(role(reply("asking", "look")), [_ANSWER, e.Crashes()], 2),
+    one_of_each(_BUSY_ASKER, [_ANSWER, e.SEND], 2),
     one_of_each(_ASKER, [_ANSWER, e.SEND, e.CANCEL], 2),
     served(role(reply("clerk", "look"), children={"clerk": _BUSY_ASKER}), [_ANSWER], refuses=True),
     served(role(reply("approved", "clerk"), children={"clerk": _BUSY_ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("look"), background={"worker": _ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("approved"), background={"worker": _BUSY_ASKER}), [_ANSWER]),
+    one_of_each(
+        role(reply("worker"), background={"worker": _BUSY_ASKER}), [_ANSWER, e.CANCEL_CHILD], 2
+    ),
     # The parent goes on, and waits for a child that it has recalled.
     served(
         role(
@@ -52,6 +56,11 @@ def second_answer_is_acknowledged_too(real: Any, run: Any, given: Any) -> Any:
 @variants.add(outside.check_answers, breaks=claims.answers.answer_is_refused_only_with_cause)
 def closed_question_is_still_answered(real: Any, state: Any, served: Any, *more: Any) -> Any:
     real(state, schedule.initial, *more)
+
+
+@variants.add(answering.comes_after_a_message, breaks=claims.answers.answer_does_not_pass_a_message)
+def late_approval_runs_while_a_sibling_does(real: Any, run: Activation, sent: Any) -> Any:
+    return False
 
 
 @variants.add(schedule.is_outdated, breaks=claims.answers.answer_does_not_undo_a_send)
@@ -101,6 +110,11 @@ def answered_call_waits_for_recalled_children(
 @variants.add(answering.on_leaving, breaks=claims.answers.answered_call_waits_for_no_sibling)
 def leaving_child_misses_its_answer(real: Any, run: Activation, agent: Agent) -> Any:
     return None
+
+
+@variants.add(answering.on_leaving, breaks=LEGALITY)
+def answer_revives_a_cancelled_child(real: Any, run: Activation, agent: Agent) -> Any:
+    answering.restart(run, agent)
 
 
 @variants.add(answering.go_on, breaks=claims.answers.answered_call_runs_before_the_run_suspends)
