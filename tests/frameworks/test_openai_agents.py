@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 import safepoint as sp
-from tests.support.provider_server import Call, Counts, Stall, Think
+from tests.support.provider_server import Call, Counts, Limit, Stall, Think
 from tests.support.runs import crashed, outcomes, resume, rule
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow, rule("X2")]
@@ -163,6 +163,22 @@ async def test_calls_that_cannot_run_are_told_to_the_model(make, protect, tool, 
     result = await protect(make(tools=[tool("pay")])).run("Go.")
     assert (result.output, effects) == ("Done.", {})
     assert outcomes(result.messages) == ["failed", "failed", "not_run"]
+
+
+@rule("H6")
+async def test_a_call_that_the_token_limit_cut_does_not_run(
+    sdk, harness, make, protect, tool, server, effects
+):
+    cut = [Call("pay", '{"what": "2'), Limit()]
+    server.script(cut, "Done.", cut)
+    tools = [tool("pay")]
+    result = await protect(make(tools=tools, model=harness.model_for(server.url, "chat"))).run(
+        "Go."
+    )
+    assert outcomes(result.messages) == ["failed"]
+    with pytest.raises(sdk.ModelBehaviorError, match="incomplete"):
+        await protect(make(tools=tools)).run("Go.")
+    assert not effects
 
 
 class Receipt(BaseModel):
