@@ -132,7 +132,7 @@ class Cli:
 
 
 def agent(name):
-    return "--agent", f"{FIXTURES / 'agents.py'}:{name}"
+    return "--agent", f"{FIXTURES / 'cast.py'}:{name}"
 
 
 def patient(name):

@@ -156,7 +156,7 @@ def test_an_agents_own_store_serves_unless_one_is_named(cli, tmp_path):
 
 @pytest.mark.slow
 def test_a_module_is_found_in_the_current_folder_and_a_prompt_on_stdin(cli, tmp_path):
-    (tmp_path / "app.py").write_text("from agents import parrot as agent")
+    (tmp_path / "app.py").write_text("from cast import parrot as agent")
     prompt = "Caf\u00e9,\r\nplease.\r\n".encode("utf-8-sig")
     done = cli("run", "-", "--agent", "app:agent", stdin=prompt, env={"PYTHONPATH": str(FIXTURES)})
     assert done.out == "You said: Caf\u00e9,\nplease.\n"
