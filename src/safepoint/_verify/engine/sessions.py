@@ -91,7 +91,10 @@ def move(world: World, agent: int, how: str, call: ToolCall | None) -> None:
 
 
 def _ask_for(world: World, loop: Loop, call: ToolCall) -> None:
-    if call not in last_calls(world, loop):
+    if call in (given := last_calls(world, loop)):
+        earlier = (each.id for each in given[: given.index(call)] if each.id not in loop.asked)
+        world.facts |= {f"{each} is out of line" for each in earlier}
+    else:
         _diverge(world, loop)
     world.set_loop(
         loop._replace(
@@ -118,6 +121,7 @@ def _drop(world: World, loop: Loop, call: ToolCall | None) -> None:
         world.set_loop(loop._replace(wants_a_reply=False))
     else:
         world.set_loop(loop._replace(waits_for=loop.waits_for - {call_id}))
+        world.note(f"{call_id} is out of line")
         if loop.wants_a_reply:
             world.note(f"{call_id} was passed over")
     process.tell(world, inputs.AskDropped(loop.agent, call_id))
@@ -187,6 +191,7 @@ def hear(world: World, job: Job) -> None:
     if call_id is None:
         loop = loop._replace(replies=loop.replies + 1, wants_a_reply=False)
     elif is_put_off:
+        world.note(f"{call_id} is out of line")
         loop = loop._replace(put_off=loop.put_off | {call_id})
     else:
         loop = loop._replace(heard=loop.heard | {call_id})

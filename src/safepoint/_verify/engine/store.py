@@ -12,7 +12,14 @@ from safepoint._verify.engine.world import Inbox, Letter, World
 TOKEN = 1
 ANSWERED, LOST_AND_CANCELLED = "a letter's answers are saved", "a cancel has found it lost"
 
-_FACTS = {"host": "host", "loop": "loop", "ask": "question", "park": "wait", "result": "results"}
+_FACTS = {
+    "host": "host",
+    "loop": "loop",
+    "ask": "question",
+    "park": "wait",
+    "result": "results",
+    "finish": "finish",
+}
 
 
 def set_letters(world: World, letters: list[Letter]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from safepoint._engine import bodies
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
-from safepoint._engine.rules import LoopRules
+from safepoint._engine.rules import LoopRules, RetryRules
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
 from safepoint._verify.engine.attempts import Fault
@@ -23,6 +23,7 @@ from safepoint._verify.engine.scenario import (
     START,
     TIMEOUT_SECONDS,
     TOOLS,
+    Manner,
     Role,
     Ruling,
     Scenario,
@@ -35,6 +36,7 @@ from safepoint._verify.engine.views import HUGE, LONG, WITH_PICTURE
 from safepoint._verify.explorer import Model, Progress, Refusal, Step
 from safepoint._verify.subject import FLAG, Composition
 from safepoint._verify.subjects.retries import TWICE
+from safepoint._verify.subjects.sessions import STRAYS
 from safepoint._verify.subjects.views import AHEAD, FUNCTION, WHEN_REFUSED
 from safepoint._verify.variants import Variants
 
@@ -44,6 +46,7 @@ _RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner t
 RICH = 100_000  # from this seed on, agents also have the options that are off by default
 TOOLED = 200_000  # and from this one on, turns, timeouts, policies and resumable tools too
 SERVED = 300_000  # and from this one on, hosts serve them
+PROTECTED = 400_000  # and from this one on, most have a loop that is not ours, and some a host
 
 _REQUESTS = [
     StopRequest(mode, timeout, recursive)
@@ -162,6 +165,17 @@ def _tool_options(chance: random.Random) -> dict[str, Any]:
     }
 
 
+def _loop_options(chance: random.Random) -> dict[str, Any]:
+    manner = Manner(
+        at_once=chance.random() < 0.5,
+        asks_approval=tuple(chance.sample(["pay", "look"], chance.randint(0, 1))),
+        defers=("put",) * (chance.random() < 0.3),
+        rejects=chance.choice([0, 0, 1]),
+        ends_after_calls=chance.random() < 0.2,
+    )
+    return {"manner": manner, "compact": None, "retry": chance.choice([None, RetryRules(2)])}
+
+
 def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -> Role:
     beneath = {
         name: _random_role(chance, depth - 1, seed)
@@ -183,6 +197,8 @@ def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -
     if seed >= RICH:
         uses += [use("look", order=order) for order in (HUGE, LONG, WITH_PICTURE)] * 3
         options |= _model_options(chance)
+    if seed >= PROTECTED and chance.random() < 0.8:
+        options |= _loop_options(chance)
     script = [
         [reply(*chance.choices(uses, k=chance.randint(1, 3))), *[ANSWER] * bool(round_)]
         for round_ in range(chance.randint(1, 2 + depth))
@@ -201,7 +217,7 @@ def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -
 
 def _random_scenario(seed: int) -> Scenario:
     chance = random.Random(seed)
-    has_loop = chance.random() < 0.15
+    has_loop = chance.random() < 0.15 and seed < PROTECTED
     singly = frozenset(chance.sample(["steer", "follow_up"], chance.randint(0, 2)))
     is_rich, loop = seed >= RICH, LoopRules(2, 99) if has_loop else None
     root = _random_role(chance, 2, seed, singly=singly, loop=loop)
@@ -211,7 +227,9 @@ def _random_scenario(seed: int) -> Scenario:
     kinds += _TOOLED_KINDS * (seed >= TOOLED)
     edits = [order(7), order(8)] * (seed >= TOOLED)
     scenario = Scenario(root, kinds, DISTURBANCES, start, races=True, edits=edits)
-    return _served(scenario, chance) if seed >= SERVED else scenario
+    if seed >= SERVED and (seed < PROTECTED or seed % 2):
+        scenario = _served(scenario, chance)
+    return replace(scenario, disturbances=[*scenario.disturbances, *STRAYS * (seed >= PROTECTED)])
 
 
 class Walks(Model):
@@ -241,6 +259,8 @@ class Walks(Model):
         kinds = {type(event): None for event in possible if not self._environment.is_owed(event)}
         if e.AnswersThroughHost in kinds and chance.random() < 0.1:  # seldom possible for long
             owed = [event for event in possible if type(event) is e.AnswersThroughHost]
+        elif e.LoopStrays in kinds and chance.random() < 0.03:
+            owed = [event for event in possible if type(event) is e.LoopStrays]
         elif kinds and chance.random() < 0.08:
             kind = chance.choice(list(kinds))
             owed = [event for event in possible if type(event) is kind]
@@ -262,7 +282,8 @@ class Walks(Model):
 def build(deep: bool) -> Model:
     plain, rich = (3000, 1500) if deep else (150, 50)
     later = (seed for first in (RICH, TOOLED, SERVED) for seed in range(first, first + rich))
-    return Walks(sorted({*range(plain), *_RARE_SEEDS, *later}))
+    protected = range(PROTECTED, PROTECTED + (700 if deep else 20))
+    return Walks(sorted({*range(plain), *_RARE_SEEDS, *later, *protected}))
 
 
 variants = Variants()

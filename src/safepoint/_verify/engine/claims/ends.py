@@ -123,7 +123,9 @@ def ends_only_with_cause(world: World, end: Record) -> bool:
     requests = [request for agent, request in world.requests if agent == 0]
     root = world.stored.conversations[0]
     at_the_start = world.place(0) == "start" and root.tail == "input" and not world.places
-    has_worked = not at_the_start or world.votes or world.facts & {"results", "cut", "loop"}
+    has_worked = (
+        not at_the_start or world.votes or world.facts & {"results", "cut", "loop", "finish"}
+    )
     may_stop = 0 in world.interrupted or has_worked
     has_cause = {
         "completed": True,

@@ -40,12 +40,13 @@ def queues_drain_as_set(world: World, batch: Batch) -> bool | None:
     """A queue that drains singly gives one message, or all up to the last that asks for a cut."""
     taken = [letter for letter in world.messages_in(world.inbox) if letter.id in batch.take]
     singly = [x for queue, x in _by_queue(taken).items() if queue in world.role(0).rules.singly]
-    return given(singly, all(_is_one_helping(world, each) for each in singly))
+    finishes = any(record["k"] == "finish" and "n" not in record for record in batch.records)
+    return given(singly, all(_is_one_helping(world, each, finishes) for each in singly))
 
 
-def _is_one_helping(world: World, taken: list[Letter]) -> bool:
+def _is_one_helping(world: World, taken: list[Letter], finishes: bool) -> bool:
     is_second = taken[0].queue == "steer" and "steered" in world.facts and not taken[-1].cuts
-    is_owed_a_reply = world.stored.conversations[0].tail != "answer"
+    is_owed_a_reply = world.stored.conversations[0].tail != "answer" and not finishes
     return (len(taken) == 1 or taken[-1].cuts) and not (is_second and is_owed_a_reply)
 
 

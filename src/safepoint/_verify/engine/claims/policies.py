@@ -7,7 +7,7 @@ from safepoint._journal.records import Record
 from safepoint._verify.engine import policies, store
 from safepoint._verify.engine.claims.calls import is_the_same, unknown_to
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given
-from safepoint._verify.engine.claims.turns import is_held_back
+from safepoint._verify.engine.claims.turns import in_line, is_held_back
 from safepoint._verify.engine.scenario import INVALID, TOOLS, Ruling, meaning
 from safepoint._verify.engine.world import World
 
@@ -39,7 +39,7 @@ def policies_are_asked_once_in_turn(world: World, offer: commands.Consult) -> bo
     saved = world.stored.conversations[agent].calls
     if saved and saved[slot : slot + 1] and saved[slot].id == call.id:
         is_level = all(number != agent for _, number in world.unsaved)
-        if is_level and (saved[slot].is_vetted or is_held_back(saved, slot)):
+        if is_level and (saved[slot].is_vetted or is_held_back(in_line(world, agent), slot)):
             return False
         was_edited = saved[slot].is_edited
     else:

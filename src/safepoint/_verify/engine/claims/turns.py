@@ -27,8 +27,18 @@ def is_held_back(calls: Sequence[Call], slot: int) -> bool:
     return bool(earlier) and any(map(_is_sequential, [*earlier, calls[slot]]))
 
 
+def in_line(world: World, number: int) -> list[Call]:
+    """A waiting call that a loop has dropped, left or had put off holds no other back (X1)."""
+    return [
+        call._replace(phase="done")
+        if call.phase == "waiting" and f"{call.id} is out of line" in world.facts
+        else call
+        for call in world.stored.conversations[number].calls
+    ]
+
+
 def _has_its_turn(world: World, number: int, slot: int) -> bool:
-    calls, limit = world.stored.conversations[number].calls, world.role(number).rules.max_parallel
+    calls, limit = in_line(world, number), world.role(number).rules.max_parallel
     if limit is not None and _has_a_body(calls[slot]):
         taken = sum(call.phase == "marked" and _has_a_body(call) for call in calls)
         if taken >= limit or any(c.phase == "waiting" and _has_a_body(c) for c in calls[:slot]):
@@ -56,7 +66,7 @@ def marked_only_in_its_turn(world: World, record: Record) -> bool | None:
     if not _takes_turns(world, number):
         return None
     if record["k"] == "ask":
-        return not is_held_back(world.stored.conversations[number].calls, slot)
+        return not is_held_back(in_line(world, number), slot)
     return _has_its_turn(world, number, slot)
 
 
