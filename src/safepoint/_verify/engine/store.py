@@ -13,7 +13,14 @@ TOKEN = 1
 ANSWERED, ROOT_ANSWERED = "a letter's answers are saved", "so is one to the root"
 LOST_AND_CANCELLED = "a cancel has found it lost"
 
-_FACTS = {"host": "host", "loop": "loop", "ask": "question", "park": "wait", "result": "results"}
+_FACTS = {
+    "host": "host",
+    "loop": "loop",
+    "ask": "question",
+    "park": "wait",
+    "result": "results",
+    "finish": "finish",
+}
 
 
 def set_letters(world: World, letters: list[Letter]) -> None:
