@@ -1,7 +1,7 @@
 """Runs safepoint and its peers on the same scripted work, and judges each target.
 
 A run with no options takes several minutes, and rewrites the figures in docs/performance.md.
-`--only serving` rewrites the serving figures alone.
+`--only serving` and `--only protection` rewrite their own figures alone.
 """
 
 import argparse
@@ -58,7 +58,8 @@ def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
     sizes = plan.QUICK if options.quick else plan.FULL
     groups = [group for group in GROUPS if group in options.only] or GROUPS
-    rows, served, adapters, loads, failures = [], [], None, {}, []
+    rows, adapters, loads, failures = [], None, {}, []
+    apart = {"serving": [], "protection": []}  # each has a table of its own
     for group in groups:
         start = time.monotonic()
         try:
@@ -67,18 +68,20 @@ def main(arguments: list[str] | None = None) -> None:
             else:
                 with Bench(sizes) as bench:
                     bench.measure(found := chosen_rows(group, sizes, options.only))
-                (served if group == "serving" else rows).extend(found)
+                apart.get(group, rows).extend(found)
         except (TrialFailed, subprocess.CalledProcessError) as failure:
             failures.append(f"{group}: {failure}")
         loads[group] = os.getloadavg()[0]
         print(f"{group}: {time.monotonic() - start:.0f} s", file=sys.stderr)
-    for table in (report.verdicts(rows + served), report.all_peers(rows), adapters):
+    every = [*rows, *(row for some in apart.values() for row in some)]
+    for table in (report.verdicts(every), report.all_peers(rows), adapters):
         if table and len(table) > 1:
             print(f"\n{report.as_text(table)}")
     if failures:
         sys.exit("\n".join(failures))
-    if served and not options.quick:
-        page.rewrite(page.PAGE, "serving", page.serving_figures(served, loads.pop("serving")))
+    for group, some in apart.items():
+        if some and not options.quick:
+            page.rewrite(page.PAGE, group, page.figures_apart(some, loads.pop(group)))
     if not options.only and not options.quick:
         load = statistics.mean(loads.values())
         page.rewrite(page.PAGE, "figures", page.figures(rows, adapters, load))

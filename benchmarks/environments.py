@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,24 +34,41 @@ CONTENDERS = {
     "strands": Contender("Strands", "strands", "strands-agents"),
 }
 PEERS = [name for name, one in CONTENDERS.items() if one.environment != "safepoint"]
+# These are measured by what they add to a bare framework.
+CONTENDERS |= {
+    "protected_pydantic_ai": Contender("pydantic-ai, protected", "frameworks", None),
+    "protected_langchain": Contender("LangChain, protected", "frameworks", None),
+    "protected_openai_agents": Contender("OpenAI Agents, protected", "frameworks", None),
+    "step_persistence": Contender("StepPersistence", "steps", "pydantic-ai-harness"),
+    "dbos": Contender("DBOS", "dbos", "dbos"),
+    "langchain": Contender("LangChain's checkpointer", "frameworks", "langchain"),
+}
+_SHARED_PINS = {"steps": "pydantic-ai", "dbos": "dbos"}  # with the scorecard
+_OWN = {  # the extras, and what else the environment has
+    "safepoint": ("postgres", []),
+    "frameworks": ("pydantic-ai,langchain,openai-agents", ["langgraph-checkpoint-sqlite==3.1.2"]),
+}
 
 
 def python_of(contender: str) -> Path:
     """safepoint has an environment too, so that no development package slows its import."""
     name = CONTENDERS[contender].environment
-    if name == "safepoint":
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-        pins = "\n".join(project["dependencies"] + project["optional-dependencies"]["postgres"])
-        wanted = ["-e", f"{ROOT}[postgres]"]
+    if name in _OWN:
+        extras, others = _OWN[name]
+        source = ROOT / "constraints.txt"
+        wanted = ["-c", source, "-e", f"{ROOT}[{extras}]", *others]
     else:
         source = ROOT / "benchmarks" / "peers" / f"{name}.txt"
-        pins, wanted = source.read_text(), ["-r", source]
+        if name in _SHARED_PINS:
+            source = ROOT / "drivers" / "peers" / f"{_SHARED_PINS[name]}.txt"
+        wanted = ["-r", source]
+    pins = source.read_text()
     python, stamp = HOME / name / "bin" / "python", HOME / name / "installed"
     if not stamp.exists() or stamp.read_text() != pins:
         print(f"Installing {name} under {HOME.relative_to(ROOT)}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", HOME / name], check=True)
-        install = ["install", "-q", "--no-compile", "--disable-pip-version-check", *wanted]
-        subprocess.run([python, "-m", "pip", *install], check=True)
+        uv = [sys.executable, "-m", "uv", "-q"]
+        subprocess.run([*uv, "venv", "--clear", "-p", sys.executable, HOME / name], check=True)
+        subprocess.run([*uv, "pip", "install", "-p", python, *wanted], check=True)
         stamp.write_text(pins)
     return python
 

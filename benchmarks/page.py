@@ -26,23 +26,29 @@ def rewrite(page: Path, name: str, text: str) -> None:
 
 
 def figures(rows: list[Row], adapters: report.Table, load: float) -> str:
-    versions = ", ".join(
-        f"{one.label} {environments.version_of(name)}"
-        for name, one in environments.CONTENDERS.items()
-        if one.package
-    )
     return (
-        f"{conditions(load)}, of which the benchmark is about 1. Versions: {versions}.\n\n"
+        f"{conditions(load)}, of which the benchmark is about 1. {versions(rows)}\n\n"
         f"{report.as_markdown(report.verdicts(rows))}\n\n"
         f"### Every peer\n\n{report.as_markdown(report.all_peers(rows))}\n\n"
         f"### Adapters\n\n{report.as_markdown(adapters)}\n"
     )
 
 
-def serving_figures(rows: list[Row], load: float) -> str:
-    """These have no peer, so no column for one."""
-    table = [[work, ours, target, met] for work, ours, _, _, target, met in report.verdicts(rows)]
-    return f"{conditions(load)}.\n\n{report.as_markdown(table)}\n"
+def figures_apart(rows: list[Row], load: float) -> str:
+    """A column that no row fills is left out."""
+    columns = [column for column in zip(*report.verdicts(rows), strict=True) if any(column[1:])]
+    table = [list(line) for line in zip(*columns, strict=True)]
+    return f"{conditions(load)}. {versions(rows)}\n\n{report.as_markdown(table)}\n"
+
+
+def versions(rows: list[Row]) -> str:
+    names = {trial.contender for row in rows for trial in (row.ours, *row.rivals)}
+    found = (
+        f"{one.package} {environments.version_of(name)}"
+        for name, one in environments.CONTENDERS.items()
+        if one.package and name in names
+    )
+    return f"Versions: {', '.join(found)}."
 
 
 def conditions(load: float) -> str:

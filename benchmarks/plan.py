@@ -243,6 +243,28 @@ def serving(sizes):
     ]
 
 
+def protection(sizes):
+    rounds = few = max(sizes.short // 5, 1)
+    many = 3 * sizes.short
+    own = Trial("safepoint", "added_rounds", rounds, "our own round", {"alone": True})
+    rows = []
+    for name, label, stores in (
+        ("pydantic_ai", "pydantic-ai", {"step_persistence": "", "dbos": ""}),
+        ("langchain", "LangChain", {"langchain": ""}),
+        ("openai_agents", "OpenAI Agents", {"openai_agents": "SQLiteSession"}),
+    ):
+        ours = Trial(f"protected_{name}", "added_rounds", rounds)
+        rivals = [Trial(each, "added_rounds", rounds, its) for each, its in stores.items()]
+        late = Trial(ours.contender, "added_turns", many, most=3)
+        early = Trial(ours.contender, "added_turns", few, f"at turn {few}", most=3)
+        rows += [
+            Row(f"Added to a round of {label}", "cpu", ours, [own], Target("within", 1.5)),
+            *(Row("The same", "cpu", ours, [each], Target("beats", 1)) for each in rivals),
+            Row(f"Added to its turn {many}", "cpu", late, [early], Target("within", 1.5)),
+        ]
+    return rows
+
+
 LINEAR = Target("within", 2)
 WITHOUT_DELTA = [peer for peer in PEERS if peer != "langgraph_delta"]
 WITH_SQLITE = ["langgraph", "langgraph_delta", "openai_agents"]
@@ -260,4 +282,5 @@ GROUPS = {
     "remote": remote,
     "tree": tree,
     "serving": serving,
+    "protection": protection,
 }

@@ -29,6 +29,8 @@ class Script:
     ) -> None:
         self.rounds, self.chunks, self.yields, self.blocks = rounds, chunks, yields, blocks
         self.answer = CHUNK * chunks
+        self.turn = 0  # of a conversation with several prompts
+        self.seen = 0  # how many messages the model was last sent, if it counts them
         self.looks = 0
         self.waiting = 0
         self._changed: asyncio.Future | None = None
@@ -38,6 +40,9 @@ class Script:
         """The argument for `look`, given the last text. None when it is time to answer."""
         number = 0 if last_text == PROMPT else int(last_text[:_DIGITS]) + 1
         return number if number < self.rounds else None
+
+    def call_id(self, number: int) -> str:
+        return f"call_{self.turn * self.rounds + number}"
 
     async def look(self, number: int) -> str:
         self.looks += 1

@@ -54,10 +54,10 @@ def install(name):
         # Node looks for packages beside the script, not in the working directory.
         return ["node", shutil.copy(SOURCES / "vercel_ai_driver.mjs", home)]
     python = home / "bin" / "python"
-    if not (home / "bin" / "pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-    pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "--requirement", SOURCES / f"{name}.txt", "--editable", ROOT], check=True)
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, home], check=True)
+    wanted = ["--requirement", SOURCES / f"{name}.txt", "--editable", ROOT]
+    subprocess.run([*uv, "pip", "install", "-p", python, *wanted], check=True)
     return [python, SOURCES / f"{name.replace('-', '_')}_driver.py"]
 
 

@@ -25,12 +25,16 @@ class Model(BaseChatModel):
     def _llm_type(self):
         return "scripted"
 
+    def bind_tools(self, tools, **options):
+        return self
+
     def _generate(self, messages, stop=None, run_manager=None, **options):
+        self.script.seen = len(messages)
         number = self.script.next_call(messages[-1].content)
         if number is None:
             reply = AIMessage(self.script.answer)
         else:
-            call = {"name": "look", "args": {"n": number}, "id": f"call_{number}"}
+            call = {"name": "look", "args": {"n": number}, "id": self.script.call_id(number)}
             reply = AIMessage("", tool_calls=[call])
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
@@ -54,19 +58,22 @@ class Contender(Base):
             """Look one up."""
             return await script.look(n)
 
+        self.script, self.model, self.look = script, Model(script=script), look
+        self.steps, self.store, self.stack = 2 * script.rounds + 10, store, AsyncExitStack()
+        self.options = {"durability": "sync"} if store else {}
+
+    def compile(self, saver):
         async def ask(state):
-            return {"messages": [await model.ainvoke(state["messages"])]}
+            return {"messages": [await self.model.ainvoke(state["messages"])]}
 
         async def route(state):
             return "tools" if state["messages"][-1].tool_calls else "__end__"
 
-        model = Model(script=script)
-        self.builder = StateGraph(self.state)
-        self.builder.add_node("model", ask).add_node("tools", ToolNode([look]))
-        self.builder.add_edge(START, "model").add_edge("tools", "model")
-        self.builder.add_conditional_edges("model", route)
-        self.steps, self.store, self.stack = 2 * script.rounds + 10, store, AsyncExitStack()
-        self.options = {"durability": "sync"} if store else {}
+        builder = StateGraph(self.state)
+        builder.add_node("model", ask).add_node("tools", ToolNode([self.look]))
+        builder.add_edge(START, "model").add_edge("tools", "model")
+        builder.add_conditional_edges("model", route)
+        return builder.compile(checkpointer=saver)
 
     async def __aenter__(self):
         saver = None
@@ -75,7 +82,7 @@ class Contender(Base):
 
             opening = AsyncSqliteSaver.from_conn_string(self.store)
             saver = await self.stack.enter_async_context(opening)
-        self.graph = self.builder.compile(checkpointer=saver)
+        self.graph = self.compile(saver)
         return self
 
     async def __aexit__(self, *error):

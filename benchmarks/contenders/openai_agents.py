@@ -14,12 +14,12 @@ class Scripted(Model):
         self.script = script
 
     def output(self, items):
-        last = items[-1]
+        last, self.script.seen = items[-1], len(items)
         number = self.script.next_call(last.get("output") or last["content"])
         if number is not None:
             return responses.ResponseFunctionToolCall(
                 type="function_call",
-                call_id=f"call_{number}",
+                call_id=self.script.call_id(number),
                 name="look",
                 arguments=f'{{"n":{number}}}',
             )
@@ -75,6 +75,7 @@ class Contender(Base):
             "max_turns": script.rounds + 1,
             "run_config": RunConfig(tracing_disabled=True),
         }
+        self.script, self.history = script, []
         if store:
             from agents import SQLiteSession
 
@@ -85,8 +86,16 @@ class Contender(Base):
             self.options["session"].close()
 
     async def run(self, run_id):
+        if session := self.options.get("session"):
+            session.session_id = run_id  # a new session would pay for new connections
         result = await Runner.run(self.agent, PROMPT, **self.options)
         return result.final_output, 1 + len(result.new_items)
+
+    async def take_turn(self):
+        items = [*self.history, {"role": "user", "content": PROMPT}]
+        result = await Runner.run(self.agent, items, **self.options)
+        self.history = result.to_input_list()
+        return result.final_output, len(self.history)
 
     async def read(self, keep):
         async for event in Runner.run_streamed(self.agent, PROMPT, **self.options).stream_events():

@@ -47,11 +47,12 @@ class Scripted(Model):
         self.script = script
 
     async def request(self, messages, model_settings, model_request_parameters):
+        self.script.seen = len(messages)
         number = self.script.next_call(messages[-1].parts[-1].content)
         if number is None:
             part = TextPart(self.script.answer)
         else:
-            part = ToolCallPart("look", f'{{"n":{number}}}', f"call_{number}")
+            part = ToolCallPart("look", f'{{"n":{number}}}', self.script.call_id(number))
         return ModelResponse([part], usage=RequestUsage(input_tokens=10, output_tokens=10))
 
     @asynccontextmanager
@@ -62,16 +63,23 @@ class Scripted(Model):
 
 
 class Contender(Base):
-    def __init__(self, script):
+    def __init__(self, script, *, capabilities=(), wrap=lambda tool: tool):
+        @wrap
         async def look(n: int) -> str:
             """Look one up."""
             return await script.look(n)
 
-        self.agent = Agent(Scripted(script), tools=[look], name="agent")
+        self.agent = Agent(Scripted(script), tools=[look], name="agent", capabilities=capabilities)
+        self.script, self.history = script, []
 
     async def run(self, run_id):
         result = await self.agent.run(PROMPT, usage_limits=UsageLimits(request_limit=None))
         return result.output, len(result.all_messages())
+
+    async def take_turn(self):
+        result = await self.agent.run(PROMPT, message_history=self.history)
+        self.history = result.all_messages()
+        return result.output, len(self.history)
 
     async def read(self, keep):
         async with self.agent.iter(PROMPT) as run:

@@ -43,7 +43,8 @@ def bench(monkeypatch, tmp_path):
 
 
 def own_rows(*, on_postgres):
-    rows = [row for group in plan.GROUPS for row in command.chosen_rows(group, TINY, ["safepoint"])]
+    groups = [group for group in plan.GROUPS if group != "protection"]
+    rows = [row for group in groups for row in command.chosen_rows(group, TINY, ["safepoint"])]
     return [row for row in rows if row.ours.on_postgres == on_postgres]
 
 
@@ -120,7 +121,7 @@ def test_a_target_with_no_peer_measured_is_not_called_met():
     assert report.judge(row).met is None
 
 
-@pytest.mark.parametrize("name", ["figures", "serving"])
+@pytest.mark.parametrize("name", ["figures", "serving", "protection"])
 def test_only_the_marked_region_of_the_page_is_rewritten(tmp_path, name):
     copy = tmp_path / "performance.md"
     shutil.copy(page.PAGE, copy)

@@ -1,0 +1,44 @@
+"""What a store adds to a framework. Each sample is paired with one of the bare framework."""
+
+import statistics
+import time
+
+from benchmarks.script import Script, expect
+from benchmarks.work import sqlite_file
+
+PAIRS = 15
+
+
+async def added_rounds(contender, count, alone=False):
+    """With `alone` nothing is taken off, which gives safepoint's own round in runs as short."""
+    plain, kept, added = Script(rounds=count), Script(rounds=count), []
+    with sqlite_file() as path:
+        async with contender(plain) as bare, contender(kept, path) as stored:
+            for number in range(1 + PAIRS):
+                less = 0 if alone else (await _timed(bare.run(f"run{number}")))[0]
+                cost, outcome = await _timed(stored.run(f"run{number}"))
+                kept.check(*outcome, runs=number + 1)
+                added.append((cost - less) / count)
+    return {"cpu": statistics.median(added[1:])}  # the first makes the file
+
+
+async def added_turns(contender, count):
+    """The turns that follow `count` others in one conversation. Each has one tool round."""
+    plain, kept, added = Script(rounds=1), Script(rounds=1), []
+    with sqlite_file() as path:
+        async with contender(plain) as bare, contender(kept, path) as stored:
+            for turn in range(count + 2 * PAIRS):
+                plain.turn = kept.turn = turn
+                less, expected = await _timed(bare.take_turn())
+                cost, outcome = await _timed(stored.take_turn())
+                expect("the answer and the history", outcome, expected)
+                expect("messages that the model saw", kept.seen, plain.seen)
+                added.append(cost - less)
+    expect("calls of the tool", kept.looks, len(added))
+    return {"cpu": statistics.median(added[count:])}
+
+
+async def _timed(work):
+    start = time.process_time()
+    outcome = await work
+    return time.process_time() - start, outcome
