@@ -13,7 +13,6 @@ from safepoint._engine.questions import question_of
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
 from safepoint._events import Question as Question
-from safepoint._journal.models import total_usage
 from safepoint._messages import Address, Message, ToolCall, Usage
 from safepoint.machines.lifecycle import Status
 from safepoint.machines.loop_state import snapshot
@@ -134,7 +133,7 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         status=state.status,
         text=state.root.last_text,
         messages=messages,
-        usage=total_usage(transcript.root.spent),
+        usage=transcript.root.usage(),
         data=transcript.data,
         cancel=cancel,
         suspension=suspension,

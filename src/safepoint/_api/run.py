@@ -2,8 +2,9 @@
 
 import uuid
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
+from dataclasses import replace
 from types import TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -22,10 +23,17 @@ from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_re
 from safepoint._engine.state import ROOT
 from safepoint._errors import Refused
 from safepoint._events import Event
-from safepoint._journal.data import copy_object
+from safepoint._journal.data import copy_object, copy_stored
 from safepoint._journal.sections import host_record
 from safepoint._messages import Address
 from safepoint._waiting import CancelHandle, outwait
+
+
+class _Final(NamedTuple):
+    """What a `Run` shows once its ledger has gone to the next activation."""
+
+    result: Result
+    state: RunState
 
 
 class Run:
@@ -35,7 +43,7 @@ class Run:
     block, or cancelling its task, cancels the run at once and saves it.
     """
 
-    __slots__ = ("_driver", "_is_made_up", "_made_up", "_paused", "_raised", "_result")
+    __slots__ = ("_driver", "_final", "_is_made_up", "_made_up", "_paused", "_raised", "_result")
 
     def __init__(self, driver: Driver, made_up: MadeUpRuns, is_made_up: bool) -> None:
         self._driver = driver
@@ -44,6 +52,7 @@ class Run:
         self._paused = False
         self._raised = False
         self._result: Result | None = None
+        self._final: _Final | None = None
 
     async def __aenter__(self) -> Self:
         try:
@@ -67,6 +76,7 @@ class Run:
             if ended.value is None:
                 self._driver.abandon()
                 cancelled = await outwait(ended.wait)
+            self._pass_on()
             await self._forget()
             if cancelled is not None:
                 raise cancelled
@@ -89,7 +99,8 @@ class Run:
         """Wait for the end. A model's or store's error is raised here, and not again on leaving."""
         await self._wait_and_raise()
         if self._result is None:
-            result, setting = result_of(self._driver.ledger, self.run_id), self._driver.setting
+            result = self._read_result() if self._final is None else self._final.result
+            setting = self._driver.setting
             self._result = with_own_output(result, setting.definition, setting.member(ROOT).output)
         return self._result
 
@@ -167,6 +178,8 @@ class Run:
     @property
     def state(self) -> RunState:
         """The control-plane record, as of now."""
+        if self._final is not None:
+            return self._final.state
         driver = self._opened()
         is_live, polls = driver.ended.value is None, driver.engine.run.polls
         return state_of(driver.ledger, self.run_id, has_owner=is_live, polls=polls)
@@ -180,6 +193,8 @@ class Run:
     @property
     def loop(self) -> dict[str, Any] | None:
         """The managed loop's snapshot, or None if none has started."""
+        if self._final is not None:
+            return self._final.result.loop
         return loop_snapshot(self._opened().ledger.state)
 
     async def stop_loop(self) -> None:
@@ -221,6 +236,18 @@ class Run:
         if error is not None:
             self._raised = True
             raise error
+
+    def _read_result(self) -> Result:
+        result = result_of(self._driver.ledger, self.run_id)
+        if self._driver.can_pass_on:  # the user may change what they are given
+            return replace(result, data=copy_stored(result.data))
+        return result
+
+    def _pass_on(self) -> None:
+        if self._driver.can_pass_on and not self._is_made_up and self.run_id not in self._made_up:
+            self._final = _Final(self._result or self._read_result(), self.state)
+            self._driver.setting.host_data()  # which is then a copy
+            self._driver.pass_on()
 
     async def _forget(self) -> None:
         """A run is dropped only if nobody has shown that they will ask for it again."""

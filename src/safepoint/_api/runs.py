@@ -20,6 +20,7 @@ from safepoint._api.prompts import Prompt
 from safepoint._api.results import Result, Suspension, result_of
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address, check_count, check_labels, check_name, check_text
+from safepoint._driver.ledgers import ledgers_of
 from safepoint._engine import serving
 from safepoint._engine.ledger import Ledger, load, read
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
@@ -295,6 +296,7 @@ class Runs:
             if checkpoints:  # first, so that a delete which is cut short can be made again
                 await delete_checkpoints_of(self._store, {run_id})
             await self._store.delete(claim)
+            ledgers_of(self._store).take(run_id)
 
 
 async def delete_checkpoints_of(store: Store, run_ids: Container[str]) -> None:

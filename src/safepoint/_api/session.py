@@ -16,6 +16,7 @@ from safepoint._errors import Refused
 from safepoint._journal import limits
 from safepoint._journal.history import MessageView
 from safepoint._journal.models import ModelRef
+from safepoint._journal.turns import Turns
 from safepoint._messages import Address, Message, ModelItem, TextDelta, ToolCall, ToolResult
 from safepoint._tools.context import Asked, ToolContext
 from safepoint._tools.foreign import ForeignTools
@@ -178,6 +179,10 @@ class Session:
 def answered_by(session: Session, provider: str, name: str) -> None:
     """While a reply is being made: its model is not the one that was named, but a fallback."""
     session._link.errands[None].model = ModelRef(provider, name)  # noqa: SLF001
+
+
+def turns_of(session: Session) -> Turns:
+    return session._turns  # noqa: SLF001
 
 
 @dataclass(frozen=True, eq=False)

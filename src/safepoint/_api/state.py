@@ -13,7 +13,6 @@ from pydantic import (
 from safepoint._api.results import moment
 from safepoint._engine.ledger import Ledger
 from safepoint._engine.state import Conversation, State
-from safepoint._journal.models import total_usage
 from safepoint._journal.records import Record
 from safepoint._journal.sections import LAST_MOMENT, Count, MemoryState, PromptState, Section
 from safepoint._journal.transcript import Transcript
@@ -117,7 +116,7 @@ def state_of(
     state, transcript = ledger
     root, conversations = state.root, state.conversations.values()
     status = lifecycle.as_seen(state.status, has_owner)
-    usage = total_usage(transcript.root.spent)
+    usage = transcript.root.usage()
     under_way = [
         each
         for conversation in conversations

@@ -164,6 +164,8 @@ class Sweeper:
             return
         if (failure := (await driver.ended.wait()).error) is not None:
             _log_failure(run_id, "has failed", failure)
+        if driver.can_pass_on:
+            driver.pass_on()
 
     async def _note_failure(self, run_id: str, error: BaseException) -> None:
         """Another host may have what this one lacks, so the run fails only after some tries."""

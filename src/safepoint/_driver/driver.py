@@ -21,6 +21,7 @@ from safepoint import _events as events
 from safepoint._driver import bodies, checks, compaction, live, observing, polls, sessions, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
+from safepoint._driver.ledgers import Folded, fold, ledgers_of
 from safepoint._driver.setting import Setting
 from safepoint._engine import commands as c
 from safepoint._engine import inputs, ledger, models
@@ -37,7 +38,7 @@ from safepoint._messages import Address, Model
 from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
-from safepoint.stores._protocol import whole_journal
+from safepoint.stores._durable import acquire_after
 from safepoint.stores._serving import Labels, ServedWrite, as_serving, schedule_of
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
@@ -61,6 +62,7 @@ class Driver:
         self.opened: Promise[bool] = Promise()
         self.ended: Promise[c.End] = Promise()
         self.position = 0  # the entries that are known to be stored
+        self._size, self._last = 0, b""  # of all those entries, and the last of them
         self._entry = self.setting.entry
         self._store = definition.store
         self._serving = as_serving(definition.store)
@@ -102,6 +104,19 @@ class Driver:
         if cancelled or not self.opened.value:
             cancelled = await outwait(self.ended.wait) or cancelled
             raise cancelled or (await self.ended.wait()).error or _own_task_cancelled()
+
+    @property
+    def can_pass_on(self) -> bool:
+        """Whether the ledger is worth keeping. Most runs are never resumed, and some often."""
+        end = self.ended.value
+        is_clean = end is not None and end.error is None and self.engine.has_saved_all()
+        return is_clean and not self.opening.is_start
+
+    def pass_on(self) -> None:
+        """Give the ledger up, to the run's next activation in this process."""
+        types = self.setting.definition.message_types
+        folded = Folded(self.ledger, types, self.position, self._size, self._last)
+        ledgers_of(self._store).keep(self.setting.run_id, folded)
 
     def abandon(self) -> None:
         self.request(ABANDON, ())
@@ -348,15 +363,15 @@ class Driver:
     async def _acquire(self) -> Input:
         setting, opening = self.setting, self.opening
         try:
-            self._claim, stored = await self._store.acquire(
-                setting.run_id, self._watch, create=opening.is_start
+            known = ledgers_of(self._store).known(setting.run_id)
+            self._claim, stored, skipped = await acquire_after(
+                self._store, setting.run_id, self._watch, known, create=opening.is_start
             )
-            types = setting.definition.message_types
-            state, setting.transcript = ledger.load(whole_journal(stored), setting.run_id, types)
+            folded = await fold(self._store, stored, skipped, setting.definition.message_types)
+            (state, setting.transcript), self._size = folded.ledger, folded.size
             model = models.of_root(setting.definition.as_root.rules, state, opening.model)
-            setting.definition.check_prices(
-                {model, *(s.model for s in setting.transcript.root.spent)}
-            )
+            used = (each.model for each in setting.transcript.root.spent)
+            setting.definition.check_prices(itertools.chain([model], used))
             opening = setting.definition.with_edits_checked(opening, state)
         except BaseException as error:
             return inputs.Failed(error)
@@ -465,8 +480,10 @@ class Driver:
         except BaseException as error:
             return inputs.WriteFailed(error, isinstance(error, anyio.get_cancelled_exc_class()))
         self.position += written.accepted
-        if written.accepted and flights is not None:
-            flights.on_saved()
+        if written.accepted:
+            self._size, self._last = self._size + len(write.entry), write.entry
+            if flights is not None:
+                flights.on_saved()
         return inputs.Written(written.accepted, written.inbox)
 
     async def _read_back(self, command: c.ReadBack) -> Input:

@@ -21,14 +21,22 @@ class Ledger(NamedTuple):
         self.transcript.apply(record)
 
 
-def read(records: Iterable[Record], what: str, types: MessageTypes | None = None) -> Ledger:
-    """The ledger of these records, or `DamagedData`. `what` names them in its message."""
-    ledger = Ledger(State(), Transcript(types))
+def read(
+    records: Iterable[Record],
+    what: str,
+    types: MessageTypes | None = None,
+    before: Ledger | None = None,
+) -> Ledger:
+    """The ledger of these records, or `DamagedData`. `what` names them in its message.
+
+    `before` is that of the records before them, and is used up.
+    """
+    ledger = before or Ledger(State(), Transcript(types))
     position = 0
     try:
         for position, record in enumerate(records):
             ledger.apply(record)
-            if position == 0 and record["k"] not in ("run", "restore"):
+            if position == 0 and before is None and record["k"] not in ("run", "restore"):
                 raise ValueError("the header is missing")
     except fold.UnknownKind as error:
         raise DamagedData(f"{what} holds {error}; upgrade safepoint") from None
@@ -37,5 +45,10 @@ def read(records: Iterable[Record], what: str, types: MessageTypes | None = None
     return ledger
 
 
-def load(entries: Iterable[bytes], run_id: str, types: MessageTypes | None = None) -> Ledger:
-    return read(records_in(entries, run_id), f"run {run_id!r}", types)
+def load(
+    entries: Iterable[bytes],
+    run_id: str,
+    types: MessageTypes | None = None,
+    before: Ledger | None = None,
+) -> Ledger:
+    return read(records_in(entries, run_id), f"run {run_id!r}", types, before)

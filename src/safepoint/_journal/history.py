@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from safepoint._journal.compaction import note_of
 from safepoint._journal.content import Decoder, check_history
-from safepoint._journal.models import NO_MODEL, ModelRef, Spent
+from safepoint._journal.models import NO_MODEL, ModelRef, Spent, total_usage
 from safepoint._journal.records import AGAIN, Record
 from safepoint._journal.turns import Turns
 from safepoint._journal.view import View, size_of, size_of_media
@@ -19,8 +19,11 @@ from safepoint._messages import (
     Text,
     ToolCall,
     ToolResult,
+    Usage,
 )
 from safepoint.machines.call import Outcome
+
+_NOTHING = (0, Usage())  # how many model calls are added up, and their sum
 
 
 class History:
@@ -29,6 +32,7 @@ class History:
     __slots__ = (
         "_calls",
         "_results",
+        "_total",
         "address",
         "call_id",
         "instructions",
@@ -60,6 +64,12 @@ class History:
         self.turns: Turns | None = None  # if its loop is not ours
         self._calls: list[ToolCall] = []  # of the last reply, until all have their results
         self._results: dict[int, ToolResult] = {}
+        self._total = _NOTHING
+
+    def usage(self) -> Usage:
+        counted, total = self._total
+        self._total = len(self.spent), total_usage(self.spent[counted:], total)
+        return self._total[1]
 
     def all_messages(self) -> list[Message]:
         """With the results that an unfinished batch already has."""

@@ -22,6 +22,7 @@ class Turns:
     natives: dict[str, str] = field(default_factory=dict)  # of all results that have one
     kept: list[Kept] = field(default_factory=list)
     finish: Record | None = None  # None while a turn is under way
+    converted: object = field(default=None, compare=False)  # what a plug-in has made of `kept`
 
     def begin(self, start: int) -> None:
         self.start, self.replies, self.results, self.finish = start, [], {}, None

@@ -75,9 +75,9 @@ class Snapshot:
     inbox: Inbox
 
 
-def whole_journal(snapshot: Snapshot) -> Sequence[bytes]:
+def whole_journal(snapshot: Snapshot, skipped: int = 0) -> Sequence[bytes]:
     """The entries, unless some are missing: a run would repeat the work that those record."""
-    given, info = len(snapshot.entries), snapshot.info
+    given, info = skipped + len(snapshot.entries), snapshot.info
     if given < info.length:
         raise StoreError(
             f"the store gave {given} of the {info.length} entries of the run {info.run_id!r}: "

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import (
@@ -18,7 +19,7 @@ from langgraph.types import Command
 
 from safepoint._api.session import Session
 from safepoint._messages import Media, Message, Opaque, Text, ToolCall, ToolResult
-from safepoint.adapters._frameworks import delta, fold
+from safepoint.adapters._kept import Kept
 from safepoint.adapters.langchain._codec import Codec
 from safepoint.machines.call import Outcome
 
@@ -30,17 +31,15 @@ class History:
         self._session, self._codec = session, codec
         *self._unkept, last = _joined(session.unkept)
         self.prompt = prompt_of(last)
-        kept = session.kept
-        self._messages = fold(each["messages"] for each in kept)
-        self._values = {key: value for each in kept for key, value in each["values"].items()}
+        self._kept: Kept[BaseMessage] = Kept.of(session, codec.decode)
 
     def state(
         self, channels: Mapping[str, BaseChannel[Any, Any, Any]], first: Mapping[str, Any]
     ) -> dict[str, Any]:
         """As the last finished turn left it, with what the replies and results since have added."""
         copied = {key: self._encoded(key, each) for key, each in first.items()}
-        state: dict[str, Any] = self._codec.decode(copied | self._values)
-        messages = self._codec.decode(self._messages)
+        state: dict[str, Any] = self._codec.decode(copied | self._kept.values)
+        messages: Any = self._kept.messages()
         for message in self._unkept:
             later: list[Any] = []
             for item in self._native(message):
@@ -59,15 +58,13 @@ class History:
                         state[key] = channel.get()
             if later:
                 messages = add_messages(messages, later)
-        state["messages"] = _results_first(messages)
+        state["messages"] = _results_first(messages) if self._unkept else messages
         return {key: value for key, value in state.items() if key in channels}
 
     def keep(self, state: Mapping[str, Any]) -> None:
-        values = {key: self._encoded(key, each) for key, each in state.items()}
-        messages = delta(self._messages, values.pop("messages"))
-        old = self._values
-        changed = {key: each for key, each in values.items() if key not in old or old[key] != each}
-        self._session.keep({"messages": messages, "values": changed})
+        values = {key: self._encoded(key, e) for key, e in state.items() if key != "messages"}
+        dump = partial(self._encoded, "messages")
+        self._session.keep(self._kept.change_to(state["messages"], dump, values))
 
     def _encoded(self, key: str, value: Any) -> Any:
         try:

@@ -10,8 +10,9 @@ from typing import Any, cast
 import agents as sdk
 
 from safepoint._api.session import Session
+from safepoint._journal.data import copy_stored
 from safepoint._messages import Message, ToolResult
-from safepoint.adapters._frameworks import fold
+from safepoint.adapters._kept import Kept
 from safepoint.adapters.openai_agents import _items
 from safepoint.adapters.openai_agents._items import Item
 from safepoint.adapters.openai_agents._team import Place, Team, handoff_named
@@ -26,10 +27,9 @@ _KINDS: dict[str, Any] = {
 class History:
     def __init__(self, session: Session, team: Team, context: sdk.RunContextWrapper[Any]) -> None:
         self._session, self._team, self._context = session, team, context
-        kept = session.kept
-        self.kept = fold(each["history"] for each in kept)
-        self.items = list(self.kept)
-        self.place: Place = kept[-1]["agent"] if kept else [team.root.name]
+        self.kept: Kept[Item] = Kept.of(session, copy_stored)
+        self.items = self.kept.messages()
+        self.place: Place = self.kept.values.get("agent", [team.root.name])
         self.agent = team.root
         self._turn = self._round = len(self.items)  # where the last of each begins in `items`
 

@@ -10,7 +10,6 @@ import agents as sdk
 
 from safepoint._api.session import Session
 from safepoint._errors import Refused
-from safepoint.adapters._frameworks import delta
 from safepoint.adapters.openai_agents._history import History
 from safepoint.adapters.openai_agents._items import result_output
 from safepoint.adapters.openai_agents._models import Models
@@ -56,7 +55,7 @@ async def take_turn(
         raise Refused("the agent stopped for an approval that safepoint cannot ask for")
     items = cast(list[dict[str, Any]], result.to_input_list(mode="normalized"))
     with suppress(ValueError):  # too large: the next turn reads this one from the journal
-        session.keep({"history": delta(history.kept, items), "agent": turn.place})
+        session.keep(history.kept.change_to(items, dict, {"agent": turn.place}))
     return result.final_output
 
 

@@ -14,7 +14,8 @@ from safepoint._api import protecting
 from safepoint._api.agent import Agent
 from safepoint._api.protecting import ProtectOptions, check_tool_names
 from safepoint._api.session import Session
-from safepoint.adapters._frameworks import delta, fold, warn_of_unguarded
+from safepoint.adapters._frameworks import warn_of_unguarded
+from safepoint.adapters._kept import Kept
 from safepoint.adapters.pydantic_ai import _declared, _history
 from safepoint.adapters.pydantic_ai._calls import Calls
 from safepoint.adapters.pydantic_ai._replies import Replies
@@ -80,11 +81,11 @@ async def _take_turn(
     check_names: Callable[[Iterable[str]], None],
     session: Session,
 ) -> Any:
-    kept = fold(session.kept)
-    loaded = _history.load(kept)
+    kept = Kept.of(session, _history.load)
+    loaded = kept.messages()
     history = [*loaded, *_history.convert(session.unkept, session.native)]
     prompt = _history.take_prompt(history)
-    if history and not kept:  # pydantic-ai adds system prompts only to an empty history
+    if history and not loaded:  # pydantic-ai adds system prompts only to an empty history
         system = await agent.system_prompt_parts(
             deps=session.deps, model=given.get("model"), prompt=prompt
         )
@@ -101,9 +102,7 @@ async def _take_turn(
     result = await agent.run(
         prompt, message_history=history, deps=session.deps, infer_name=False, **options
     )
-    known = {id(message): json for message, json in zip(loaded, kept, strict=True)}
-    now = [known.get(id(each)) or _history.dump([each])[0] for each in result.all_messages()]
-    session.keep(delta(kept, now))
+    session.keep(kept.change_to(result.all_messages(), lambda each: _history.dump([each])[0], {}))
     return result.output
 
 

@@ -1,0 +1,92 @@
+"""Keeps the ledgers of runs at rest, so that a resume folds only the entries that are new to it.
+
+The journal is the only truth. A ledger is used again only if the store still has, at the same
+place, the very entry with which it ended; that entry holds the time of an activation's end.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from safepoint._engine import ledger
+from safepoint._engine.ledger import Ledger
+from safepoint._errors import DamagedData
+from safepoint._journal.transcript import MessageTypes
+from safepoint.stores import Snapshot, Store
+from safepoint.stores._protocol import whole_journal
+
+MOST_RUNS = 256
+MOST_BYTES = 32 << 20  # of their journals
+
+
+class Folded(NamedTuple):
+    """A ledger, and the entries that it stands for."""
+
+    ledger: Ledger
+    types: MessageTypes
+    length: int
+    size: int
+    last: bytes
+
+
+class Ledgers:
+    """Those of one store. Whoever takes one has it alone."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: OrderedDict[str, Folded] = OrderedDict()
+        self._size = 0
+
+    def known(self, run_id: str) -> int:
+        """How many of the run's entries need not be read."""
+        kept = self._kept.get(run_id)
+        return 0 if kept is None else kept.length - 1
+
+    def take(self, run_id: str) -> Folded | None:
+        with self._lock:
+            if (kept := self._kept.pop(run_id, None)) is not None:
+                self._size -= kept.size
+        return kept
+
+    def keep(self, run_id: str, folded: Folded) -> None:
+        with self._lock:
+            if folded.size <= MOST_BYTES and run_id not in self._kept:
+                self._kept[run_id] = folded
+                self._size += folded.size
+            while len(self._kept) > MOST_RUNS or self._size > MOST_BYTES:
+                self._size -= self._kept.popitem(last=False)[1].size
+
+
+_by_store: "WeakKeyDictionary[Store, Ledgers]" = WeakKeyDictionary()
+
+
+def ledgers_of(store: Store) -> Ledgers:
+    try:
+        return _by_store.get(store) or _by_store.setdefault(store, Ledgers())
+    except TypeError:  # a user's store may have slots, or no hash
+        return Ledgers()
+
+
+async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes) -> Folded:
+    """The run as its owner finds it. `stored` lacks its first `skipped` entries."""
+    run_id = stored.info.run_id
+    entries = whole_journal(stored, skipped)
+    kept = ledgers_of(store).take(run_id)
+    if kept is not None and kept.types == types and 0 < kept.length - skipped <= len(entries):
+        last, *new = entries[kept.length - skipped - 1 :]
+        if last == kept.last:
+            with suppress(DamagedData):  # the whole fold says where
+                return _extended(kept, new, run_id)
+    if skipped:
+        entries = whole_journal(await store.read(run_id))
+    return _extended(Folded(ledger.load((), run_id, types), types, 0, 0, b""), entries, run_id)
+
+
+def _extended(folded: Folded, entries: Sequence[bytes], run_id: str) -> Folded:
+    before, types, length, size, last = folded
+    after = ledger.load(entries, run_id, types, before if length else None)
+    size += sum(map(len, entries))
+    return Folded(after, types, length + len(entries), size, entries[-1] if entries else last)
