@@ -72,7 +72,7 @@ async def test_a_turn_converts_only_the_last_turns_messages():
     for _ in range(5):
         loaded.clear()
         await agent.resume("r", "Go.")
-    assert loaded == messages(4, 4)  # it, and its twin
+    assert loaded == messages(4)
 
 
 def test_a_delta_holds_only_what_is_new():

@@ -15,8 +15,7 @@ Delta = list[list[int] | Json]
 class Kept(Generic[M]):
     """It lasts as long as the run's ledger, so that a turn converts only what is new.
 
-    A hook may change a message in place. So each has a twin that is never handed out, and a
-    message that differs from its twin counts as changed.
+    A hook may change a message in place. All are then converted again, at both ends of the turn.
     """
 
     def __init__(self, load: Callable[[list[Json]], list[M]]) -> None:
@@ -24,7 +23,7 @@ class Kept(Generic[M]):
         self._load, self._turns = load, 0
         self._saved: list[Json] = []
         self._messages: list[M] = []
-        self._twins: list[Json] = []
+        self._watch = _Watch()
 
     @classmethod
     def of(cls, session: Session, load: Callable[[list[Json]], list[M]]) -> "Kept[M]":
@@ -42,10 +41,11 @@ class Kept(Generic[M]):
         for change in changes:
             self.values |= change["values"]
             saved = applied(change["history"], saved)
-        same = _common(self._saved, saved)
-        same = _common(self._twins[:same], _fields(self._messages[:same]))
-        self._messages[same:] = self._load(saved[same:])
-        self._twins[same:] = _fields(self._load(saved[same:]))
+        same = len(self._saved)
+        if not (_begins_with(saved, self._saved) and self._watch.is_unchanged()):
+            same, self._watch = 0, _Watch()
+        self._messages[same:] = new = self._load(saved[same:])
+        self._watch.add(list(new))
         self._saved, self._turns = saved, self._turns + len(changes)
 
     def messages(self) -> list[M]:
@@ -55,27 +55,47 @@ class Kept(Generic[M]):
         self, messages: Sequence[M], dump: Callable[[M], Json], values: Mapping[str, Any]
     ) -> Json:
         """For `Session.keep`."""
-        same, old = _common(self._twins, _fields(messages)), self.values
+        stays = self._watch.is_unchanged() and _begins_with(messages, self._messages)
+        same, old = len(self._messages) if stays else 0, self.values
         return {
             "history": delta(self._saved, list(map(dump, messages[same:])), same),
             "values": {k: each for k, each in values.items() if k not in old or old[k] != each},
         }
 
 
-def _fields(messages: Sequence[Any]) -> list[Any]:
-    """These compare much faster than the objects."""
-    return [getattr(each, "__dict__", each) for each in messages]
+class _Watch:
+    """Notices a change within objects. It compares their parts by identity, which is quick."""
+
+    def __init__(self) -> None:
+        self._containers: list[Any] = []
+        self._copies: list[Any] = []
+
+    def add(self, values: list[Any]) -> None:
+        seen: set[int] = set()
+        while values:
+            value = values.pop()
+            inner = None if isinstance(value, type) else getattr(value, "__dict__", value)
+            if isinstance(inner, tuple):
+                values += inner
+            elif isinstance(inner, dict | list | set) and id(inner) not in seen:
+                seen.add(id(inner))
+                self._containers.append(inner)
+                self._copies.append(inner.copy())
+                values += inner.values() if isinstance(inner, dict) else inner
+
+    def is_unchanged(self) -> bool:
+        return _are_equal(self._containers, self._copies)
 
 
-def _common(old: list[Json], new: list[Json]) -> int:
-    """How many are equal at the head of both."""
-    shorter = min(len(old), len(new))
+def _begins_with(whole: Sequence[Any], head: list[Any]) -> bool:
+    return _are_equal(list(whole[: len(head)]), head)
+
+
+def _are_equal(one: list[Any], other: list[Any]) -> bool:
     try:
-        if old[:shorter] == new[:shorter]:
-            return shorter
-        return next(place for place in range(shorter) if old[place] != new[place])
+        return one == other
     except Exception:  # a value of the user's, such as an array, may not compare
-        return 0
+        return False
 
 
 def delta(old: Sequence[Json], rest: Sequence[Json], same: int = 0) -> Delta:

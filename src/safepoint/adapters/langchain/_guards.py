@@ -11,6 +11,7 @@ from langchain_core.tools import BaseTool
 from langgraph.channels import UntrackedValue
 from langgraph.prebuilt import ToolNode
 from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import TracePolicy, omit_payload
 
 from safepoint.adapters._frameworks import warn_of_unguarded
 from safepoint.adapters.langchain._models import ask_model, structured_response
@@ -30,6 +31,7 @@ class SafepointMiddleware(AgentMiddleware[Any, Any, Any]):
     """Lets `protect` guard an agent from `create_agent`. List it first."""
 
     state_schema = _Marked
+    trace_policy = TracePolicy(process_inputs=omit_payload)  # the spans beneath have it all
 
     def __init__(self) -> None:
         self._schemas = Schemas()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
+from itertools import repeat
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -107,7 +108,7 @@ async def ask_model(
         response = await call()
         items: list[ModelItem] = []
         for message in response.result:
-            if any(message.id == getattr(each, "id", "") for each in sent):
+            if message.id in map(getattr, sent, repeat("id"), repeat("")):
                 message.id = None  # or it would replace the earlier reply that has this id
             if isinstance(message, AIMessage):
                 if not listener.has_text:
