@@ -158,3 +158,25 @@ async def test_tracing_can_be_stopped(traces):
     traces.stop()
     await sp.Agent(ScriptedModel(["Done."])).run("Go.")
     assert traces.tree() == []
+
+
+async def test_a_protected_loop_makes_its_own_spans_beneath_the_runs(traces):
+    async def traced(name, value):
+        with traces.tracer.start_as_current_span(name):
+            return value
+
+    async def loop(session):
+        calls = [sp.ToolCall("1", "pay", "{}"), sp.ToolCall("2", "helper", '{"task": "Help."}')]
+        for each in (await session.model(lambda: traced("their chat", calls))).tool_calls:
+            await session.tool(each, lambda *_: traced("their tool", "Paid."))
+
+    helper = sp.Agent(ScriptedModel(["Helped."])).as_tool("helper", "Helps.")
+    await sp.protect(loop, name="shop", tools=[helper]).run("Go.")
+    assert traces.tree() == [
+        "invoke_agent shop completed",
+        "-their chat",
+        "-their tool",
+        "-execute_tool helper ok",
+        "--invoke_agent helper completed",
+        "---chat scripted ok",
+    ]

@@ -431,7 +431,8 @@ class Driver:
             if not self._begin(offer):
                 return None
             self._links[offer.agent] = link = sessions.Link(self.setting, offer.agent, self.tell)
-            return await link.run(work)
+            running, observer = link.run(work), self.setting.observer
+            return await (running if observer is None else observer.session(offer.agent, running))
         finally:
             del self._works[place]
 

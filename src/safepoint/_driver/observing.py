@@ -5,7 +5,7 @@ from typing import Protocol
 
 from safepoint._driver.definition import Definition
 from safepoint._engine.commands import Command, RunTool
-from safepoint._engine.inputs import Replied, ToolEnded
+from safepoint._engine.inputs import Replied, SessionEnded, ToolEnded
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import Transcript
 from safepoint._messages import Model, Request
@@ -23,6 +23,8 @@ class Observer(Protocol):
     async def model_call(
         self, agent: int, model: Model, request: Request, reading: Awaitable[Replied]
     ) -> Replied: ...
+
+    async def session(self, agent: int, running: Awaitable[SessionEnded]) -> SessionEnded: ...
 
     async def body(self, offer: RunTool, running: Awaitable[ToolEnded]) -> ToolEnded: ...
 

@@ -78,9 +78,9 @@ class Spans:
     def see(self, command: Command) -> None:
         with _harmless():
             match command:
-                case ShowStart(call, address):
+                case ShowStart(call, address) if self._is_ours(address, call.name):
                     self._start_call(address, call.id, call.name, call.arguments)
-                case ShowResult(result, address):
+                case ShowResult(result, address) if self._is_ours(address, result.name):
                     self._finish_call(address, result)
                 case Transcribe({"k": "child_end", "n": number, "status": status}):
                     self._finish_child(self._transcript.histories[number].address, status)
@@ -112,6 +112,20 @@ class Spans:
         call.ended_at = time.time_ns()
         return call.ended
 
+    async def session(self, agent: int, running: Awaitable[T]) -> T:
+        span: Span = trace.INVALID_SPAN
+        with _harmless():
+            span = self._agent(self._transcript.histories[agent].address)
+        return await _within(span, running)
+
+    def _is_ours(self, address: Address, tool: str) -> bool:
+        """A framework makes the spans of its own tools."""
+        owner = self._definition_of(self._history(address))
+        return owner is None or owner.session is None or tool in owner.as_root.tools
+
+    def _history(self, address: Address) -> History:
+        return self._transcript.histories[int(address[-1].rpartition("-")[2]) if address else 0]
+
     def _start(
         self,
         operation: str,
@@ -135,7 +149,7 @@ class Spans:
     def _agent(self, address: Address) -> Span:
         """A sub-agent's span begins with its first work in this activation."""
         if address not in self._agents:
-            history = self._transcript.histories[int(address[-1].rpartition("-")[2])]
+            history = self._history(address)
             runner = self._calls.get((address[:-1], history.call_id))
             parent = self._agent(address[:-1]) if runner is None else runner.span
             name = getattr(self._definition_of(history), "name", None) or history.name
