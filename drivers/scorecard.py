@@ -25,8 +25,11 @@ SOURCES = ROOT / "drivers" / "peers"
 HOME = ROOT / ".peers" / "conformance"
 PAGE = ROOT / "docs" / "scorecard.md"
 MARK = "<!-- drivers/scorecard.py writes all that follows. -->"
-NAMES = ["safepoint", "dbos", "langgraph", "openai-agents", "pydantic-ai", "strands", "vercel-ai"]
-NAMES += sorted(path.stem.replace("_", "-") for path in ROOT.glob("drivers/protected_*.py"))
+NAMES = [
+    *("safepoint", "dbos", "langgraph", "protected-langchain"),
+    *("openai-agents", "protected-openai-agents", "pydantic-ai", "protected-pydantic-ai"),
+    *("strands", "vercel-ai"),
+]
 NO_TRACING_OR_LOOK_UPS = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
