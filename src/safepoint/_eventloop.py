@@ -5,9 +5,11 @@ import contextvars
 import sys
 import threading
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
+
+import anyio
 
 T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, None]]
@@ -120,6 +122,19 @@ def current_loop() -> EventLoop:
     if lowlevel is not None and lowlevel.in_trio_task():
         return _Trio()
     return _Asyncio(asyncio.get_running_loop())
+
+
+def wake_up_call() -> tuple[Callable[[], Awaitable[object]], Callable[[], object]]:
+    """What the current task waits on, and what ends that wait from its own thread."""
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        task = None
+    if task is None:
+        event = anyio.Event()
+        return event.wait, event.set
+    future = task.get_loop().create_future()  # a fraction of an event's cost, for every chunk
+    return lambda: future, lambda: future.done() or future.set_result(None)
 
 
 @types.coroutine

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import anyio
 
-from safepoint._eventloop import EventLoop, current_loop
+from safepoint._eventloop import EventLoop, current_loop, wake_up_call
 from safepoint.machines.cancel import CancelOutcome
 
 T = TypeVar("T")
@@ -18,17 +18,22 @@ class Condition:
     __slots__ = ("waiters",)
 
     def __init__(self) -> None:
-        self.waiters: anyio.Event | None = None
+        self.waiters: list[Callable[[], object]] = []
 
     def notify(self) -> None:
-        if self.waiters is not None:
-            self.waiters.set()
-            self.waiters = None
+        waiters, self.waiters = self.waiters, []
+        for wake in waiters:
+            wake()
 
     async def wait(self) -> None:
-        if self.waiters is None:
-            self.waiters = anyio.Event()
-        await self.waiters.wait()
+        wait, wake = wake_up_call()
+        self.waiters.append(wake)
+        try:
+            await wait()
+        except BaseException:
+            if wake in self.waiters:
+                self.waiters.remove(wake)
+            raise
 
 
 class Promise(Generic[T]):
@@ -38,25 +43,26 @@ class Promise(Generic[T]):
 
     def __init__(self, value: T | None = None) -> None:
         self.value = value
-        self._waiters: dict[anyio.Event, EventLoop] = {}
+        self._waiters: dict[Callable[[], object], EventLoop] = {}
 
     def set(self, value: T) -> None:
         if self.value is None:
             self.value = value
-            for event, loop in self._waiters.copy().items():
+            for wake, loop in self._waiters.copy().items():
                 if loop.thread == threading.get_ident():
-                    event.set()
+                    wake()
                 else:
-                    loop.call_soon(event.set)
+                    loop.call_soon(wake)
 
     async def wait(self) -> T:
         while self.value is None:
-            self._waiters[event := anyio.Event()] = current_loop()
+            wait, wake = wake_up_call()
+            self._waiters[wake] = current_loop()
             try:
                 if self.value is None:  # another thread may have set it since
-                    await event.wait()
+                    await wait()
             finally:
-                del self._waiters[event]
+                del self._waiters[wake]
         return self.value
 
 

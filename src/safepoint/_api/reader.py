@@ -24,7 +24,8 @@ class Reader:
 
     async def __anext__(self) -> Event:
         while not self._ended:
-            event = self._next_entry() or self._next_text()
+            has_entries = self._position < len(self._feed.entries)
+            event = (self._next_entry() if has_entries else None) or self._next_text()
             if event is not None:
                 self._ended = isinstance(event, RunEnded)
                 return event
@@ -48,6 +49,9 @@ class Reader:
         return None
 
     def _next_text(self) -> Event | None:
+        if len(self._open) == 1:  # as nearly always, and this runs twice for each chunk
+            ((stream, (chunks, _)),) = self._open.items()
+            return self._take(stream) if len(stream.chunks) != chunks else None
         for refill in (False, True):
             if refill:
                 self._unread = list(reversed(self._open))

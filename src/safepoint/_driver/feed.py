@@ -40,7 +40,7 @@ class Feed:
 
     def write(self, stream: TextStream, text: str) -> None:
         stream.chunks.append(text)
-        if self.changed.waiters is not None:
+        if self.changed.waiters:
             self.changed.notify()
 
     def close(self, stream: TextStream) -> None:
