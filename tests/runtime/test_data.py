@@ -5,6 +5,7 @@ import zlib
 import pytest
 
 import safepoint as sp
+from safepoint._journal import data as stored_data
 from safepoint.stores import Write
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import Gate, outcomes, resume, rule, until
@@ -133,3 +134,40 @@ async def test_a_journal_with_something_unknown_is_refused_and_left_alone(known,
     with pytest.raises(sp.DamagedData):
         await resume(sp.Agent(model, store=store), "More.")
     assert list((await store.read("r")).entries) == entries
+
+
+@pytest.mark.parametrize("host_reads", [False, True])
+async def test_data_that_nobody_changes_is_not_copied_in_each_round(monkeypatch, host_reads):
+    def look(ctx: sp.ToolContext):
+        return ctx.run_id
+
+    copies, copy_json = [], stored_data.copy_json
+    monkeypatch.setattr(stored_data, "copy_json", lambda *a: copies.append(1) or copy_json(*a))
+    agent = sp.Agent(ScriptedModel([*[call("look")] * 20, "Done."]), tools=[look])
+    async with agent.start("Go.", data={"rows": [{"id": 1}]}) as run:
+        assert not host_reads or run.data
+    assert outcomes((await run.wait()).messages) == ["ok"] * 20
+    assert len(copies) < 10
+
+
+@pytest.mark.parametrize("host_reads", [False, True])
+async def test_each_change_reaches_the_next_call_however_small(host_reads):
+    """To Python, 1 == True == 1.0."""
+
+    def count(ctx: sp.ToolContext):
+        seen.append(repr(ctx.data))
+        ctx.data["count"] += len(seen) % 2
+
+    async def pause():
+        if host_reads:
+            run.data["rows"][0][0] = next(values)
+
+    seen, values = [], iter([True, 1.0])
+    script = [call("count"), call("pause"), call("count"), call("pause"), call("count"), "Done."]
+    agent = sp.Agent(ScriptedModel(script), tools=[count, pause])
+    async with agent.start("Go.", run_id="r", data={"count": 0, "rows": [[1]]}) as run:
+        assert not host_reads or run.data
+    rows = [1, True, 1.0] if host_reads else [1, 1, 1]
+    expected = [{"count": n, "rows": [[row]]} for n, row in zip([0, 1, 1], rows, strict=True)]
+    assert seen == list(map(repr, expected))
+    assert repr((await agent.runs.result("r")).data) == repr(expected[-1] | {"count": 2})

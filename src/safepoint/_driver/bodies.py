@@ -45,6 +45,7 @@ class Attempt:
 
     __slots__ = (
         "_asked",
+        "_base",
         "_data",
         "_is_over",
         "_offer",
@@ -67,7 +68,8 @@ class Attempt:
         self._steps = Steps(channel, offer, self) if is_resumable else None
         self._asked = 0
         self._question: tuple[int, str] | None = None  # the first that had no answer
-        self._data: tuple[dict[str, Any], dict[str, Any]] | None = None  # as it was, and as it is
+        self._base: dict[str, Any] | None = None  # the run's data, as this call has found it
+        self._data: list[dict[str, Any]] = []  # its own copy is the first, whichever thread wins
         self._output: TextStream | None = None
         self._is_over = False
 
@@ -94,11 +96,15 @@ class Attempt:
             self._setting.entry.drain()
         return self._work.aborted
 
+    def pin_data(self) -> dict[str, Any]:
+        if self._base is None:
+            self._base = self._setting.snapshot_of_data()
+        return self._base
+
     def data(self) -> dict[str, Any]:
-        if self._data is None:
-            base = data.copy_json(self._setting.current_data(), "data")
-            self._data = (base, data.copy_stored(base))
-        return self._data[1]
+        if not self._data:
+            self._data.append(data.copy_stored(self.pin_data()))
+        return self._data[0]
 
     def ask(self, question: str) -> str:
         position, self._asked = self._asked, self._asked + 1
@@ -153,8 +159,8 @@ class Attempt:
             setting.feed.close(self._output)
         if text is None and error is not None:
             ended = self._with_error(ended, error)
-        if self._data is not None:
-            ended = self._with_changes(ended, *self._data)
+        if self._data:
+            ended = self._with_changes(ended, self._base, self._data[0])
             if ended.data_error is not None:  # only an activation's first error is raised
                 setting.log(logging.WARNING, "%s", ended.data_error)
         return ended

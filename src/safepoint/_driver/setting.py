@@ -52,6 +52,8 @@ class Setting:
         self.live: Live | None = None  # if the store can show text to other readers
         self._members: dict[int, Member] = {}
         self._host_data: dict[str, Any] | None = None  # copied only if the host looks
+        self._saved_as: object = None  # its fingerprint, when it was last found unchanged
+        self._snapshot: tuple[object, dict[str, Any]] | None = None  # with its fingerprint
 
     def member(self, number: int) -> Member:
         member = self._members.get(number)
@@ -81,8 +83,10 @@ class Setting:
         self.transcript.apply(record)
         if record["k"] == "reply" and self.live is not None:
             self.live.on_reply(record)
-        if self._host_data is not None and record["k"] == "result" and "changes" in record:
-            data.apply(self._host_data, record["changes"])
+        if "changes" in record:
+            self._snapshot = self._saved_as = None
+            if self._host_data is not None and record["k"] == "result":
+                data.apply(self._host_data, record["changes"])
 
     def host_data(self) -> dict[str, Any]:
         """The host's own copy of `data`, whose changes join the next write."""
@@ -93,14 +97,22 @@ class Setting:
     def current_data(self) -> dict[str, Any]:
         return self.transcript.data if self._host_data is None else self._host_data
 
+    def snapshot_of_data(self) -> dict[str, Any]:
+        """The current data, in a copy that nobody changes, and that calls can therefore share."""
+        mark = None if self._host_data is None else data.fingerprint(self._host_data)
+        if self._snapshot is None or self._snapshot[0] != mark:
+            self._snapshot = mark, data.copy_json(self.current_data(), "data")
+        return self._snapshot[1]
+
     def host_changes(self) -> DataChanged | Failed | None:
-        if self._host_data is None:
+        if self._host_data is None or (mark := data.fingerprint(self._host_data)) == self._saved_as:
             return None
         try:
             changes = data.changes(self.transcript.data, self._host_data)
         except ValueError as error:  # all else is still saved
             self._host_data = None
             return Failed(ValueError(f"run.{error}"))
+        self._saved_as = None if changes else mark
         return DataChanged(changes) if changes else None
 
     def log(

@@ -5,6 +5,7 @@ parallel tools make to different keys, or by appending to one list, are all kept
 those that would undo another's.
 """
 
+import marshal
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -70,6 +71,14 @@ def copy_stored(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: copy_stored(item) for key, item in value.items()}
     return value
+
+
+def fingerprint(value: dict[str, Any]) -> object:
+    """If two are equal, so are the values and all their types. It is far quicker than a copy."""
+    try:
+        return marshal.dumps(value)
+    except ValueError:  # it holds a subclass, or what is not JSON
+        return object()
 
 
 def changes(old: dict[str, Any], new: dict[str, Any]) -> list[Change]:

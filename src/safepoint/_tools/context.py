@@ -22,7 +22,7 @@ class CallSteps(Protocol):
 
 
 class RunningCall(Protocol):
-    """The driver's side of a call. All but `data` is safe from the thread of a sync tool."""
+    """The driver's side of a call. It is safe from a sync tool's thread, once its data is pinned."""
 
     @property
     def key(self) -> str: ...
@@ -34,6 +34,7 @@ class RunningCall(Protocol):
     def deps(self) -> Any: ...
     def is_on_loop(self) -> bool: ...
     def is_interrupted(self) -> bool: ...
+    def pin_data(self) -> object: ...
     def data(self) -> dict[str, Any]: ...
     def ask(self, question: str) -> str: ...
     def answers(self) -> dict[str, str]: ...
@@ -139,6 +140,10 @@ class ToolContext:
     def report(self, text: str) -> None:
         """Show progress to the run's readers, as `ToolOutput`. The model does not see it."""
         self._call.report(str(text))
+
+
+def pin_data(ctx: ToolContext) -> None:
+    ctx._call.pin_data()  # noqa: SLF001
 
 
 def abandon(ctx: ToolContext, thread: threading.Thread) -> None:

@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from safepoint._tools import callables
-from safepoint._tools.context import ToolContext
+from safepoint._tools.context import ToolContext, pin_data
 from safepoint._tools.generators import collect, collect_sync
 from safepoint._tools.threads import run_in_thread
 from safepoint._tools.tool import Implementation, Options, Tool
@@ -93,7 +93,7 @@ class FunctionTool(Tool, Generic[P, R]):
             value = self._function(*args, **keywords)
         else:
             if self._signature.contexts:
-                _ = ctx.data  # copied here, for the loop may change the original at any moment
+                pin_data(ctx)  # here, for the loop may change the original at any moment
             body = partial(_call_sync, partial(self._function, *args, **keywords), ctx)
             value = await run_in_thread(body, ctx, f"tool {self.name}")
         # A wrapper, sync or async, may hand back an async function's work before it has begun.
