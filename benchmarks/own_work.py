@@ -44,6 +44,23 @@ class Summarizing(Model):
         yield sp.TextDelta("Some were looked up.")
 
 
+async def rounds_with_data(contender, count, rows, is_read=False):
+    """The tool is sync and takes `ctx`, so its data must be at hand. A row has 25 bytes."""
+    script, data = Script(rounds=count), {"rows": [{"id": n, "v": "abc"} for n in range(rows)]}
+
+    def look(n: int, ctx: sp.ToolContext) -> str:
+        script.looks += 1
+        return f"{n:06}"
+
+    agent = sp.Agent(Model(script), tools=[look], max_rounds=count + 1)
+    async with agent.start(PROMPT, data=data) as run:
+        expect("the data", run.data if is_read else data, data)
+        with timed(count) as figures:
+            result = await run.wait()
+    script.check(result.text, len(result.messages))
+    return figures
+
+
 async def compacted_rounds(contender, count, at_tokens):
     """A request is at its largest just before a summary."""
     script = Script(rounds=count)

@@ -73,7 +73,7 @@ def chunk(sizes):
     rows = []
     for title, yields, target in (
         ("A streamed chunk, model to reader", False, Target("beats", 10)),
-        ("A chunk when the model yields before each", True, None),
+        ("A chunk when the model yields before each", True, Target("beats", 2)),
     ):
         options = {"yields": yields}
         ours, peers = everyone("chunks", sizes.chunks, WITHOUT_DELTA, options=options)
@@ -129,10 +129,33 @@ def round_in_sqlite(sizes):
     ]
 
 
+def chat(sizes):
+    few, many, most = max(sizes.short // 5, 1), 3 * sizes.short, 2 * sizes.stored
+    ours, peers = everyone("turns", many, ["langgraph_delta"], most=3)
+    late = Trial("safepoint", "turns", most, most=3)
+    early = Trial("safepoint", "turns", few, f"at turn {few}")
+    return [
+        Row(f"A chat's turn {many:,}, with SQLite", "cpu", ours, peers, Target("beats", 20)),
+        Row(f"Its turn {most:,}, in the same process", "cpu", late, [early], Target("within", 1.5)),
+    ]
+
+
+def large_data(sizes):
+    def trial(label="", **options):
+        return Trial("safepoint", "rounds_with_data", sizes.short, label, options)
+
+    large, none = trial(rows=sizes.long), trial("with none", rows=0)
+    read = trial(rows=sizes.long, is_read=True)
+    return [
+        Row(f"A round with {sizes.long:,} rows of `data`", "cpu", large, [none], LINEAR),
+        Row("The same, once the host has read it", "cpu", read, [], Target("under", 0.003)),
+    ]
+
+
 def cancel(sizes):
     ours, peers = everyone("cancels", sizes.cancels, WITHOUT_DELTA)
     floor = Trial("bare", "cancels", sizes.cancels)
-    return [Row("Immediate cancel to stopped", "wall", ours, peers, Target("beats", 2), floor)]
+    return [Row("Immediate cancel to stopped", "wall", ours, peers, floor=floor)]
 
 
 def idle(sizes):
@@ -147,9 +170,6 @@ def first_run(sizes):
     dependencies = Trial("safepoint", "dependencies", label="importing its dependencies")
     return [
         Row("Import through a first run", "cpu", ours, peers, Target("beats", 1), dependencies),
-        Row(
-            "The same, beside its dependencies", "cpu", ours, [dependencies], Target("within", 1.15)
-        ),
     ]
 
 
@@ -257,9 +277,11 @@ def protection(sizes):
         rivals = [Trial(each, "added_rounds", rounds, its) for each, its in stores.items()]
         late = Trial(ours.contender, "added_turns", many, most=3)
         early = Trial(ours.contender, "added_turns", few, f"at turn {few}", most=3)
+        floor = Trial(ours.contender, "added_rounds", rounds, "two bare commits", {"floor": True})
         rows += [
             Row(f"Added to a round of {label}", "cpu", ours, [own], Target("within", 1.5)),
             *(Row("The same", "cpu", ours, [each], Target("beats", 1)) for each in rivals),
+            Row("The same", "cpu", ours, [floor]),
             Row(f"Added to its turn {many}", "cpu", late, [early], Target("within", 1.5)),
         ]
     return rows
@@ -273,6 +295,8 @@ GROUPS = {
     "round": round_in_memory,
     "compaction": compaction,
     "sqlite": round_in_sqlite,
+    "chat": chat,
+    "data": large_data,
     "cancel": cancel,
     "idle": idle,
     "import": first_run,

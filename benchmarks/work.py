@@ -15,6 +15,8 @@ from pathlib import Path
 
 from benchmarks.script import RESULT_CHARACTERS, Script, expect
 
+TURNS = 20
+
 
 @contextmanager
 def timed(count=1):
@@ -65,6 +67,21 @@ async def stored_rounds(contender, count):
         "disk_each": size / count,
         "overhead": size / count - RESULT_CHARACTERS,
     }
+
+
+async def turns(contender, count):
+    """The turns that follow `count` others in one stored conversation, each with a tool round."""
+    script = Script(rounds=1)
+    with sqlite_file() as path:
+        async with contender(script, path) as one:
+            for script.turn in range(count):
+                await one.take_turn()
+            with timed(TURNS) as figures:
+                for script.turn in range(count, count + TURNS):
+                    outcome = await one.take_turn()
+    expect("the answer and the history", outcome, (script.answer, 4 * (count + TURNS)))
+    expect("calls of the tool", script.looks, count + TURNS)
+    return figures
 
 
 async def cancels(contender, count):

@@ -95,6 +95,9 @@ class Contender(Base):
         )
         return state["messages"][-1].content, len(state["messages"])
 
+    async def take_turn(self):
+        return await self.run("chat")
+
     async def read(self, keep):
         prompt = {"messages": [HumanMessage(PROMPT)]}
         async for chunk, _ in self.graph.astream(prompt, stream_mode="messages"):

@@ -16,7 +16,7 @@ class Model:
     async def stream(self, request):
         script = self.script
         if (number := script.next_call(request.messages[-1].content[0].text)) is not None:
-            yield sp.ToolCall(f"call_{number}", "look", f'{{"n":{number}}}')
+            yield sp.ToolCall(script.call_id(number), "look", f'{{"n":{number}}}')
         else:
             for _ in range(script.chunks):
                 if script.yields:
@@ -38,7 +38,7 @@ class Contender(Base):
             """Look one up."""
             return await script.look(n)
 
-        self.store = open_store(store)
+        self.script, self.store = script, open_store(store)
         self.agent = sp.Agent(
             Model(script),
             tools=[look],
@@ -51,6 +51,12 @@ class Contender(Base):
 
     async def run(self, run_id):
         result = await self.agent.run(PROMPT, run_id=run_id)
+        return result.text, len(result.messages)
+
+    async def take_turn(self):
+        if not self.script.turn:
+            return await self.run("chat")
+        result = await self.agent.resume("chat", PROMPT)
         return result.text, len(result.messages)
 
     async def read(self, keep):

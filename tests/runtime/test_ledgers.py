@@ -71,12 +71,14 @@ async def test_a_turn_folds_nothing_again(store, decoded):
 async def test_nor_does_a_hosts(store, decoded):
     agent = agent_on(store)
     await chat(agent, "pay")
-    for prompt in ("one", "two"):
-        async with agent.serve() as host:
-            await host.send("r", prompt)
-            await host.wait("r")
+    first = (await store.read("r")).entries[1]
     decoded.clear()
-    assert ((await resume(agent, "three")).text, decoded) == ("Seen 11.", [])
+    async with agent.serve() as host:
+        for prompt in ("one", "two"):
+            await host.send("r", prompt)
+            (await host.wait("r")).data["mine"] = 1
+    result = await resume(agent, "three")
+    assert (result.text, result.data, first in decoded) == ("Seen 11.", {}, False)
 
 
 async def test_only_what_another_process_has_written_is_read(path, decoded, monkeypatch):

@@ -1,5 +1,6 @@
 """`Host`: owns an agent's runs in the background, and takes messages for them (V1, V2)."""
 
+from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -13,11 +14,12 @@ from safepoint._api.results import Result, with_own_output
 from safepoint._api.runs import Runs, stored_result
 from safepoint._api.sweeping import Sweeper
 from safepoint._checks import check_text
+from safepoint._driver import ledgers
 from safepoint._driver.definition import Definition
-from safepoint._engine import ledger, serving
+from safepoint._engine import serving
 from safepoint._errors import Refused
+from safepoint._journal.data import copy_stored
 from safepoint.stores import RunInfo
-from safepoint.stores._protocol import whole_journal
 from safepoint.stores._serving import Labels, schedule_of
 
 
@@ -92,10 +94,22 @@ class Host:
         run_id, mark = check_text("run_id", run_id), None
         while True:
             info, _, _, mark = await self._store.follow_run(run_id, mark, content=False)
-            if _is_at_rest(info) and _is_at_rest((stored := await self._store.read(run_id)).info):
-                types = self._definition.message_types
-                loaded = ledger.load(whole_journal(stored), run_id, types)
-                return with_own_output(stored_result(loaded, stored.info), self._definition)
+            if _is_at_rest(info) and (result := await self._result_at_rest(run_id)):
+                return with_own_output(result, self._definition)
+
+    async def _result_at_rest(self, run_id: str) -> Result | None:
+        await self._sweeper.let_go_of(run_id)
+        known = ledgers.ledgers_of(self._store).known(run_id)
+        stored = await self._store.read(run_id, after=known)
+        if not _is_at_rest(stored.info):
+            return None
+        folded = await ledgers.fold(self._store, stored, known, self._definition.message_types)
+        if folded.length != stored.info.length:  # it had to read again, and the run has gone on
+            return None
+        result = stored_result(folded.ledger, stored.info)
+        result = replace(result, data=copy_stored(result.data))
+        ledgers.give_back(self._store, run_id, folded)
+        return result
 
     def _check_entered(self) -> None:
         if not self._sweeper.has_started:

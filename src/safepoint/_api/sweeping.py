@@ -46,6 +46,7 @@ class Limits(NamedTuple):
 class _Active:
     getting_deps: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     driver: Driver | None = None
+    is_over: Promise[bool] = field(default_factory=Promise)
 
 
 class _Delay(NamedTuple):
@@ -80,6 +81,11 @@ class Sweeper:
 
     def wake(self) -> None:
         self._woken.set(True)
+
+    async def let_go_of(self, run_id: str) -> None:
+        """Wait for this host's activation, which passes its ledger on just after its release."""
+        if (active := self._active.get(run_id)) is not None and active.driver is not None:
+            await active.is_over.wait()
 
     async def drain(self) -> None:
         """Hand every run over, even if this task is cancelled."""
@@ -145,6 +151,7 @@ class Sweeper:
             await self._note_failure(run_id, error)
         finally:
             del self._active[run_id]
+            active.is_over.set(True)
             self.wake()
 
     async def _activate(self, run_id: str, active: _Active) -> None:

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from safepoint._engine import ledger
 from safepoint._engine.ledger import Ledger
 from safepoint._errors import DamagedData
+from safepoint._journal import codec
 from safepoint._journal.transcript import MessageTypes
 from safepoint.stores import Snapshot, Store
 from safepoint.stores._protocol import whole_journal
@@ -71,7 +72,7 @@ def ledgers_of(store: Store) -> Ledgers:
 
 
 async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes) -> Folded:
-    """The run as its owner finds it. `stored` lacks its first `skipped` entries."""
+    """The ledger, which is then the caller's alone. `stored` lacks its first `skipped` entries."""
     run_id = stored.info.run_id
     entries = whole_journal(stored, skipped)
     kept = ledgers_of(store).take(run_id)
@@ -83,6 +84,12 @@ async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes
     if skipped:
         entries = whole_journal(await store.read(run_id))
     return _extended(Folded(ledger.load((), run_id, types), types, 0, 0, b""), entries, run_id)
+
+
+def give_back(store: Store, run_id: str, folded: Folded) -> None:
+    """For a reader, whose last entry may be any."""
+    if any(record["k"] == "end" for record in codec.records_in([folded.last], run_id)):
+        ledgers_of(store).keep(run_id, folded)
 
 
 def _extended(folded: Folded, entries: Sequence[bytes], run_id: str) -> Folded:

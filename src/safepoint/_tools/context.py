@@ -22,7 +22,7 @@ class CallSteps(Protocol):
 
 
 class RunningCall(Protocol):
-    """The driver's side of a call. It is safe from a sync tool's thread, once its data is pinned."""
+    """The driver's side of a call. A sync tool's thread may use it, once its data is pinned."""
 
     @property
     def key(self) -> str: ...
