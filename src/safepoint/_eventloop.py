@@ -134,7 +134,7 @@ def wake_up_call() -> tuple[Callable[[], Awaitable[object]], Callable[[], object
         event = anyio.Event()
         return event.wait, event.set
     future = task.get_loop().create_future()  # a fraction of an event's cost, for every chunk
-    return lambda: future, lambda: future.done() or future.set_result(None)
+    return lambda: future, lambda: None if future.done() else future.set_result(None)
 
 
 @types.coroutine

@@ -342,3 +342,16 @@ def test_the_command_line_runs_shows_and_resumes_it(
     done = command("resume", "r")
     assert (done.code, done.out, effects) == (0, "Paid.\n", {"pay": 1})
     assert "Be brief." in sent(server)
+
+
+def test_the_command_line_prints_typed_output_and_takes_no_instructions(
+    protected, server, inline, monkeypatch, tmp_path
+):
+    server.script('{"order":7}')
+    monkeypatch.setitem(sys.modules, "typed_app", app := ModuleType("typed_app"))
+    app.agent = protected(output=Receipt, store=None)
+    options = ["--agent", "typed_app:agent", "--store", tmp_path / "runs.db"]
+    refused = inline("run", "Go.", "--instructions", "Be brief.", *options)
+    assert (refused.code, "takes no instructions" in refused.err) == (2, True)
+    assert inline("run", "Go.", "--run-id", "r", *options).json == {"order": 7}
+    assert inline("resume", "r", "--json", *options).json["output"] == {"order": 7}

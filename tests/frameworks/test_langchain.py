@@ -16,10 +16,10 @@ from langchain.agents import middleware as mw
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import StructuredTool
-from langgraph.channels import DeltaChannel
+from langgraph.channels import DeltaChannel, UntrackedValue
 from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -32,7 +32,7 @@ from safepoint.adapters.langchain import SafepointMiddleware, SafepointToolNode,
 from tests.frameworks import harness_langchain
 from tests.frameworks.test_all import counting, sent
 from tests.support.provider_server import Call, Counts, Limit, Status, Think
-from tests.support.runs import outcomes, results, resume, rule
+from tests.support.runs import outcomes, results, resume, rule, until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow, rule("X2")]
 
@@ -86,6 +86,8 @@ async def test_what_cannot_be_guarded_is_refused_when_it_is_wrapped(make, server
         (make(pay), {"tools": [helper]}, "has a tool 'pay' already"),
         (make(pay), {"state": {"cart": []}}, "cannot set 'cart'"),
         (make(), {"stop_hooks": [sp.Budget(cost=1)]}, "needs the name of the model"),
+        (make(), {"state": 3}, "state takes a mapping"),
+        (make(), {"output": 3}, "output takes a function"),
         (model, {}, "not ChatOpenAI"),
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
@@ -504,3 +506,75 @@ async def test_a_graph_that_calls_its_model_unguarded_runs_no_tool(server, effec
 async def test_the_example(capsys):
     await importlib.import_module("examples.with_langchain").main()
     assert capsys.readouterr().out == "refunding order 7\ncancelled\nOrder 7 is refunded.\n"
+
+
+@mw.before_agent
+def hint(state, runtime):
+    return {"messages": [AIMessage("Noted."), HumanMessage("Be brief.")]}
+
+
+REWRITES = {
+    "removes": lambda seen: [RemoveMessage(id=each.id) for each in seen[:2]],
+    "echoes": lambda seen: seen,
+    "replaces": lambda seen: [seen[0].model_copy(update={"content": "Scrubbed."})],
+}
+
+
+@pytest.mark.parametrize("prompt", [None, "And now?"])
+@pytest.mark.parametrize(
+    ("how", "counts"), [("removes", [0, 0, 0]), ("echoes", [1, 1, 0]), ("replaces", [0, 1, 1])]
+)
+async def test_a_command_finds_the_messages_that_it_names(make, server, how, counts, prompt):
+    @tool
+    def rewrite(runtime: ToolRuntime) -> Command:
+        """Rewrites the history."""
+        told = ToolMessage("Rewritten.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [*REWRITES[how](runtime.state["messages"]), told]})
+
+    agent = protect(make(rewrite, others=[hint]))
+    server.script(Call("rewrite"), "Done.")
+    async with agent.start("Go.", run_id="r") as run:
+        run.cancel(sp.Mode.AFTER_MODEL)
+    async with agent.resume("r") as run:  # a replay, in which the tool then runs
+        await until(run, sp.ToolFinished)
+        run.cancel()
+    assert (await resume(agent, prompt)).output == "Done."
+    counts = [counts[0], counts[1] + bool(prompt), counts[2]]  # the hook runs in each turn
+    assert [sent(server).count(each) for each in ("Go.", "Noted.", "Scrubbed.")] == counts
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+async def test_a_hooks_state_outlives_a_turn_that_steering_closes(
+    make, server, effects, gate, rounds
+):
+    limit = mw.ToolCallLimitMiddleware(tool_name="pay", thread_limit=1)
+    tools = counting(effects, "pay", gate if rounds == 1 else None), counting(effects, "b", gate)
+    server.script(*[Call("pay"), Call("b")][:rounds], Call("pay", {"what": "again"}), "Done.")
+    async with protect(make(*tools, others=[limit])).start("Go.") as run:
+        await gate.reached()
+        await run.steer("Once more.")
+        gate.open()
+    assert ((await run.wait()).output, effects["pay"]) == ("Done.", 1)
+
+
+async def test_a_value_that_cannot_be_saved_costs_a_command_no_other(make, server, gate, effects):
+    class Held(Cart):
+        helper: NotRequired[Annotated[Any, UntrackedValue]]
+
+    @tool
+    def add(runtime: ToolRuntime) -> Command:
+        """Adds."""
+        told = ToolMessage("Added.", tool_call_id=runtime.tool_call_id)
+        return Command(update={"items": ["tea"], "helper": helper, "messages": [told]})
+
+    @mw.before_model(state_schema=Held)
+    def look(state, runtime):
+        seen.append(state.get("helper"))
+
+    helper, seen = lambda: None, []
+    graph = make(add, counting(effects, "wait", gate), others=[look], state_schema=Held)
+    agent = protect(graph, output=lambda state: state["items"])
+    server.script(Call("add"), Call("wait"), "Done.")
+    await stopped(agent, gate)
+    assert seen == [None, helper]
+    assert (await resume(agent)).output == ["tea"]

@@ -498,3 +498,21 @@ async def test_the_example_refunds_once(harness, capsys):
 
     await with_openai_agents.main()
     assert capsys.readouterr().out == 'Run refund({"order":7})?\nrefunding\nOrder 7 is refunded.\n'
+
+
+async def test_a_replay_is_offered_what_has_since_turned_itself_off(
+    sdk, make, protect, tool, server, effects
+):
+    login = tool("login", is_enabled=lambda *_: not effects["login"])
+    billing = make("billing", [tool("pay", needs_approval=True), login])
+    handoff = sdk.handoff(
+        billing,
+        on_handoff=lambda _: effects.update(["handoff"]),
+        is_enabled=lambda *_: not effects["handoff"],
+    )
+    agent = protect(make(tools=[login], handoffs=[handoff]), agents=[billing])
+    server.script(Call("login"), Call(handoff.tool_name), Call("pay"), Call("login"), "Done.")
+    [question] = (await agent.run("Go.", run_id="r")).questions
+    result = await resume(agent, answers={question.id: True})
+    assert (result.output, effects) == ("Done.", {"login": 1, "handoff": 1, "pay": 1})
+    assert [each["name"] for each in server.requests[-1].body["tools"]] == ["pay"]

@@ -4,6 +4,7 @@ import sys
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 
 import anyio
 import pytest
@@ -474,3 +475,104 @@ async def test_what_cannot_be_guarded_or_done_is_said(model, server, effects):
 async def test_the_example(capsys):
     await with_pydantic_ai.main()
     assert capsys.readouterr().out == "Run refund({})?\nrefunding\nOrder 7 is refunded.\n"
+
+
+async def closed_by_steering(agent, gate):
+    async with agent.start("Card 4242.", run_id="r") as run:
+        await gate.reached()
+        await run.steer("Hurry.")
+        gate.open()
+    return await run.wait()
+
+
+async def test_a_processors_work_outlives_a_turn_that_steering_closes(model, server, effects, gate):
+    def redact_the_newest(messages):
+        for part in messages[-1].parts:
+            part.content = part.content.replace("4242", "****")
+        return messages
+
+    tools, hooks = [counting(effects, "pay", gate)], [ProcessHistory(redact_the_newest)]
+    server.script(Call("pay"), "One.", "Two.")
+    agent = protect(Agent(model, tools=tools, capabilities=hooks))
+    await closed_by_steering(agent, gate)
+    await resume(agent, "More.")
+    assert "4242" not in str([each.history for each in server.requests])
+    assert [sent(server).count(each) for each in ("****", "pay done", "Hurry.", "One.")] == [1] * 4
+
+
+async def test_feedback_is_not_passed_off_as_the_users(claude, server):
+    agent = Agent(claude)
+
+    @agent.output_validator
+    def check(text: str) -> str:
+        if text == "Bad.":
+            raise ModelRetry("Say it better.")
+        return text
+
+    server.script("Bad.", Status(500), "Good.")
+    with pytest.raises(ModelHTTPError):
+        await (agent := protect(agent)).run("Go.", run_id="r")
+    assert (await resume(agent, "Well?")).output == "Good."
+    assert "Say it better." in sent(server) and "pyai:" not in sent(server)
+
+
+@pytest.mark.parametrize("how", ["external", "deferred"])
+@pytest.mark.parametrize("prompt", [None, "And now?"])
+async def test_what_its_own_handler_answers_is_saved(model, server, effects, how, prompt):
+    def mail():
+        raise CallDeferred
+
+    def send(ctx, requests):
+        effects["mail"] += len(requests.calls)
+        return requests.build_results(calls={c.tool_call_id: {"sent": 1} for c in requests.calls})
+
+    own = ExternalToolset([ToolDefinition(name="mail")]) if how == "external" else None
+    toolsets = [own or FunctionToolset([mail]), FunctionToolset([counting(effects, "pay")])]
+    agent = Agent(model, toolsets=toolsets, capabilities=[HandleDeferredToolCalls(send)])
+    agent = protect(agent, needs_approval={"pay"})
+    server.script(Call("mail"), Call("pay"), "Done.")
+    [question] = (await agent.run("Go.", run_id="r")).questions
+    result = await resume(agent, prompt, answers=None if prompt else {question.id: True})
+    assert (result.output, outcomes(result.messages)[0], effects["mail"]) == ("Done.", "ok", 1)
+    assert "sent" in sent(server)
+
+
+async def test_a_call_that_has_run_is_not_put_to_the_handler_again(model, server, effects):
+    def once(ctx, requests):
+        effects["asked"] += 1
+        verdicts = {each.tool_call_id: effects["asked"] == 1 for each in requests.approvals}
+        return requests.build_results(approvals=verdicts)
+
+    tools = [Tool(counting(effects, "pay"), requires_approval=True)]
+    agent = protect(Agent(model, tools=tools, capabilities=[HandleDeferredToolCalls(once)]))
+    assert (await replayed(agent, server, Call("pay"), "Done.")).output == "Done."
+    assert effects == {"asked": 1, "pay": 1}
+
+
+@pytest.mark.parametrize(
+    ("priority", "prompt"), [("asap", None), ("asap", "And now?"), ("when_idle", None)]
+)
+async def test_what_a_tool_enqueues_reaches_the_model_once(
+    claude, server, effects, priority, prompt
+):
+    async def note(ctx: RunContext) -> str:
+        ctx.enqueue("Mind the fee.", priority=priority)
+        return "noted"
+
+    agent = protect(Agent(claude, tools=[note, counting(effects, "pay")]), needs_approval={"pay"})
+    first = [[Call("note"), Call("pay")]]
+    server.script(*([Call("note"), "Idle.", Call("pay")] if priority != "asap" else first), "Done.")
+    [question] = (await agent.run("Go.", run_id="r")).questions
+    result = await resume(agent, prompt, answers=None if prompt else {question.id: True})
+    assert (result.output, sent(server).count("Mind the fee.")) == ("Done.", 1)
+    assert "not accepted" not in str(result.messages)
+
+
+def test_the_command_line_prints_an_output_tools_value(
+    model, server, inline, monkeypatch, tmp_path
+):
+    server.script(Call("final_result", {"order": 7}))
+    monkeypatch.setitem(sys.modules, "typed_app", app := ModuleType("typed_app"))
+    app.agent = protect(Agent(model, output_type=Receipt))
+    done = inline("run", "Go.", "--agent", "typed_app:agent", "--store", tmp_path / "runs.db")
+    assert done.json == {"order": 7}

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 import safepoint as sp
 from safepoint.adapters import _frameworks
+from safepoint.adapters._deltas import delta
 from safepoint.adapters._frameworks import check_version
-from safepoint.adapters._kept import Kept, delta
+from safepoint.adapters._kept import Kept
 
 
 def messages(*numbers):
@@ -26,8 +27,8 @@ def keeping(change, loaded):
         return [SimpleNamespace(**each) for each in saved]
 
     async def loop(session):
-        kept = Kept.of(session, load)
-        session.keep(kept.change_to(change(kept.messages()), vars, {}))
+        kept = Kept(session, load, vars)
+        kept.finish(change(kept.messages), {})
         return "Done."
 
     return sp.protect(loop, store=sp.MemoryStore())

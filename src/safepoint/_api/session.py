@@ -181,6 +181,12 @@ def answered_by(session: Session, provider: str, name: str) -> None:
     session._link.errands[None].model = ModelRef(provider, name)  # noqa: SLF001
 
 
+def has_run(session: Session, call_id: str) -> bool:
+    """Whether the loop had let this call of the turn through, and its result is saved."""
+    result = turns_of(session).results.get(call_id)
+    return result is not None and result.outcome is not Outcome.NOT_RUN
+
+
 def turns_of(session: Session) -> Turns:
     return session._turns  # noqa: SLF001
 

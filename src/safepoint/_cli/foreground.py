@@ -212,6 +212,9 @@ class Foreground:
             self._out.write(json.dumps(self._keys.mask_json(document)) + "\n")
             return
         if error is None:
+            if reports.has_unstreamed_output(result):
+                output = self._keys.mask_json(reports.output_json(result))
+                self._out.write(json.dumps(output) + "\n")
             status = result.status.value
             err.line(
                 (f"{status.capitalize()}{reports.ending(result)}", reports.status_style(status)),

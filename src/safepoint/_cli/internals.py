@@ -10,6 +10,7 @@ from safepoint._api.run import Run
 from safepoint._api.seam import changed, definition_of, driver_of
 from safepoint._driver.feed import TextStream
 from safepoint._engine.inputs import Edited, Opening
+from safepoint._errors import Refused
 from safepoint._events import Event
 from safepoint._hooks import StopHook
 from safepoint._messages import Model
@@ -49,6 +50,8 @@ def copy_with(
 ) -> Agent:
     """A copy of the agent. Tools and hooks add to its own, and the other options replace them."""
     own = definition_of(agent)
+    if own.session is not None and instructions is not None:
+        raise Refused("a protected agent takes no instructions: its loop has them")
     return changed(
         agent,
         store=own.store if store is None else store,

@@ -95,7 +95,7 @@ def drop_tool_ask(run: Activation, agent: Agent, session: Session, slot: int) ->
 def diverge(run: Activation, agent: Agent, how: str) -> None:
     error = Refused(
         f"the loop of {who(agent.conversation)} {how}, so it is not the one that made this turn. "
-        "Use the agent as it was, or resume with a prompt to close the turn"
+        "Use the agent and its deps as they were, or resume with a prompt to close the turn"
     )
     stopping.fail(run, error)
 

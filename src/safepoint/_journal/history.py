@@ -133,6 +133,7 @@ class History:
                 self.view.reported = (sum(record["usage"][:2]), self.view.characters)
         if self.turns is not None and "cut" not in record:
             self.turns.replies.append(message if parts else Message("assistant", ()))
+            self.turns.replied += [len(self.visible) - 1] if parts else []
         self.spend(model, record)
 
     def spend(self, model: ModelRef, record: Record) -> None:

@@ -32,3 +32,8 @@ def warn_of_unguarded(things: Iterable[str]) -> None:
             f"safepoint cannot guard {named}: after a stop or a crash, that may run again",
             stacklevel=3,
         )
+
+
+def check_stream(stream: object) -> None:
+    if not isinstance(stream, bool):
+        raise TypeError(f"stream takes True or False, not {stream!r}")

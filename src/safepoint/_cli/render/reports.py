@@ -3,6 +3,8 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from safepoint._api.messages import WaitingMessage
 from safepoint._api.results import Question, Result
 from safepoint._cli.render import waits
@@ -90,6 +92,18 @@ def question_json(question: Question) -> dict[str, Any]:
     return asdict(question) | {"expires_at": expires_at}
 
 
+def has_unstreamed_output(result: Result) -> bool:
+    """As when a protected agent ends on an output tool."""
+    last = next((each for each in reversed(result.messages) if each.role == "assistant"), None)
+    return result.output is not None and not (last and last.text)
+
+
+def output_json(result: Result) -> Any:
+    return to_jsonable_python(
+        result.output, bytes_mode="base64", inf_nan_mode="null", fallback=repr
+    )
+
+
 def result_json(result: Result) -> dict[str, Any]:
     cancel = None
     if result.cancel is not None:
@@ -99,6 +113,7 @@ def result_json(result: Result) -> dict[str, Any]:
         "run_id": result.run_id,
         "status": result.status.value,
         "text": result.text,
+        **({} if result.output is None else {"output": output_json(result)}),
         "usage": asdict(result.usage),
         "questions": [question_json(question) for question in result.questions],
         "cancel": cancel,

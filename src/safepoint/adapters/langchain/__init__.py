@@ -61,6 +61,10 @@ def protect(
     """
     if not isinstance(agent, CompiledStateGraph):
         raise TypeError(f"protect takes an agent or a compiled graph, not {type(agent).__name__}")
+    if not isinstance(state, Mapping | None):
+        raise TypeError(f"state takes a mapping of the graph's keys, not {state!r:.60}")
+    if not (output is None or callable(output)):
+        raise TypeError(f"output takes a function of the final state, not {output!r:.60}")
     if not (nodes := list(_tool_nodes(agent))):
         raise ValueError(f"this graph has nothing that safepoint can guard. {_HOW}")
     names = {name for node in nodes for name in node.tools_by_name}

@@ -71,7 +71,9 @@ class SafepointMiddleware(AgentMiddleware[Any, Any, Any]):
             for each in turn.session.tools
         ]
         whole = request.override(tools=[*request.tools, *ours]) if ours else request
-        messages, is_structured = await ask_model(turn, lambda: handler(whole), request.messages)
+        messages, is_structured = await ask_model(
+            turn, lambda: handler(whole), request.messages, request.state
+        )
         parsed = structured_response(request, messages) if is_structured else None
         return ModelResponse(messages, parsed)
 

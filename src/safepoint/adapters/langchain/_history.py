@@ -15,6 +15,7 @@ from langchain_core.messages import (
 )
 from langgraph.channels import BaseChannel
 from langgraph.graph import add_messages
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
 from safepoint._api.session import Session
@@ -29,18 +30,26 @@ PROVIDER = "langchain"
 class History:
     def __init__(self, session: Session, codec: Codec) -> None:
         self._session, self._codec = session, codec
-        *self._unkept, last = _joined(session.unkept)
+        self.kept: Kept[BaseMessage] = Kept(
+            session, codec.decode, partial(self._encoded, "messages")
+        )
+        *self._unkept, last = _joined(self.kept.rest)
         self.prompt = prompt_of(last)
-        self._kept: Kept[BaseMessage] = Kept.of(session, codec.decode)
+        self.prompt.id = f"prompt-{len(session.messages)}"  # the same in each replay
 
     def state(
         self, channels: Mapping[str, BaseChannel[Any, Any, Any]], first: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """As the last finished turn left it, with what the replies and results since have added."""
+        """As it was last saved, with what the replies and results since have added."""
         copied = {key: self._encoded(key, each) for key, each in first.items()}
-        state: dict[str, Any] = self._codec.decode(copied | self._kept.values)
-        messages: Any = self._kept.messages()
+        state: dict[str, Any] = self._codec.decode(copied | self.kept.values)
+        messages: Any = self.kept.messages
         for message in self._unkept:
+            for call in message.tool_calls:  # these come before any of the batch's commands
+                written = self._codec.decode(
+                    (self._session.native(call.id) or {}).get("values", {})
+                )
+                state |= written
             later: list[Any] = []
             for item in self._native(message):
                 if not isinstance(item, Command):
@@ -57,14 +66,17 @@ class History:
                         channel.update([value])
                         state[key] = channel.get()
             if later:
-                messages = add_messages(messages, later)
+                known = {
+                    REMOVE_ALL_MESSAGES,
+                    *(each.id for each in [*messages, *later] if each.type != "remove"),
+                }
+                messages = add_messages(messages, [e for e in later if e.id in known])
         state["messages"] = _results_first(messages) if self._unkept else messages
         return {key: value for key, value in state.items() if key in channels}
 
     def keep(self, state: Mapping[str, Any]) -> None:
         values = {key: self._encoded(key, e) for key, e in state.items() if key != "messages"}
-        dump = partial(self._encoded, "messages")
-        self._session.keep(self._kept.change_to(state["messages"], dump, values))
+        self.kept.finish(state["messages"], values)
 
     def _encoded(self, key: str, value: Any) -> Any:
         try:
@@ -182,7 +194,9 @@ def result_of(result: ToolResult, native: Any, codec: Codec) -> list[Any]:
     if native is None or "returned" not in native:
         status = "success" if result.outcome is Outcome.OK else "error"
         content = _content(result.text, result.media)
-        return [ToolMessage(content, tool_call_id=result.call_id, name=result.name, status=status)]
+        told = ToolMessage(content, tool_call_id=result.call_id, name=result.name, status=status)
+        told.id = f"result-{result.call_id}"
+        return [told]
     items: list[Any] = codec.decode(native["returned"])
     if (message := answer_in(items, result.call_id)) is not None:
         if isinstance(message.content, str):
@@ -193,11 +207,18 @@ def result_of(result: ToolResult, native: Any, codec: Codec) -> list[Any]:
 
 
 def answer_in(items: Sequence[Any], call_id: str) -> ToolMessage | None:
-    for item in items:
-        for message in messages_in(item) if isinstance(item, Command) else [item]:
-            if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
-                return message
+    for message in messages_among(items):
+        if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+            return message
     return None
+
+
+def messages_among(items: Sequence[Any]) -> Iterator[BaseMessage]:
+    for item in items:
+        if isinstance(item, Command):
+            yield from messages_in(item)
+        elif isinstance(item, BaseMessage):
+            yield item
 
 
 def updates_of(command: Command[Any]) -> dict[str, Any]:

@@ -69,9 +69,9 @@ class GraphLoop:
         configurable = {"thread_id": session.run_id, **self.config.get("configurable", {})}
         config: RunnableConfig = {**self.config, "configurable": configurable}
         is_agent = MARK in self.graph.channels and "model" in self.graph.nodes
-        turn = Turn(session, self._codec, configurable["thread_id"], has_subgraphs=not is_agent)
+        history, thread_id = History(session, self._codec), configurable["thread_id"]
+        turn = Turn(session, self._codec, thread_id, not is_agent, history.kept, self.channels)
         current.set(turn)
-        history = History(session, self._codec)
         state = history.state(self.channels, self.first_state)
         graph = copy(self.graph)  # its own `copy` would validate it anew
         graph.checkpointer = _holding(state, turn.thread_id)
@@ -91,7 +91,8 @@ class GraphLoop:
                     interrupts += update.get("__interrupt__", ())
                     _check_guarded(update.get("tools") if is_agent else None, turn)
                 elif "__interrupt__" not in update:
-                    state = update
+                    state = turn.state = update
+                    turn.is_state_new = True
             answers = {each.id: put_off(each, turn) for each in interrupts}
             given = Command(resume=answers) if answers else None
         output = self._output_of(state)

@@ -1,11 +1,11 @@
 """One model call of a graph, made through the session."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from itertools import repeat
 from typing import Any, TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.structured_output import (
@@ -98,18 +98,26 @@ register_configure_hook(_listener, inheritable=True)
 
 
 async def ask_model(
-    turn: Turn, call: Callable[[], Awaitable[ModelResponse[Any]]], sent: Sequence[Any]
+    turn: Turn,
+    call: Callable[[], Awaitable[ModelResponse[Any]]],
+    sent: Sequence[Any],
+    state: Mapping[str, Any] | None = None,
 ) -> tuple[list[BaseMessage], bool]:
     """The messages of the saved reply, and whether they hold a structured response."""
+    state = turn.state if state is None and turn.is_state_new else state
+    history, turn.is_state_new = None if state is None else state.get("messages"), False
+    is_live = False
 
     async def live() -> list[ModelItem]:
+        nonlocal is_live
+        is_live = True
         current.set(None)
         _listener.set(listener := _Listener(turn.session))
         response = await call()
         items: list[ModelItem] = []
         for message in response.result:
-            if message.id in map(getattr, sent, repeat("id"), repeat("")):
-                message.id = None  # or it would replace the earlier reply that has this id
+            if message.id is None or message.id in map(getattr, sent, repeat("id"), repeat("")):
+                message.id = str(uuid4())  # with an earlier reply's id it would replace that
             if isinstance(message, AIMessage):
                 if not listener.has_text:
                     turn.session.emit(str(message.text))
@@ -120,6 +128,8 @@ async def ask_model(
         items.insert(0, Opaque(PROVIDER, native))
         for _, each in open_calls(response.result):
             items.append(ToolCall(each["id"] or "", each["name"], listener.arguments(each)))
+        if history is not None:
+            items += turn.kept.so_far(history, turn.values(state))
         return items
 
     last = sent[-1] if sent else None
@@ -127,8 +137,22 @@ async def ask_model(
     feedback = str(last.text) if last is not None and is_feedback else None
     reply = await turn.session.model(live, feedback=feedback or "Go on.")
     turn.calls, turn.asked, turn.reviews = {each.id: each for each in reply.tool_calls}, set(), {}
+    turn.written = None
+    saved = turn.kept.take(reply)
+    turn.ids = {} if is_live else _changed_ids(saved, history or ())
     messages = reply_of(reply, turn.codec)
     return messages, "structured" in (native_reply(reply) or ())
+
+
+def _changed_ids(saved: Sequence[dict[str, Any]], messages: Sequence[Any]) -> dict[Any, Any]:
+    """A hook's messages get other ids in a replay."""
+    if len(messages) != len(saved):
+        return {}
+    return {
+        was["id"]: now.id
+        for was, now in zip(saved, messages, strict=True)
+        if isinstance(now, BaseMessage) and was.get("id", now.id) != now.id
+    }
 
 
 def _facts(message: AIMessage, has_streamed: bool) -> Iterator[ModelItem]:

@@ -8,7 +8,7 @@ from copy import copy
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import ToolMessage
@@ -24,7 +24,7 @@ from safepoint._messages import ToolCall
 from safepoint._tools.context import ToolContext
 from safepoint._tools.results import leaves
 from safepoint._tools.threads import run_in_thread
-from safepoint.adapters.langchain._history import answer_in, result_of
+from safepoint.adapters.langchain._history import answer_in, messages_among, result_of, updates_of
 from safepoint.adapters.langchain._interrupts import answer_to, with_answers
 from safepoint.adapters.langchain._turn import Turn, current
 
@@ -104,6 +104,9 @@ async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schem
         )
     call, review = replace(saved, name=name), turn.reviews.get(call_id)
     turn.asked.add(call_id)
+    if turn.written is None:
+        turn.written = turn.kept.changed(turn.values(request.state))
+    unsaved: list[dict[str, Any]] = []
 
     async def live(arguments: dict[str, Any], ctx: ToolContext) -> str:
         current.set(None)
@@ -112,7 +115,7 @@ async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schem
             if review is not None and not review.may_edit:
                 raise ToolException("its allowed_decisions forbid an edit, so it did not run")
             given = request.override(tool_call={**request.tool_call, "args": arguments})
-        return _save(turn, call, request, await _run(turn, call, given, handler, ctx))
+        return _save(turn, call, request, await _run(turn, call, given, handler, ctx), unsaved)
 
     result = await session.tool(
         call,
@@ -126,6 +129,11 @@ async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schem
             "Use the agent as it was, or resume with a prompt to close the turn"
         )
     items = result_of(result, result.native, turn.codec)
+    for each in messages_among(items) if turn.ids else ():
+        each.id = turn.ids.get(each.id, each.id)
+    for item, updates in zip(items, unsaved, strict=False):
+        if updates and isinstance(item, Command):
+            updates_of(item).update(updates)
     return items[0] if len(items) == 1 else items
 
 
@@ -188,13 +196,24 @@ def _watched(tool: BaseTool | None, watch: _Watch) -> Any:
     return tool.model_copy(update={"handle_tool_error": note})
 
 
-def _save(turn: Turn, call: ToolCall, request: ToolCallRequest, returned: Any) -> str:
-    """Keeps all that the tool returned but its text, which is the result."""
+def _save(
+    turn: Turn, call: ToolCall, request: ToolCallRequest, returned: Any, unsaved: list[Any]
+) -> str:
+    """Keeps all that the tool returned but its text, which is the result.
+
+    `unsaved` gets each command's updates that cannot be saved, and hold in this session alone.
+    """
     items = list(returned) if isinstance(returned, list) else [returned]
     items = [_own(each) for each in items]
+    as_saved = {now: was for was, now in turn.ids.items()}
+    for each in messages_among(items):  # one with no id would get another in each replay
+        each.id = as_saved.get(each.id, each.id) or str(uuid4())
     message = answer_in(items, call.id)
     text = "" if message is None else str(message.text)
     native: dict[str, Any] = {"registered": request.tool is not None}
+    if turn.written:
+        native["values"] = turn.written
+    unsaved[:] = [_take_unsaveable(turn, call, each) for each in items]
     if message is not None and isinstance(message.content, str):
         message.content = ""
     try:
@@ -205,6 +224,17 @@ def _save(turn: Turn, call: ToolCall, request: ToolCallRequest, returned: Any) -
     if message is not None and message.status == "error":
         raise ToolException(text)
     return text
+
+
+def _take_unsaveable(turn: Turn, call: ToolCall, item: Any) -> dict[str, Any]:
+    updates, taken = updates_of(item) if isinstance(item, Command) else {}, {}
+    for key in [key for key in updates if key != "messages"]:
+        try:
+            turn.codec.encode(updates[key])
+        except Exception as error:  # a value's own serializer may raise anything
+            _log.warning("tool %s: a replay will lack its update of %r: %s", call.name, key, error)
+            taken[key] = updates.pop(key)
+    return taken
 
 
 def _own(item: Any) -> Any:

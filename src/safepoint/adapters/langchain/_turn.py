@@ -1,15 +1,20 @@
 """What the hooks share while a graph takes one turn."""
 
+from collections.abc import Container, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from langchain_core.messages import BaseMessage
 from langgraph.config import get_config
 
 from safepoint._api.session import Session
 from safepoint._errors import Refused
 from safepoint._messages import ToolCall
+from safepoint.adapters._kept import Kept
 from safepoint.adapters.langchain._codec import Codec
+
+_NOT_VALUES = ("messages", "structured_response")
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,20 @@ class Turn:
     codec: Codec
     thread_id: str
     has_subgraphs: bool
+    kept: Kept[BaseMessage]
+    keys: Container[str]  # of the state, those that are saved
+    state: Mapping[str, Any] = field(default_factory=dict)  # before the graph's present step
+    is_state_new: bool = False  # no model call has been made since; in a subgraph, many are
+    written: dict[str, Any] | None = None  # to the state, between the last reply and its calls
+    ids: dict[Any, Any] = field(default_factory=dict)  # of messages: as saved, and in this replay
     calls: dict[str, ToolCall] = field(default_factory=dict)  # of the last reply, as saved
     asked: set[str] = field(default_factory=set)  # those of them that have reached the guard
     reviews: dict[str, Review] = field(default_factory=dict)
+
+    def values(self, seen: object) -> dict[str, Any]:
+        """`seen` is the state as a node has it."""
+        state = {**self.state, **(seen if isinstance(seen, Mapping) else {})}
+        return {k: each for k, each in state.items() if k in self.keys and k not in _NOT_VALUES}
 
     def refuse(self, why: str) -> NoReturn:
         raise Refusal(Refused(why))

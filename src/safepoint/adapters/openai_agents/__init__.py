@@ -8,7 +8,7 @@ from safepoint._api import protecting
 from safepoint._api.agent import Agent
 from safepoint._api.protecting import ProtectOptions
 from safepoint._errors import needs_extra
-from safepoint.adapters._frameworks import check_version, warn_of_unguarded
+from safepoint.adapters._frameworks import check_stream, check_version, warn_of_unguarded
 
 check_version("openai-agents", "0.28.0", "0.29")
 
@@ -39,6 +39,7 @@ def protect(
         run_config: As for `Runner.run`, like `hooks` and `error_handlers`.
         stream: False for a model that cannot stream.
     """
+    check_stream(stream)
     team = Team(agent, agents, run_config or sdk.RunConfig())
     options["read_only"] = _with(options.get("read_only", ()), team.plain_handoffs())
     provider, model = usual_model(team.config.model or agent.model)

@@ -27,15 +27,15 @@ _KINDS: dict[str, Any] = {
 class History:
     def __init__(self, session: Session, team: Team, context: sdk.RunContextWrapper[Any]) -> None:
         self._session, self._team, self._context = session, team, context
-        self.kept: Kept[Item] = Kept.of(session, copy_stored)
-        self.items = self.kept.messages()
+        self.kept: Kept[Item] = Kept(session, copy_stored, dict)
+        self.items = self.kept.messages
         self.place: Place = self.kept.values.get("agent", [team.root.name])
         self.agent = team.root
         self._turn = self._round = len(self.items)  # where the last of each begins in `items`
 
     async def load(self) -> None:
         self.agent = await self._team.find(self.place, self._context)
-        messages, handoff = list(self._session.unkept), None
+        messages, handoff = list(self.kept.rest), None
         for message, following in zip(messages, [*messages[1:], None], strict=True):
             if message.role == "user":
                 await self._add_prompt(message, following)

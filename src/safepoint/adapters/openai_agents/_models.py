@@ -10,7 +10,7 @@ import agents as sdk
 from agents.models import get_default_model
 from openai.types.responses import Response
 
-from safepoint._api.session import Session
+from safepoint._api.session import Session, has_run, turns_of
 from safepoint._errors import ModelError
 from safepoint._failures import on_content
 from safepoint._messages import Finish, ModelItem, Opaque, TextDelta, ThinkingDelta, ToolCall
@@ -37,6 +37,26 @@ class Models(sdk.ModelProvider):
     def __init__(self, session: Session, provider: sdk.ModelProvider, streams: bool) -> None:
         self._session, self._provider, self._streams = session, provider, streams
         self.calls: dict[str, ToolCall] = {}  # of the last reply
+        self._replies = 0
+
+    def replayed(self) -> set[str]:
+        """The tools that the coming reply has run, if it is a saved one.
+
+        They were enabled then, whatever a rule says now that the tools have had their effects.
+        """
+        turns = turns_of(self._session)
+        return {
+            call.name
+            for reply in turns.replies[self._replies : self._replies + 1]
+            for call in reply.tool_calls
+            if has_run(self._session, call.id)
+        }
+
+    def enabling(self, name: str, rule: Any) -> Any:
+        def is_enabled(*facts: Any) -> Any:
+            return name in self.replayed() or (rule(*facts) if callable(rule) else rule)
+
+        return rule if rule is True else is_enabled
 
     def get_model(self, model_name: str | None) -> sdk.Model:
         return self._guarded(self._provider.get_model(model_name))
@@ -54,6 +74,7 @@ class Models(sdk.ModelProvider):
             reply = await self._session.model(
                 lambda: live(model, request), name=name, provider=provider
             )
+            self._replies += 1
             self.calls = {each.id: each for each in reply.tool_calls}
             saved = _items.saved_response(reply) or {}
             return sdk.ModelResponse(

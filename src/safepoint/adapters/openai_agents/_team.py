@@ -53,7 +53,7 @@ class Team:
         if name not in self.known:
             raise Refused(
                 f"this run was handed to the agent {name!r}, which protect() no longer knows; "
-                "list it in agents="
+                "list it in agents=, and resume with no prompt, for the run has kept it"
             )
         agent = self.known[name]
         for tool, arguments in steps:

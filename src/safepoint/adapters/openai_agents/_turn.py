@@ -55,7 +55,7 @@ async def take_turn(
         raise Refused("the agent stopped for an approval that safepoint cannot ask for")
     items = cast(list[dict[str, Any]], result.to_input_list(mode="normalized"))
     with suppress(ValueError):  # too large: the next turn reads this one from the journal
-        session.keep(history.kept.change_to(items, dict, {"agent": turn.place}))
+        history.kept.finish(items, {"agent": turn.place})
     return result.final_output
 
 
@@ -76,6 +76,8 @@ class _Turn:
 
         async def get_all_tools(run_context: sdk.RunContextWrapper[Any]) -> list[sdk.Tool]:
             own = await agent.get_all_tools(run_context)
+            lacking = self._models.replayed() - {each.name for each in own}
+            own = [*own, *(each for each in listed if each.name in lacking)]
             names = [*(each.name for each in own), *(each.tool_name for each in handoffs)]
             if both := offered.keys() & names:
                 raise ValueError(f"{min(both)!r} is a tool of {agent.name!r}, and also in tools=")
@@ -126,6 +128,7 @@ class _Turn:
 
         guarded = copy.copy(handoff)
         guarded.on_invoke_handoff, guarded.failure_error_function = invoke, _tell_the_model
+        guarded.is_enabled = self._models.enabling(handoff.tool_name, handoff.is_enabled)
         return guarded
 
 

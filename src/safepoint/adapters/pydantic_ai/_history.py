@@ -43,7 +43,10 @@ def convert(
         if message.role == "user":
             parts.append(ai.UserPromptPart(_prompt_of(message)))
         elif message.role == "tool" and isinstance(result := message.content[0], ToolResult):
-            parts += _result_parts(result, native(result.call_id))
+            parts += _result_parts(result, kept := native(result.call_id))
+            for pending in (kept or {}).get("enqueued", ()):
+                requests = (m for m in load(pending["messages"]) if isinstance(m, ai.ModelRequest))
+                parts += [part for each in requests for part in each.parts]
         elif message.role == "assistant" and (response := (respond or response_of)(message)).parts:
             history += [*_request(parts), response]
             parts = []

@@ -14,7 +14,7 @@ from safepoint._api import protecting
 from safepoint._api.agent import Agent
 from safepoint._api.protecting import ProtectOptions, check_tool_names
 from safepoint._api.session import Session
-from safepoint.adapters._frameworks import warn_of_unguarded
+from safepoint.adapters._frameworks import check_stream, warn_of_unguarded
 from safepoint.adapters._kept import Kept
 from safepoint.adapters.pydantic_ai import _declared, _history
 from safepoint.adapters.pydantic_ai._calls import Calls
@@ -42,6 +42,7 @@ def protect(
     """
     if not isinstance(agent, AbstractAgent):
         raise TypeError(f"protect takes an Agent of pydantic-ai, not {type(agent).__name__}")
+    check_stream(stream)
     given = dict(run_options or {})
     if bad := given.keys() - (inspect.signature(agent.run).parameters.keys() - _OURS):
         why = "safepoint sees to that" if min(bad) in _OURS else "agent.run has no such option"
@@ -81,16 +82,15 @@ async def _take_turn(
     check_names: Callable[[Iterable[str]], None],
     session: Session,
 ) -> Any:
-    kept = Kept.of(session, _history.load)
-    loaded = kept.messages()
-    history = [*loaded, *_history.convert(session.unkept, session.native)]
+    kept = Kept(session, _history.load, lambda message: _history.dump([message])[0])
+    history = [*kept.messages, *_history.convert(kept.rest, session.native)]
     prompt = _history.take_prompt(history)
-    if history and not loaded:  # pydantic-ai adds system prompts only to an empty history
+    if history and not kept.messages:  # pydantic-ai adds system prompts only to an empty history
         system = await agent.system_prompt_parts(
             deps=session.deps, model=given.get("model"), prompt=prompt
         )
         history[:0] = [ai.ModelRequest(system)] if system else []
-    replies = Replies(session, stream)
+    replies = Replies(session, kept, stream)
     calls = Calls(replies, check_names)
     options: dict[str, Any] = {
         "conversation_id": "/".join((session.run_id, *session.address)),
@@ -102,7 +102,7 @@ async def _take_turn(
     result = await agent.run(
         prompt, message_history=history, deps=session.deps, infer_name=False, **options
     )
-    session.keep(kept.change_to(result.all_messages(), lambda each: _history.dump([each])[0], {}))
+    kept.finish(result.all_messages(), {})
     return result.output
 
 

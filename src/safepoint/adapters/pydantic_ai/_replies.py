@@ -5,12 +5,12 @@ ask of the session spans the framework's own attempts, so that its fallbacks and
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, cast
 
-from pydantic_ai import RunContext
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai import messages as ai
 from pydantic_ai.capabilities import (
     AbstractCapability,
@@ -32,6 +32,8 @@ from safepoint._api.session import Session, answered_by
 from safepoint._errors import ModelError
 from safepoint._failures import on_content
 from safepoint._messages import Message, ModelItem, TextDelta, ToolCall
+from safepoint._tools.results import as_text
+from safepoint.adapters._kept import Kept
 from safepoint.adapters.pydantic_ai import _streams
 from safepoint.adapters.pydantic_ai._history import calls_and_opaque, response_of
 
@@ -74,11 +76,13 @@ class Replies(AbstractCapability[Any]):
     """The outer of the two capabilities."""
 
     session: Session
+    kept: Kept[ai.ModelMessage]
     streams: bool
 
     def __post_init__(self) -> None:
         self.calls: dict[str, ToolCall] = {}  # of the last reply
         self.ctx: RunContext[Any] | None = None
+        self.on_deferred: Callable[..., Awaitable[DeferredToolResults | None]] | None = None
         self._ask: _Ask | None = None
         self._has_replied = False
         self._feedback: str | None = None
@@ -88,6 +92,12 @@ class Replies(AbstractCapability[Any]):
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _Guarded(model, self)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        """The user's handlers come between the two capabilities."""
+        return None if self.on_deferred is None else await self.on_deferred(ctx, requests)
 
     async def wrap_model_request(
         self,
@@ -161,6 +171,7 @@ class Replies(AbstractCapability[Any]):
         items: list[ModelItem] = [
             *([TextDelta(response.text)] if response.text and not self._ask.has_text else []),
             *calls_and_opaque(response, output_tools),
+            *(() if self.ctx is None else self.kept.so_far(self.ctx.messages, {})),
             *_streams.usage_of(response),
             _streams.finish_of(response),
         ]
@@ -168,6 +179,7 @@ class Replies(AbstractCapability[Any]):
 
     def _take(self, reply: Message, live: ai.ModelResponse | None = None) -> ai.ModelResponse:
         self._ask, self._has_replied = None, True
+        self.kept.take(reply)
         self.calls = {call.id: call for call in reply.tool_calls}
         return response_of(reply, live)
 
@@ -175,7 +187,9 @@ class Replies(AbstractCapability[Any]):
 def _feedback_in(request: ai.ModelMessage) -> str | None:
     for part in request.parts:
         if isinstance(part, ai.RetryFeedbackPart):
-            return part.model_response()
+            return as_text(part.content)  # without its fence, which a user's message must lack
+        if isinstance(part, ai.UserPromptPart) and isinstance(part.content, str):  # enqueued
+            return part.content
         if isinstance(part, ai.ToolReturnPart) and part.outcome == "retried":
             return part.model_response_str(wrap_if_error=False)
     return None
