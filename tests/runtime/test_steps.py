@@ -506,28 +506,30 @@ async def test_what_an_aborted_step_raises_is_not_passed_off_as_its_failure(shop
 
 @rule("D3")
 async def test_each_branch_keeps_its_own_wait_in_whichever_order_they_come():
-    got = {}
+    got, sent = {}, anyio.Event()
 
     async def order(ctx: sp.ToolContext):
-        async def nothing():
-            pass
+        async def early():
+            await sent.wait()
 
         async def branch(name, first):
             await ctx.step(f"ask {name}", first)
             got.setdefault(name, []).append(await ctx.wait_for("answer"))
 
         async def late():
+            await sent.wait()
             await anyio.wait_all_tasks_blocked()
 
         async with anyio.create_task_group() as group:
             group.start_soon(branch, "a", late)
-            group.start_soon(branch, "b", nothing)
+            group.start_soon(branch, "b", early)
         await ctx.wait_for("end")
 
     agent = agent_of(order)
     async with agent.start("Go.", run_id="r"):
         for value in (1, 2):
             await agent.runs.signal("r", "answer", value)
+        sent.set()
     await agent.runs.signal("r", "end")
     await resume(agent)
     assert got == {"b": [1, 1], "a": [2, 2]}

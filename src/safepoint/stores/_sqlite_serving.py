@@ -100,7 +100,7 @@ def reach(status: str | None) -> str:
     )
 
 
-def page(query: PageQuery) -> tuple[str, dict[str, Any]]:
+def page(query: PageQuery, has_indexes: bool) -> tuple[str, dict[str, Any]]:
     """The statement, and its values but for `alive`."""
     time, run_id = query.before
     values: dict[str, Any] = {"limit": query.limit, "time": time, "name": encode(run_id)}
@@ -109,7 +109,7 @@ def page(query: PageQuery) -> tuple[str, dict[str, Any]]:
         values[f"hash{number}"] = label.hash()
     ranges = list(enumerate(query.ranges()))
     values.update((f"status{number}", each.status) for number, each in ranges)
-    found = " UNION ALL ".join(_walk(*each, len(query.labels)) for each in ranges)
+    found = " UNION ALL ".join(_walk(*each, len(query.labels), has_indexes) for each in ranges)
     statement = f"""
     SELECT r.name, {_LABELS}, {RUN}
     FROM (SELECT * FROM ({found}) ORDER BY updated_at DESC, name DESC LIMIT :limit) found
@@ -117,9 +117,12 @@ def page(query: PageQuery) -> tuple[str, dict[str, Any]]:
     return statement, values
 
 
-def _walk(number: int, walked: Range, labels: int) -> str:
+def _walk(number: int, walked: Range, labels: int, has_indexes: bool) -> str:
     at = "l" if labels else "r"
-    source = "labels l CROSS JOIN runs r ON r.key = l.run" if labels else "runs r"
+    # After ANALYZE, SQLite may think it cheaper to sort all runs that have a common status.
+    index = f"{'labels' if labels else 'runs'}_by_{'time' if walked.status is None else 'status'}"
+    way = f"INDEXED BY {index}" if has_indexes else ""
+    source = f"labels l {way} CROSS JOIN runs r ON r.key = l.run" if labels else f"runs r {way}"
     tests = [f"{at}.updated_at <= :time", f"(+{at}.updated_at < :time OR +r.name < :name)"]
     tests.append("l.hash = :hash0" if labels else "r.length")
     tests += (

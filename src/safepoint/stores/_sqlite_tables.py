@@ -129,7 +129,8 @@ class Tables:
         return self._query(serving.DUE, agent=encode(agent), now=now, limit=limit, alive=alive)
 
     def page(self, query: PageQuery) -> list[tuple[Row, Labels]]:
-        alive, (statement, values) = self._live_holders(), serving.page(query)
+        alive = self._live_holders()
+        statement, values = serving.page(query, has_indexes=not self._thread.prefix)
         found = self._query(statement, **values, alive=json.dumps(list(alive)))
         return [
             (self._probed(_row(decode(name), *columns), alive), labels_from(json.loads(labels)))
