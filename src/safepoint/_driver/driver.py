@@ -107,10 +107,12 @@ class Driver:
 
     @property
     def can_pass_on(self) -> bool:
-        """Whether the ledger is worth keeping. Most runs are never resumed, and some often."""
+        """Whether the ledger is worth keeping. Most runs are never resumed, and some often.
+
+        An end with no error has saved all, as the claim `journal_folds_to_the_state` checks.
+        """
         end = self.ended.value
-        is_clean = end is not None and end.error is None and self.engine.has_saved_all()
-        return is_clean and not self.opening.is_start
+        return end is not None and end.error is None and not self.opening.is_start
 
     def pass_on(self) -> None:
         """Give the ledger up, to the run's next activation in this process."""

@@ -87,10 +87,6 @@ class Engine:
         """What the write that has just begun holds."""
         return writes.batch(self.run)
 
-    def has_saved_all(self) -> bool:
-        """Whether the state is the fold of the stored entries, and of nothing more."""
-        return self.run.sent is None and not self.run.queued.records
-
 
 # Inputs
 

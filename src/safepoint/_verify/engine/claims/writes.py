@@ -70,9 +70,13 @@ def all_is_saved_at_the_end(world: World, end: commands.End) -> bool | None:
 
 @claim("K1", commands.End)
 def journal_folds_to_the_state(world: World, end: commands.End) -> bool | None:
-    """A resume finds the very state in which the activation ended."""
+    """A resume finds the very state in which the activation ended.
+
+    So after an end with no error, the next activation may go on with that state.
+    """
     assert world.engine is not None
-    return given(could_save(world), world.check.forks.live_state(world.engine) == world.disk)
+    is_saved = end.error is None or could_save(world)
+    return given(is_saved, world.check.forks.live_state(world.engine) == world.disk)
 
 
 @claim("H2", commands.ShowResult, commands.ShowQuestion, commands.ShowMessage)
