@@ -126,7 +126,8 @@ async def test_user_messages_in_a_row_are_sent_as_one(model, server):
     assert server.requests[-1].history == [{"role": "user", "content": "One.\n\nTwo."}]
 
 
-async def test_text_that_no_sdk_can_encode_does_not_end_the_conversation(model, server):
+async def test_text_that_no_sdk_can_encode_does_not_end_the_conversation(model, server, caplog):
+    caplog.set_level("ERROR", "safepoint")  # nor can pytest-xdist encode the tool's warning
     name = "caf\udce9"
 
     def look(how: str):
