@@ -109,10 +109,11 @@ class Driver:
     def can_pass_on(self) -> bool:
         """Whether the ledger is worth keeping. Most runs are never resumed, and some often.
 
-        An end with no error has saved all, as the claim `journal_folds_to_the_state` checks.
+        The claim `journal_folds_to_the_state` checks that it is then the fold of the journal.
         """
         end = self.ended.value
-        return end is not None and end.error is None and not self.opening.is_start
+        has_saved_all = bool(self.opened.value) and end is not None and end.error is None
+        return has_saved_all and not self.opening.is_start
 
     def pass_on(self) -> None:
         """Give the ledger up, to the run's next activation in this process."""

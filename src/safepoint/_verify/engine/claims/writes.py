@@ -72,10 +72,10 @@ def all_is_saved_at_the_end(world: World, end: commands.End) -> bool | None:
 def journal_folds_to_the_state(world: World, end: commands.End) -> bool | None:
     """A resume finds the very state in which the activation ended.
 
-    So after an end with no error, the next activation may go on with that state.
+    So if it has opened, and ends with no error, the next activation may go on with that state.
     """
     assert world.engine is not None
-    is_saved = end.error is None or could_save(world)
+    is_saved = could_save(world) or (end.error is None and "opened" in world.facts)
     return given(is_saved, world.check.forks.live_state(world.engine) == world.disk)
 
 
