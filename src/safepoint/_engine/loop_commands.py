@@ -14,7 +14,7 @@ from safepoint.machines.loop_manager import Verdict, refused
 
 
 class _Arguments(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
+    model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
     action: Literal["status", "start", "update", "stop"]
     operation_id: str | None = None

@@ -1,7 +1,7 @@
 """A checkpoint as one JSON document (K2, K7). spec/checkpoint.md gives the format."""
 
 from safepoint._errors import DamagedData, Refused
-from safepoint._journal import letters, portable, shapes
+from safepoint._journal import letters, portable
 from safepoint._journal.content import media_of
 from safepoint._journal.records import FIRST_FORMAT, FORMAT, Record
 from safepoint.machines import inbox
@@ -39,6 +39,8 @@ def read_document(document: str | bytes) -> Record:
     content: Record = portable.unescape(escaped)
     if escaped.pop("digest", None) != portable.digest(escaped):
         raise ValueError("it was edited or damaged, for its digest does not match")
+    from safepoint._journal import shapes  # slow to import, and no run needs it
+
     shapes.check("checkpoint", content)
     _check_whole(content)
     return content
