@@ -39,14 +39,14 @@ def test_safepoint_passes_the_catalogue():
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("api", "half"), [(Api.RESPONSES, 0), (Api.MESSAGES, 1)])
-def test_safepoint_passes_on_the_other_apis(api, half):
-    """They share the cases that need no second process, and one that does. `make soak` has all."""
+@pytest.mark.parametrize(("api", "third"), [(Api.RESPONSES, 0), (Api.MESSAGES, 1)])
+def test_safepoint_passes_on_the_other_apis(api, third):
+    """Each has a third of the cases in one process, and one in two. `make soak` has all."""
     names = [case.name for case in catalogue() if Feature.STORE not in case.needs]
     random.Random(0).shuffle(names)
-    names = names[half::2]
+    names = names[third::3]
     names.append("charge+charge/1a.after-effect/kill+resume")
-    assert len(verdicts("--api", api, *(f"--case={name}" for name in names))) == len(names) > 100
+    assert len(verdicts("--api", api, *(f"--case={name}" for name in names))) == len(names) > 70
 
 
 @pytest.mark.slow

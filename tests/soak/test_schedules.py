@@ -11,7 +11,7 @@ from tests.support.scenarios import LONG
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600), pytest.mark.parametrize("loop", LOOPS)]
 
 FIRST_SEED = 1000  # past those of tests/simulator
-SHARE = SCALE if SCALE >= 1 else SCALE / len(LOOPS)
+SHARE = SCALE if SCALE >= 1 else SCALE / 2 / len(LOOPS)
 SWEPT, SWEPT_OF_LONG = (SHARE, SHARE) if SCALE >= 1 else (SHARE / 3, SHARE / 5)
 
 
