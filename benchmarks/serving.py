@@ -1,6 +1,7 @@
 """The work of a backend that serves runs. See `benchmarks.work` for the form."""
 
 import asyncio
+import gc
 import itertools
 import random
 import statistics
@@ -76,6 +77,8 @@ async def live_text(contender, count, followed, chunks, url=None):
 
     with place(url) as where, closing(open_store(where)) as store:
         runs = sp.Runs(store)
+        gc.collect()
+        gc.freeze()
         async with other_process(stream_the_time, where, count, chunks) as owner:
             readers = [runs.events(f"run{number}") for number in range(followed)]
             await asyncio.gather(*map(anext, readers))
@@ -103,6 +106,9 @@ async def stream_the_time(store, count, chunks):
             await asyncio.sleep(CHUNK_SECONDS)
 
     agent = agent_of(store, stream)
+    await agent_of(store, answer_at_once).run(PROMPT)
+    gc.collect()
+    gc.freeze()  # what is imported, as in `benchmarks.worker`
     await asyncio.gather(*(agent.run(PROMPT, run_id=f"run{n}") for n in range(int(count))))
 
 
