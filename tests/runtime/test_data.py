@@ -8,7 +8,7 @@ import safepoint as sp
 from safepoint._journal import data as stored_data
 from safepoint.stores import Write
 from safepoint.testing import ScriptedModel, call
-from tests.support.runs import Gate, outcomes, resume, rule, until
+from tests.support.runs import Gate, Hooked, outcomes, resume, rule, until
 
 pytestmark = [pytest.mark.anyio, rule("K8")]
 
@@ -171,3 +171,19 @@ async def test_each_change_reaches_the_next_call_however_small(host_reads):
     expected = [{"count": n, "rows": [[row]]} for n, row in zip([0, 1, 1], rows, strict=True)]
     assert seen == list(map(repr, expected))
     assert repr((await agent.runs.result("r")).data) == repr(expected[-1] | {"count": 2})
+
+
+async def test_a_call_sees_what_the_host_has_changed_since_the_last_write():
+    def look(ctx: sp.ToolContext):
+        seen.append(ctx.data["count"])
+
+    async def after(write):
+        if seen == [0]:
+            run.data["count"] = int(b'"start"' in write.entry)
+
+    seen, store = [], Hooked()
+    store.after = after
+    model = ScriptedModel([call("look"), call("look"), "Done."])
+    async with sp.Agent(model, tools=[look], store=store).start("Go.", data={"count": 0}) as run:
+        pass
+    assert seen == [0, 1]
