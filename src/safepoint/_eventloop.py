@@ -124,16 +124,20 @@ def current_loop() -> EventLoop:
     return _Asyncio(asyncio.get_running_loop())
 
 
-def wake_up_call() -> tuple[Callable[[], Awaitable[object]], Callable[[], object]]:
-    """What the current task waits on, and what ends that wait from its own thread."""
+def new_future() -> "asyncio.Future[None] | None":
+    """For the current task to wait on, at a fraction of an event's cost. None under trio."""
     try:
         task = asyncio.current_task()
     except RuntimeError:
-        task = None
-    if task is None:
+        return None
+    return None if task is None else task.get_loop().create_future()
+
+
+def wake_up_call() -> tuple[Callable[[], Awaitable[object]], Callable[[], object]]:
+    """What the current task waits on, and what ends that wait from its own thread."""
+    if (future := new_future()) is None:
         event = anyio.Event()
         return event.wait, event.set
-    future = task.get_loop().create_future()  # a fraction of an event's cost, for every chunk
     return lambda: future, lambda: None if future.done() else future.set_result(None)
 
 

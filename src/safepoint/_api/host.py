@@ -1,6 +1,5 @@
 """`Host`: owns an agent's runs in the background, and takes messages for them (V1, V2)."""
 
-from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -18,7 +17,6 @@ from safepoint._driver import ledgers
 from safepoint._driver.definition import Definition
 from safepoint._engine import serving
 from safepoint._errors import Refused
-from safepoint._journal.data import copy_stored
 from safepoint.stores import RunInfo
 from safepoint.stores._serving import Labels, schedule_of
 
@@ -98,7 +96,7 @@ class Host:
                 return with_own_output(result, self._definition)
 
     async def _result_at_rest(self, run_id: str) -> Result | None:
-        await self._sweeper.let_go_of(run_id)
+        await self._sweeper.wait_for_activation(run_id)
         known = ledgers.ledgers_of(self._store).known(run_id)
         stored = await self._store.read(run_id, after=known)
         if not _is_at_rest(stored.info):
@@ -107,7 +105,6 @@ class Host:
         if folded.length != stored.info.length:  # it had to read again, and the run has gone on
             return None
         result = stored_result(folded.ledger, stored.info)
-        result = replace(result, data=copy_stored(result.data))
         ledgers.give_back(self._store, run_id, folded)
         return result
 

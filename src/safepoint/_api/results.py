@@ -13,6 +13,7 @@ from safepoint._engine.questions import question_of
 from safepoint._engine.requests import Mode, mode_named
 from safepoint._engine.state import State
 from safepoint._events import Question as Question
+from safepoint._journal.data import copy_stored
 from safepoint._messages import Address, Message, ToolCall, Usage
 from safepoint.machines.lifecycle import Status
 from safepoint.machines.loop_state import snapshot
@@ -134,7 +135,7 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         text=state.root.last_text,
         messages=messages,
         usage=transcript.root.usage(),
-        data=transcript.data,
+        data=copy_stored(transcript.data),  # the ledger may serve the next activation
         cancel=cancel,
         suspension=suspension,
         questions=open_questions(state),

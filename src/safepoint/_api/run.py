@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Mapping
-from dataclasses import replace
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
@@ -23,7 +22,7 @@ from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_re
 from safepoint._engine.state import ROOT
 from safepoint._errors import Refused
 from safepoint._events import Event
-from safepoint._journal.data import copy_object, copy_stored
+from safepoint._journal.data import copy_object
 from safepoint._journal.sections import host_record
 from safepoint._messages import Address
 from safepoint._waiting import CancelHandle, outwait
@@ -99,7 +98,8 @@ class Run:
         """Wait for the end. A model's or store's error is raised here, and not again on leaving."""
         await self._wait_and_raise()
         if self._result is None:
-            result = self._read_result() if self._final is None else self._final.result
+            final = self._final
+            result = result_of(self._driver.ledger, self.run_id) if final is None else final.result
             setting = self._driver.setting
             self._result = with_own_output(result, setting.definition, setting.member(ROOT).output)
         return self._result
@@ -237,15 +237,10 @@ class Run:
             self._raised = True
             raise error
 
-    def _read_result(self) -> Result:
-        result = result_of(self._driver.ledger, self.run_id)
-        if self._driver.can_pass_on:  # the user may change what they are given
-            return replace(result, data=copy_stored(result.data))
-        return result
-
     def _pass_on(self) -> None:
         if self._driver.can_pass_on and not self._is_made_up and self.run_id not in self._made_up:
-            self._final = _Final(self._result or self._read_result(), self.state)
+            result = self._result or result_of(self._driver.ledger, self.run_id)
+            self._final = _Final(result, self.state)
             self._driver.setting.host_data()  # which is then a copy
             self._driver.pass_on()
 

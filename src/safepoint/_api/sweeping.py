@@ -82,7 +82,7 @@ class Sweeper:
     def wake(self) -> None:
         self._woken.set(True)
 
-    async def let_go_of(self, run_id: str) -> None:
+    async def wait_for_activation(self, run_id: str) -> None:
         """Wait for this host's activation, which passes its ledger on just after its release."""
         if (active := self._active.get(run_id)) is not None and active.driver is not None:
             await active.is_over.wait()

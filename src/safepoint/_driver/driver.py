@@ -21,7 +21,7 @@ from safepoint import _events as events
 from safepoint._driver import bodies, checks, compaction, live, observing, polls, sessions, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
-from safepoint._driver.ledgers import Folded, fold, ledgers_of
+from safepoint._driver.ledgers import Folded, acquire, fold, ledgers_of
 from safepoint._driver.setting import Setting
 from safepoint._engine import commands as c
 from safepoint._engine import inputs, ledger, models
@@ -38,7 +38,6 @@ from safepoint._messages import Address, Model
 from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
-from safepoint.stores._durable import acquire_after
 from safepoint.stores._serving import Labels, ServedWrite, as_serving, schedule_of
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
@@ -366,9 +365,8 @@ class Driver:
     async def _acquire(self) -> Input:
         setting, opening = self.setting, self.opening
         try:
-            known = ledgers_of(self._store).known(setting.run_id)
-            self._claim, stored, skipped = await acquire_after(
-                self._store, setting.run_id, self._watch, known, create=opening.is_start
+            self._claim, stored, skipped = await acquire(
+                self._store, setting.run_id, self._watch, create=opening.is_start
             )
             folded = await fold(self._store, stored, skipped, setting.definition.message_types)
             (state, setting.transcript), self._size = folded.ledger, folded.size

@@ -16,7 +16,7 @@ from safepoint._engine.ledger import Ledger
 from safepoint._errors import DamagedData
 from safepoint._journal import codec
 from safepoint._journal.transcript import MessageTypes
-from safepoint.stores import Snapshot, Store
+from safepoint.stores import Claim, Snapshot, Store, Watcher
 from safepoint.stores._protocol import whole_journal
 
 MOST_RUNS = 256
@@ -69,6 +69,19 @@ def ledgers_of(store: Store) -> Ledgers:
         return _by_store.get(store) or _by_store.setdefault(store, Ledgers())
     except TypeError:  # a user's store may have slots, or no hash
         return Ledgers()
+
+
+async def acquire(
+    store: Store, run_id: str, watcher: Watcher, *, create: bool
+) -> tuple[Claim, Snapshot, int]:
+    """`store.acquire`, and how many known entries it has left out. A user's method gives all."""
+    if known := ledgers_of(store).known(run_id):
+        from safepoint.stores._durable import DurableStore  # slow to import, for a first run
+
+        if getattr(store.acquire, "__func__", None) is DurableStore.acquire:
+            own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
+            return *await own._acquire(run_id, watcher, create, known), known  # noqa: SLF001
+    return *await store.acquire(run_id, watcher, create=create), 0
 
 
 async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes) -> Folded:

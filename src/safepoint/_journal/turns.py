@@ -18,8 +18,8 @@ class Kept(NamedTuple):
 class Turns:
     start: int  # the messages up to and with the one that began this turn
     replies: list[Message] = field(default_factory=list)  # the whole ones of this turn
-    replied: list[int] = field(default_factory=list)  # where those of all turns stand
     results: dict[str, ToolResult] = field(default_factory=dict)  # likewise, by their calls' ids
+    replied: list[int] = field(default_factory=list)  # the positions of all turns' whole replies
     natives: dict[str, str] = field(default_factory=dict)  # of all results that have one
     kept: list[Kept] = field(default_factory=list)
     finish: Record | None = None  # None while a turn is under way

@@ -29,16 +29,7 @@ from safepoint.stores._jobs import Job
 from safepoint.stores._live import Mark
 from safepoint.stores._paging import page_query
 from safepoint.stores._poller import Follower
-from safepoint.stores._protocol import (
-    Claim,
-    Letter,
-    RunInfo,
-    Snapshot,
-    Store,
-    Watcher,
-    Write,
-    Written,
-)
+from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import oldest_due, ownership_lost, unknown_run
 from safepoint.stores._serving import Labels, Listed, LiveSource, Progress, Sending
 
@@ -307,16 +298,6 @@ class DurableStore:
             committer = self._handle.start()
             committer.pool.submit(job)
         return cast(T | None, await job.outcome())
-
-
-async def acquire_after(
-    store: Store, run_id: str, watcher: Watcher, after: int, *, create: bool
-) -> tuple[Claim, Snapshot, int]:
-    """`acquire`, and how many entries it has left out: `after`, unless the method is a user's."""
-    if after and getattr(store.acquire, "__func__", None) is DurableStore.acquire:
-        own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
-        return *await own._acquire(run_id, watcher, create, after), after  # noqa: SLF001
-    return *await store.acquire(run_id, watcher, create=create), 0
 
 
 @atexit.register

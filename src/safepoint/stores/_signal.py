@@ -7,19 +7,14 @@ from functools import partial
 
 import anyio
 
-from safepoint._eventloop import current_loop
+from safepoint._eventloop import current_loop, new_future
 
 
 def signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
     """What the current task waits on, and what ends that wait from any thread."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        task = None
-    if task is None:
+    if (future := new_future()) is None:
         event = anyio.Event()
         return event.wait, partial(current_loop().call_soon, event.set)
-    future = task.get_loop().create_future()  # much cheaper than an event, twice in every round
     return lambda: future, _Wake(future)
 
 

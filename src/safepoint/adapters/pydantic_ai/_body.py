@@ -62,7 +62,7 @@ class Body:
     part: ai.ToolCallPart
     args: dict[str, Any] | None  # None for an external tool
     handler: Callable[[Any], Awaitable[Any]]
-    enqueued: set[str]  # the ids of the messages that are saved with a call, or are none's
+    enqueued: set[str]  # the ids of the queued messages that some call's result holds
     native: dict[str, Any] = field(default_factory=dict)
     has_begun: bool = False
     error: Exception | None = None
