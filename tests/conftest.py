@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import trio._core._run
 from hypothesis import HealthCheck, settings
 
 TESTS = Path(__file__).parent
@@ -71,6 +72,15 @@ def pytest_collection_modifyitems(items):
 def rank(path):
     found = (number for number, name in enumerate(LONGEST) if path.is_relative_to(TESTS / name))
     return next(found, len(LONGEST))
+
+
+@pytest.fixture(autouse=True)
+def seeded_trio():
+    """trio shuffles its ready tasks at random, so a test would take another course each time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
+        trio._core._run._r.seed(0)  # Hypothesis holds this object
+        yield
 
 
 @pytest.fixture(params=["asyncio", "trio"])
