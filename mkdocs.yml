@@ -48,6 +48,7 @@ nav:
       - web.md
       - stores.md
       - many-machines.md
+      - upgrading.md
       - tracing.md
       - performance.md
   - Testing:
@@ -55,6 +56,7 @@ nav:
       - testing-runtimes.md
       - scorecard.md
   - Reference:
+      - glossary.md
       - guarantees.md
       - reference.md
       - architecture.md
