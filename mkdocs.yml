@@ -24,34 +24,36 @@ theme:
 nav:
   - Home: index.md
   - Tutorial: tutorial.md
-  - Guide:
+  - Control a run:
       - stopping.md
       - resuming.md
+      - steering.md
+      - events.md
+      - checkpoints.md
+      - command-line.md
+  - Build an agent:
+      - providers.md
       - tools.md
+      - mcp.md
       - policies.md
       - steps.md
+      - sub-agents.md
+      - budgets.md
       - retries.md
       - long-conversations.md
       - messages.md
-      - steering.md
-      - events.md
-      - sub-agents.md
-      - budgets.md
-      - checkpoints.md
+  - Protect an existing agent:
       - frameworks.md
       - own-loop.md
-      - command-line.md
-  - Deploying:
+  - Serve and deploy:
       - serving.md
-      - providers.md
-      - mcp.md
       - web.md
       - stores.md
       - many-machines.md
-      - upgrading.md
       - tracing.md
+      - upgrading.md
       - performance.md
-  - Testing:
+  - Test:
       - testing.md
       - testing-runtimes.md
       - scorecard.md
