@@ -5,7 +5,7 @@ import contextvars
 import sys
 import threading
 import types
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterable
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
@@ -17,9 +17,22 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 _tasks: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 
+class Waiter(Protocol):
+    """What one task waits on, once. It is an asyncio future, or the like of one."""
+
+    def __await__(self) -> Generator[Any, None, object]: ...
+
+    def done(self) -> bool:
+        """Also if its task was cancelled."""
+
+    def set_result(self, result: None, /) -> None:
+        """From the loop's thread, unless it is done."""
+
+
 class EventLoop(Protocol):
     thread: int
     now: Callable[[], float]  # the loop's clock, which is safe from any thread
+    new_waiter: Callable[[], Waiter]
 
     def call_soon(self, callback: Callable[[], object]) -> None:
         """Safe from any thread or signal handler. Does nothing once the loop has closed."""
@@ -38,11 +51,12 @@ class EventLoop(Protocol):
 
 
 class _Asyncio:
-    __slots__ = ("_loop", "now", "thread")
+    __slots__ = ("_loop", "new_waiter", "now", "thread")
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self.now: Callable[[], float] = loop.time
+        self.new_waiter: Callable[[], Waiter] = loop.create_future
         self.thread = threading.get_ident()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
@@ -78,14 +92,34 @@ class _Asyncio:
         return task is None or task.cancelling() > 0
 
 
+class _TrioWaiter:
+    __slots__ = ("_event",)
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def __await__(self) -> Generator[Any, None, None]:
+        try:
+            yield from self._event.wait().__await__()
+        finally:
+            self._event.set()
+
+    def done(self) -> bool:
+        return self._event.is_set()
+
+    def set_result(self, result: None, /) -> None:
+        self._event.set()
+
+
 class _Trio:
-    __slots__ = ("_token", "now", "thread")
+    __slots__ = ("_token", "new_waiter", "now", "thread")
 
     def __init__(self) -> None:
         import trio
 
         self._token = trio.lowlevel.current_trio_token()
         self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
+        self.new_waiter: Callable[[], Waiter] = _TrioWaiter
         self.thread = threading.get_ident()
 
     def call_soon(self, callback: Callable[[], object]) -> None:
@@ -124,21 +158,11 @@ def current_loop() -> EventLoop:
     return _Asyncio(asyncio.get_running_loop())
 
 
-def new_future() -> "asyncio.Future[None] | None":
-    """For the current task to wait on, at a fraction of an event's cost. None under trio."""
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        return None
-    return None if task is None else task.get_loop().create_future()
-
-
-def wake_up_call() -> tuple[Callable[[], Awaitable[object]], Callable[[], object]]:
-    """What the current task waits on, and what ends that wait from its own thread."""
-    if (future := new_future()) is None:
-        event = anyio.Event()
-        return event.wait, event.set
-    return lambda: future, lambda: None if future.done() else future.set_result(None)
+def wake(waiters: Iterable[Waiter]) -> None:
+    """From their loop's thread."""
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
 
 
 @types.coroutine

@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Generic, TypeVar
 
 import anyio
 
-from safepoint._eventloop import EventLoop, current_loop, wake_up_call
+from safepoint._eventloop import EventLoop, Waiter, current_loop, wake
 from safepoint.machines.cancel import CancelOutcome
 
 T = TypeVar("T")
@@ -15,25 +16,27 @@ T = TypeVar("T")
 class Condition:
     """Waiters wake at the next `notify`, and look again. For one event loop."""
 
-    __slots__ = ("waiters",)
+    __slots__ = ("_loop", "_room", "waiters")
 
     def __init__(self) -> None:
-        self.waiters: list[Callable[[], object]] = []
+        self.waiters: list[Waiter] = []
+        self._loop: EventLoop | None = None
+        self._room = 0
 
     def notify(self) -> None:
-        waiters, self.waiters = self.waiters, []
-        for wake in waiters:
-            wake()
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self.waiters.clear()
 
-    async def wait(self) -> None:
-        wait, wake = wake_up_call()
-        self.waiters.append(wake)
-        try:
-            await wait()
-        except BaseException:
-            if wake in self.waiters:
-                self.waiters.remove(wake)
-            raise
+    def wait(self) -> Waiter:
+        if self._loop is None:
+            self._loop = current_loop()
+        if len(self.waiters) >= self._room:  # some may have been cancelled
+            self.waiters = [each for each in self.waiters if not each.done()]
+            self._room = 2 * len(self.waiters) + 8
+        self.waiters.append(waiter := self._loop.new_waiter())
+        return waiter
 
 
 class Promise(Generic[T]):
@@ -43,26 +46,26 @@ class Promise(Generic[T]):
 
     def __init__(self, value: T | None = None) -> None:
         self.value = value
-        self._waiters: dict[Callable[[], object], EventLoop] = {}
+        self._waiters: dict[Waiter, EventLoop] = {}
 
     def set(self, value: T) -> None:
         if self.value is None:
             self.value = value
-            for wake, loop in self._waiters.copy().items():
+            for waiter, loop in self._waiters.copy().items():
                 if loop.thread == threading.get_ident():
-                    wake()
+                    wake([waiter])
                 else:
-                    loop.call_soon(wake)
+                    loop.call_soon(partial(wake, [waiter]))
 
     async def wait(self) -> T:
         while self.value is None:
-            wait, wake = wake_up_call()
-            self._waiters[wake] = current_loop()
+            loop = current_loop()
+            self._waiters[waiter := loop.new_waiter()] = loop
             try:
                 if self.value is None:  # another thread may have set it since
-                    await wait()
+                    await waiter
             finally:
-                del self._waiters[wake]
+                del self._waiters[waiter]
         return self.value
 
 

@@ -1,10 +1,35 @@
 """The iterator behind `Run.events`."""
 
+from collections import deque
 from typing import Self
 
 from safepoint._driver.feed import Feed, TextStream
 from safepoint._events import Event, QuestionAsked, RunEnded, ToolOutput
 from safepoint._messages import TextDelta, ThinkingDelta
+
+
+class _Place:
+    """How much of an open stream has been read."""
+
+    __slots__ = ("characters", "chunks", "stream")
+
+    def __init__(self, stream: TextStream) -> None:
+        self.stream = stream
+        self.chunks = self.characters = 0
+
+    def take(self) -> Event | None:
+        stream = self.stream
+        if stream.closed_at >= 0:
+            text = stream.text[self.characters :]
+        else:
+            text = "".join(stream.chunks[self.chunks :])
+        self.chunks = len(stream.chunks)
+        if not text:
+            return None
+        self.characters += len(text)
+        if stream.call is None:
+            return (ThinkingDelta if stream.is_thinking else TextDelta)(text, stream.address)
+        return ToolOutput(stream.call, text, stream.address)
 
 
 class Reader:
@@ -15,21 +40,28 @@ class Reader:
         self._feed = feed
         self._children = children
         self._position = 0
-        self._open: dict[TextStream, tuple[int, int]] = {}  # the chunks and characters read of each
-        self._unread: list[TextStream] = []  # open streams that this sweep has yet to visit
+        self._open: dict[TextStream, _Place] = {}
+        self._unread: deque[_Place] = deque()  # those that had news at the last look, in turn
         self._ended = False
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Event:
+        feed, unread = self._feed, self._unread
         while not self._ended:
-            has_entries = self._position < len(self._feed.entries)
-            event = (self._next_entry() if has_entries else None) or self._next_text()
-            if event is not None:
+            if self._position < len(feed.entries) and (event := self._next_entry()) is not None:
                 self._ended = isinstance(event, RunEnded)
                 return event
-            await self._feed.changed.wait()
+            if not unread:
+                for place in self._open.values():
+                    if len(place.stream.chunks) != place.chunks:
+                        unread.append(place)
+                if not unread:
+                    await feed.changed.wait()
+                    continue
+            if (event := unread.popleft().take()) is not None:
+                return event
         raise StopAsyncIteration
 
     def _next_entry(self) -> Event | None:
@@ -41,34 +73,10 @@ class Reader:
                 continue
             if not isinstance(entry, TextStream):
                 return entry
-            event = self._take(entry)
             if entry.closed_at == self._position - 1:
-                del self._open[entry]
-            if event is not None:
+                place = self._open.pop(entry)
+            else:
+                place = self._open[entry] = _Place(entry)
+            if (event := place.take()) is not None:
                 return event
         return None
-
-    def _next_text(self) -> Event | None:
-        if len(self._open) == 1:  # as nearly always, and this runs twice for each chunk
-            ((stream, (chunks, _)),) = self._open.items()
-            return self._take(stream) if len(stream.chunks) != chunks else None
-        for refill in (False, True):
-            if refill:
-                self._unread = list(reversed(self._open))
-            while self._unread:
-                stream = self._unread.pop()
-                if stream in self._open and (event := self._take(stream)) is not None:
-                    return event
-        return None
-
-    def _take(self, stream: TextStream) -> Event | None:
-        chunks, characters = self._open.get(stream, (0, 0))
-        text = (
-            stream.text[characters:] if stream.closed_at >= 0 else "".join(stream.chunks[chunks:])
-        )
-        self._open[stream] = (len(stream.chunks), characters + len(text))
-        if not text:
-            return None
-        if stream.call is None:
-            return (ThinkingDelta if stream.is_thinking else TextDelta)(text, stream.address)
-        return ToolOutput(stream.call, text, stream.address)

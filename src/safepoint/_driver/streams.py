@@ -217,11 +217,11 @@ async def _read(
                         break
                     if watchdog is not None:
                         watchdog.see(item)
-                    if isinstance(item, TextDelta) and isinstance(item.text, str):
+                    if isinstance(item, TextDelta) and isinstance(text := item.text, str):
                         if reply.shown.is_thinking:
                             reply.switch()
-                        feed.write(reply.shown, item.text)
-                        characters += len(item.text)
+                        feed.write(reply.shown, text)
+                        characters += len(text)
                     else:
                         characters += reply.take(item)
                     if characters > limits.REPLY_CHARACTERS:

@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from safepoint._errors import SafepointError, StoreError
@@ -12,19 +12,18 @@ from safepoint.stores._signal import signal
 
 
 class Job:
-    __slots__ = ("_wait", "error", "finish", "function", "result", "since")
+    __slots__ = ("_waiter", "error", "finish", "function", "result", "since")
 
     def __init__(self, function: Callable[..., Any], *, awaited: bool = True) -> None:
         self.function = function
         self.result: Any = None
         self.error: Exception | None = None
         self.since = time.monotonic()
-        self._wait: Callable[[], Awaitable[object]] | None
-        self._wait, self.finish = signal() if awaited else (None, lambda: None)
+        self._waiter, self.finish = signal() if awaited else (None, lambda: None)
 
     async def outcome(self) -> Any:
-        if self._wait is not None:
-            await self._wait()
+        if self._waiter is not None:
+            await self._waiter
         if self.error is not None:
             raise self.error
         return self.result

@@ -223,13 +223,13 @@ class MemoryStore:
                 left = deadline - anyio.current_time()
                 if left <= 0 or known.is_behind(progress):
                     return progress
-                wait, wake = signal()
+                waiter, wake = signal()
                 run.followers[wake] = content
                 if content and run.source is not None:  # a source tells nobody of its news
                     left = min(left, LIVE_SECONDS)
             try:
                 with anyio.move_on_after(left):
-                    await wait()
+                    await waiter
             finally:
                 with self._lock:
                     run.followers.pop(wake, None)

@@ -1,33 +1,31 @@
 """How any thread wakes a task."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import anyio
-
-from safepoint._eventloop import current_loop, new_future
+from safepoint._eventloop import Waiter, current_loop, wake
 
 
-def signal() -> tuple[Callable[[], Awaitable[object]], Callable[[], None]]:
+def signal() -> tuple[Waiter, Callable[[], None]]:
     """What the current task waits on, and what ends that wait from any thread."""
-    if (future := new_future()) is None:
-        event = anyio.Event()
-        return event.wait, partial(current_loop().call_soon, event.set)
-    return lambda: future, _Wake(future)
+    loop = current_loop()
+    if isinstance(waiter := loop.new_waiter(), asyncio.Future):
+        return waiter, _Wake(waiter)
+    return waiter, partial(loop.call_soon, partial(wake, [waiter]))
 
 
-def wake_all(wakes: Iterable[Callable[[], None]]) -> None:
+def wake_all(calls: Iterable[Callable[[], None]]) -> None:
     """Each call into an event loop hands the interpreter over, so one serves all its tasks."""
     by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
-    for wake in wakes:
-        if isinstance(wake, _Wake):
-            by_loop.setdefault(wake.future.get_loop(), []).append(wake.future)
+    for call in calls:
+        if isinstance(call, _Wake):
+            by_loop.setdefault(call.future.get_loop(), []).append(call.future)
         else:
-            wake()
+            call()
     for futures in by_loop.values():
-        _resolve_soon(futures)
+        _wake_soon(futures)
 
 
 class _Wake:
@@ -37,15 +35,9 @@ class _Wake:
         self.future = future
 
     def __call__(self) -> None:
-        _resolve_soon((self.future,))
+        _wake_soon((self.future,))
 
 
-def _resolve_soon(futures: Sequence["asyncio.Future[None]"]) -> None:
+def _wake_soon(futures: Sequence["asyncio.Future[None]"]) -> None:
     with suppress(RuntimeError):  # the loop has closed
-        futures[0].get_loop().call_soon_threadsafe(_resolve, futures)
-
-
-def _resolve(futures: Sequence["asyncio.Future[None]"]) -> None:
-    for future in futures:
-        if not future.done():  # else its task was cancelled
-            future.set_result(None)
+        futures[0].get_loop().call_soon_threadsafe(wake, futures)
