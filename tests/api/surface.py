@@ -27,7 +27,15 @@ RECEIVED = (
     runs.WaitingMessage,
     QuestionKind,
 )
-MADE_BY_SAFEPOINT = ("CancelHandle", "Checkpoint", "Progress", "Run", "ToolContext")
+MADE_BY_SAFEPOINT = (
+    "CancelHandle",
+    "Checkpoint",
+    "Host",
+    "Progress",
+    "Run",
+    "Session",
+    "ToolContext",
+)
 PROTOCOL_METHODS = ("__aenter__", "__aiter__", "__await__", "__call__")
 
 

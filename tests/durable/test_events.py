@@ -50,7 +50,9 @@ def prompt(text):
 
 
 async def streams_of(store):
-    return {piece.stream.rpartition(".")[2] for piece in (await store.follow_run("r", None)).pieces}
+    return {
+        piece.stream.rpartition(".")[2] for piece in (await store._follow_run("r", None)).pieces
+    }
 
 
 async def test_a_finished_run_is_replayed_and_each_cursor_gives_the_rest(store, runs):

@@ -210,14 +210,14 @@ async def test_a_served_run_that_it_resumes_is_listed_anew_and_no_longer_due(rel
     await agent_of(store, ["Hello."]).run("Hi.", run_id="r")
     await serving.make(store, "later", labels={"user": "u"})
     await sending.send(store, "bot", "r", "follow_up", "More.", None, {"user": "u"}, False)
-    assert (release("list")["r"], await store.due_runs("bot", 0, 9)) == ("idle", ["r"])
+    assert (release("list")["r"], await store._due_runs("bot", 0, 9)) == ("idle", ["r"])
     await serving.make(store, "latest", labels={"user": "u"})
     assert release("resume", "r")[-2:] == ["More.", "Old."]
     assert await serving.listed(store, {"user": "u"}, "completed") == ["r", "latest", "later"]
     assert schedule_of((await store.read("r")).info).phase == "resting"
-    assert await store.due_runs("bot", 2**60, 9) == []
+    assert await store._due_runs("bot", 2**60, 9) == []
     await serving.send(store, "r")
-    assert await store.due_runs("bot", 0, 9) == ["r"]
+    assert await store._due_runs("bot", 0, 9) == ["r"]
 
 
 @rule("V3", "V4")
@@ -227,15 +227,15 @@ async def test_a_run_that_it_deletes_leaves_nothing_to_the_next_with_that_id(rel
     owner.share().say("s", 0, "private")
     await owner.write("completed", take=[each.id for each in owner.snapshot.inbox.letters])
     await owner.release()
-    mark = (await store.follow_run("r", None)).mark
+    mark = (await store._follow_run("r", None)).mark
     assert release("prune")["deleted"] == ["r"]
     assert release("start", "r") == "holding"
     assert release("let go") == "completed"
-    info, _, pieces, _ = await store.follow_run("r", None)
-    assert (schedule_of(info).phase, pieces, await store.labels_of("r")) == ("unserved", [], {})
+    info, _, pieces, _ = await store._follow_run("r", None)
+    assert (schedule_of(info).phase, pieces, await store._labels_of("r")) == ("unserved", [], {})
     assert await serving.listed(store, {"user": "u"}) == []
     with pytest.raises(sp.UnknownRun):
-        await store.follow_run("r", mark)
+        await store._follow_run("r", mark)
 
 
 @rule("V2")
@@ -246,4 +246,4 @@ async def test_its_cancel_does_not_stop_a_served_run_that_has_crashed(release, s
     await owner.write("running")
     await owner.release()
     assert release("cancel", "r") == "already_ended"
-    assert await store.due_runs("bot", 0, 9) == ["r"]
+    assert await store._due_runs("bot", 0, 9) == ["r"]

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import safepoint as sp
-from safepoint._driver import ledgers
 from safepoint._journal import codec
 from safepoint._verify.simulator.internals import differences_from_fold
+from safepoint.stores import _ledgers as ledgers
 from tests.support.runs import Effects, Hooked, resume, said
 
 pytestmark = pytest.mark.anyio

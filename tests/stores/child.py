@@ -37,11 +37,11 @@ async def hold(store):
 
 
 async def stream(store):
-    await store.send_letter("run", Sending(message("a"), "bot", {}, b"header"))
+    await store._send_letter("run", Sending(message("a"), "bot", {}, b"header"))
     owner = await Owner(store, "run").acquire()
     await owner.write(status="running")
     news = [LiveNews([Piece("s", 0, "said")], [])]
-    store.share_live(owner.claim, SimpleNamespace(take=lambda: news.pop() if news else None))
+    store._share_live(owner.claim, SimpleNamespace(take=lambda: news.pop() if news else None))
     say("streaming")
     sys.stdin.readline()
 

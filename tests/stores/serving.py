@@ -51,7 +51,7 @@ class Owner:
 
     def share(self):
         source = Source()
-        self.store.share_live(self.claim, source)
+        self.store._share_live(self.claim, source)
         return source
 
     async def release(self):
@@ -76,7 +76,7 @@ async def make(store, run_id, status="completed", labels=None):
 
 async def send(store, run_id, labels=None, *, agent="bot", letter_id=None):
     letter = Letter(letter_id or f"m{next(_ids)}", "follow_up", b"hello")
-    return await store.send_letter(run_id, Sending(letter, agent, labels or {}, b"header"))
+    return await store._send_letter(run_id, Sending(letter, agent, labels or {}, b"header"))
 
 
 async def end(store, run_id, status="completed", event=None):
@@ -87,5 +87,5 @@ async def end(store, run_id, status="completed", event=None):
 
 
 async def listed(store, labels=None, status=None, limit=None, before=None):
-    page = await store.page_of_runs(labels or {}, status, limit, before)
+    page = await store._page_of_runs(labels or {}, status, limit, before)
     return [each.info.run_id for each in page]

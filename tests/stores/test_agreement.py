@@ -62,22 +62,22 @@ def random_served_call(dice, run_id, claim, length):
 
     def stop(store, claims):
         token = claims[run_id].token if claim else 0
-        return store.stop_run(run_id, Letter(letter.id, "control", b"", token), pauses=pauses)
+        return store._stop_run(run_id, Letter(letter.id, "control", b"", token), pauses=pauses)
 
-    calls = [stop, *[lambda store, claims: store.send_letter(run_id, sending)] * 2]
+    calls = [stop, *[lambda store, claims: store._send_letter(run_id, sending)] * 2]
     if claim:
         calls += [lambda store, claims: store.append(claims[run_id], write)] * 3
-        calls.append(lambda store, claims: store.delete_unchanged(claims[run_id], stamp))
+        calls.append(lambda store, claims: store._delete_unchanged(claims[run_id], stamp))
     return dice.choice(calls)
 
 
 async def indexes(store):
     return (
-        [(each.info.run_id, each.labels) for each in await store.page_of_runs({}, None, 9, None)],
+        [(each.info.run_id, each.labels) for each in await store._page_of_runs({}, None, 9, None)],
         await listed(store, {"k": "1"}, "failed"),
         await listed(store, {"k": "1", "l": "2"}),
         await listed(store, status="idle"),
-        await store.due_runs("bot", 9, 9),
+        await store._due_runs("bot", 9, 9),
     )
 
 

@@ -21,10 +21,10 @@ def anyio_backend():
 
 
 async def follow_until(store, run_id, is_enough):
-    progress = await store.follow_run(run_id, None)
+    progress = await store._follow_run(run_id, None)
     with anyio.fail_after(30):
         while not is_enough(progress):
-            progress = await store.follow_run(run_id, progress.mark)
+            progress = await store._follow_run(run_id, progress.mark)
     return progress
 
 
@@ -33,19 +33,19 @@ async def test_a_killed_owners_run_is_due_and_keeps_its_text(location, opened, s
     child, store = spawn(location, "stream"), opened(location)
     child.stdout.readline()
     alive = await follow_until(store, "run", lambda progress: progress.pieces)
-    assert await store.due_runs("bot", 0, 9) == await listed(store, status="failed") == []
+    assert await store._due_runs("bot", 0, 9) == await listed(store, status="failed") == []
     child.kill()
     child.wait()
     if "://" in location:
-        assert await store.due_runs("bot", 0, 9) == []
+        assert await store._due_runs("bot", 0, 9) == []
         execute(location, "UPDATE safepoint_holders SET expires = 1")
-    assert await store.due_runs("bot", 0, 9) == await listed(store, status="failed") == ["run"]
-    assert (await store.follow_run("run", alive.mark)).info.owner is None
+    assert await store._due_runs("bot", 0, 9) == await listed(store, status="failed") == ["run"]
+    assert (await store._follow_run("run", alive.mark)).info.owner is None
     owner = await own(store, "run")
     owner.share().say("t", 0, "again")
     await owner.write()
-    assert (await store.follow_run("run", alive.mark)).pieces == [("t", 0, "again")]
-    assert (await store.follow_run("run", None)).pieces == [("s", 0, "said"), ("t", 0, "again")]
+    assert (await store._follow_run("run", alive.mark)).pieces == [("t", 0, "again")]
+    assert (await store._follow_run("run", None)).pieces == [("s", 0, "said"), ("t", 0, "again")]
 
 
 async def test_many_runs_share_one_write_and_one_poll(location, opened, monkeypatch):
@@ -54,7 +54,7 @@ async def test_many_runs_share_one_write_and_one_poll(location, opened, monkeypa
     store, other, run_ids = opened(location), opened(location), [str(n) for n in range(150)]
     owners = await together(*(start(store, run_id) for run_id in run_ids))
     sources = [owner.share() for owner in owners]
-    found = await together(*(other.follow_run(run_id, None) for run_id in run_ids))
+    found = await together(*(other._follow_run(run_id, None) for run_id in run_ids))
     writer, reader = store._handle.committer.database, other._handle.committer.database
     writes, polls, save_live, follow = [], [], writer.save_live, reader.follow
     monkeypatch.setattr(
@@ -73,14 +73,14 @@ async def test_many_runs_share_one_write_and_one_poll(location, opened, monkeypa
     for offset in range(3):
         with anyio.fail_after(30):
             marks = [(each.info.run_id, each.mark) for each in found[:150]] * 2
-            *found, _ = await together(*(other.follow_run(*each) for each in marks), speak(offset))
+            *found, _ = await together(*(other._follow_run(*each) for each in marks), speak(offset))
         assert [each.pieces for each in found] == [[("s", offset, n)] for n in run_ids] * 2
         assert max(polls) == 150
     assert writes == [150] * 3
-    assert [each.offset for each in (await other.follow_run("7", None)).pieces] == [0, 1, 2]
+    assert [each.offset for each in (await other._follow_run("7", None)).pieces] == [0, 1, 2]
     sources[7].drop("s")
     await owners[7].write()
-    assert (await other.follow_run("7", None)).pieces == []
+    assert (await other._follow_run("7", None)).pieces == []
 
 
 async def test_pieces_whose_write_fails_come_later_and_once(location, opened, monkeypatch):
@@ -99,7 +99,7 @@ async def test_pieces_whose_write_fails_come_later_and_once(location, opened, mo
         assert await owner.write()
     source.say("s", 1, "b")
     store.close()
-    assert (await store.follow_run("r", None)).pieces == [("s", 0, "a"), ("s", 1, "b")]
+    assert (await store._follow_run("r", None)).pieces == [("s", 0, "a"), ("s", 1, "b")]
 
 
 async def test_an_owner_that_was_replaced_unawares_changes_no_piece(location, opened):
@@ -115,24 +115,24 @@ async def test_an_owner_that_was_replaced_unawares_changes_no_piece(location, op
     source.drop("s")
     source.say("t", 0, "b")
     store.close()
-    assert (await store.follow_run("r", None)).pieces == [("s", 0, "a")]
+    assert (await store._follow_run("r", None)).pieces == [("s", 0, "a")]
 
 
 async def test_a_follower_outlives_a_close_and_hears_of_a_failure(location, opened, monkeypatch):
     monkeypatch.setattr("safepoint.stores._live.FOLLOW_SECONDS", 60)
     await start(opened(location), "r")
     store = opened(location)
-    first = await store.follow_run("r", None)
+    first = await store._follow_run("r", None)
 
     async def close():
         await anyio.wait_all_tasks_blocked()
         store.close()
 
     with anyio.fail_after(30):
-        assert (await together(store.follow_run("r", first.mark), close()))[0].info == first.info
+        assert (await together(store._follow_run("r", first.mark), close()))[0].info == first.info
     monkeypatch.setattr(store._handle.start().database, "follow", lambda asks: 1 / 0)
     with pytest.raises(StoreError, match="ZeroDivisionError"):
-        await store.follow_run("r", first.mark)
+        await store._follow_run("r", first.mark)
 
 
 async def test_pieces_are_not_flushed_on_sqlite(tmp_path, opened):

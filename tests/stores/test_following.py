@@ -28,7 +28,7 @@ async def woken_by(act, store, run_id, mark, **options):
         async with anyio.create_task_group() as group:
             group.start_soon(act_soon)
             try:
-                return await store.follow_run(run_id, mark, **options)
+                return await store._follow_run(run_id, mark, **options)
             except UnknownRun as error:
                 return error
 
@@ -36,7 +36,7 @@ async def woken_by(act, store, run_id, mark, **options):
 async def test_a_follower_gets_each_piece_and_entry_once(pair):
     store, other = pair
     owner = await start(store, "r")
-    first = await other.follow_run("r", None)
+    first = await other._follow_run("r", None)
     assert first[:3] == ((await store.read("r")).info, [b"0"], [])
 
     async def speak():
@@ -46,8 +46,8 @@ async def test_a_follower_gets_each_piece_and_entry_once(pair):
     assert second[1:3] == ([], [Piece("s\0\ud800", 0, "a\0\udfff")])
     third = await woken_by(owner.write, other, "r", second.mark)
     assert third[1:3] == ([b"1"], [])
-    assert (await other.follow_run("r", first.mark))[1:3] == ([b"1"], second.pieces)
-    assert (await other.follow_run("r", None))[1:3] == ([b"0", b"1"], second.pieces)
+    assert (await other._follow_run("r", first.mark))[1:3] == ([b"1"], second.pieces)
+    assert (await other._follow_run("r", None))[1:3] == ([b"0", b"1"], second.pieces)
 
 
 async def test_pieces_are_there_with_the_next_entry_and_after_the_release(pair):
@@ -58,7 +58,7 @@ async def test_pieces_are_there_with_the_next_entry_and_after_the_release(pair):
         said.append(Piece("s", len(said), "x"))
         source.say(*said[-1])
         await act()
-        assert (await other.follow_run("r", None)).pieces == said
+        assert (await other._follow_run("r", None)).pieces == said
 
 
 async def test_a_dropped_stream_goes_and_later_pieces_still_come(pair):
@@ -68,7 +68,7 @@ async def test_a_dropped_stream_goes_and_later_pieces_still_come(pair):
     source.say("kept", 0, "a")
     source.say("old", 0, "b")
     await owner.release()
-    mark = (await other.follow_run("r", None)).mark
+    mark = (await other._follow_run("r", None)).mark
     owner = await own(store, "r")
     source = owner.share()
     source.say("brief", 0, "c")
@@ -77,8 +77,8 @@ async def test_a_dropped_stream_goes_and_later_pieces_still_come(pair):
     await owner.write()
     source.say("new", 0, "d")
     await owner.write()
-    assert (await other.follow_run("r", mark)).pieces == [("new", 0, "d")]
-    assert (await other.follow_run("r", None)).pieces == [("kept", 0, "a"), ("new", 0, "d")]
+    assert (await other._follow_run("r", mark)).pieces == [("new", 0, "d")]
+    assert (await other._follow_run("r", None)).pieces == [("kept", 0, "a"), ("new", 0, "d")]
 
 
 async def test_a_former_owners_pieces_do_not_land(pair):
@@ -91,7 +91,7 @@ async def test_a_former_owners_pieces_do_not_land(pair):
     early.say("s", 0, "stale")
     former.share().say("s", 0, "stale")
     await owner.write()
-    assert (await other.follow_run("r", None)).pieces == [("s", 0, "new")]
+    assert (await other._follow_run("r", None)).pieces == [("s", 0, "new")]
 
 
 async def test_a_source_that_raises_fails_no_write(pair, caplog):
@@ -106,7 +106,7 @@ async def test_a_source_that_raises_fails_no_write(pair, caplog):
 async def test_without_content_only_the_info_wakes_a_follower(pair, follower):
     store, other = pair[0], pair[follower]
     await send(store, "r")
-    mark = (await other.follow_run("r", None, content=False)).mark
+    mark = (await other._follow_run("r", None, content=False)).mark
     owner = None
 
     async def acquire():
@@ -121,7 +121,7 @@ async def test_without_content_only_the_info_wakes_a_follower(pair, follower):
 
     for act in (
         lambda: send(store, "r"),
-        lambda: store.stop_run("r", Letter("stop", "control", b"", 0), pauses=False),
+        lambda: store._stop_run("r", Letter("stop", "control", b"", 0), pauses=False),
         acquire,
         work_then_end,
         lambda: owner.release(),
@@ -136,37 +136,37 @@ async def test_a_follower_with_no_news_returns_all_the_same(pair, monkeypatch):
     monkeypatch.setattr("safepoint.stores._live.FOLLOW_SECONDS", 0.03)
     store, other = pair
     await make(store, "r")
-    first = await other.follow_run("r", None)
+    first = await other._follow_run("r", None)
     with anyio.fail_after(20):
-        assert await other.follow_run("r", first.mark) == (first.info, [], [], first.mark)
+        assert await other._follow_run("r", first.mark) == (first.info, [], [], first.mark)
 
 
 async def test_a_deleted_run_is_unknown_even_if_its_id_is_in_use(pair):
     store, other = pair
     with pytest.raises(UnknownRun):
-        await other.follow_run("r", None)
+        await other._follow_run("r", None)
     await send(store, "r")
-    first = await other.follow_run("r", None)
+    first = await other._follow_run("r", None)
     owner = await own(store, "r")
     owner.share().say("s", 0, "a")
     await owner.write()
-    mark = (await other.follow_run("r", None)).mark
+    mark = (await other._follow_run("r", None)).mark
     found = await woken_by(lambda: store.delete(owner.claim), other, "r", mark)
     assert isinstance(found, UnknownRun)
     await send(store, "r")
     with pytest.raises(UnknownRun):
-        await other.follow_run("r", first.mark)
-    assert (await other.follow_run("r", None))[1:3] == ([b"header"], [])
+        await other._follow_run("r", first.mark)
+    assert (await other._follow_run("r", None))[1:3] == ([b"header"], [])
 
 
 async def test_a_cancelled_follower_disturbs_no_other(pair):
     store, other = pair
     owner = await start(store, "r")
-    mark = (await other.follow_run("r", None)).mark
+    mark = (await other._follow_run("r", None)).mark
 
     async def give_up_then_write():
         with anyio.move_on_after(0.01) as scope:
-            await other.follow_run("r", mark)
+            await other._follow_run("r", mark)
         assert scope.cancelled_caught
         await owner.write()
 

@@ -21,8 +21,8 @@ STOP = Letter("stop", "control", b"", token=0)
 
 async def test_a_send_creates_the_run_and_makes_it_due(pair):
     store, other = pair
-    assert as_serving(store) is store
-    assert await other.due_runs("bot", 0, 9) == []
+    assert as_serving(store).send_letter == store._send_letter
+    assert await other._due_runs("bot", 0, 9) == []
     assert await listed(other) == []
     assert await send(store, "r", {"user": "u"}, letter_id="m") is False
     snapshot = await other.read("r")
@@ -30,18 +30,18 @@ async def test_a_send_creates_the_run_and_makes_it_due(pair):
     assert [letter.id for letter in snapshot.inbox.letters] == ["m"]
     assert (snapshot.info.agent, snapshot.info.schedule) == ("bot", State(Phase.DUE, None, 1))
     assert await other.runs() == [snapshot.info]
-    assert await other.page_of_runs({}, None, 9, None) == [(snapshot.info, {"user": "u"})]
-    assert await other.due_runs("bot", 0, 9) == ["r"]
-    assert await other.due_runs("another", 0, 9) == []
+    assert await other._page_of_runs({}, None, 9, None) == [(snapshot.info, {"user": "u"})]
+    assert await other._due_runs("bot", 0, 9) == ["r"]
+    assert await other._due_runs("another", 0, 9) == []
     assert isinstance((await own(other, "r")).snapshot.info, ServedInfo)
-    assert await store.due_runs("bot", 0, 9) == []
+    assert await store._due_runs("bot", 0, 9) == []
 
 
 async def test_a_run_that_was_never_sent_to_has_a_plain_info(pair):
     store, other = pair
     await make(store, "r", labels={"a": "b"})
     assert type((await other.read("r")).info) is RunInfo
-    assert await other.due_runs("bot", 2**60, 9) == []
+    assert await other._due_runs("bot", 2**60, 9) == []
     await send(store, "r")
     assert (await other.read("r")).info.schedule.phase is Phase.SENT
     assert await listed(other, {"a": "b"}, "idle") == ["r"]
@@ -56,7 +56,7 @@ async def test_a_repeated_or_refused_send_changes_nothing(pair):
     with pytest.raises(Refused, match="another agent"):
         await send(other, "r", {"a": "3"}, agent="another")
     assert await store.read("r") == before
-    assert await store.labels_of("r") == {"a": "1"}
+    assert await store._labels_of("r") == {"a": "1"}
     await own(store, "new", create=True)
     with pytest.raises(RunBusy):
         await send(other, "new")
@@ -70,7 +70,7 @@ async def test_racing_sends_create_a_run_once_and_all_arrive(pair):
     for run_id in "abc":
         snapshot = await pair[0].read(run_id)
         assert (snapshot.entries, len(snapshot.inbox.letters)) == ([b"header"], 8)
-        assert await pair[1].labels_of(run_id) == {f"k{n}": run_id for n in range(8)}
+        assert await pair[1]._labels_of(run_id) == {f"k{n}": run_id for n in range(8)}
 
 
 async def test_a_send_after_a_delete_uses_no_token_again(pair):
@@ -79,7 +79,7 @@ async def test_a_send_after_a_delete_uses_no_token_again(pair):
     await store.delete(owner.claim)
     await send(other, "r")
     assert (await own(store, "r")).claim.token > owner.claim.token
-    assert await other.labels_of("r") == {}
+    assert await other._labels_of("r") == {}
     assert await listed(other, {"a": "b"}) == []
 
 
@@ -100,13 +100,13 @@ async def test_a_stop_ends_being_due_and_outdates_a_hosts_choice(pair):
     store, other = pair
     await send(store, "r")
     owner = await own(store, "r")
-    assert await other.stop_run("r", STOP, pauses=False) is False
+    assert await other._stop_run("r", STOP, pauses=False) is False
     assert not await owner.write("running", Resume(Phase.DUE))
     await owner.release()
     assert (await store.read("r")).info.schedule.phase is Phase.STOPPED
-    assert await store.due_runs("bot", 2**60, 9) == []
+    assert await store._due_runs("bot", 2**60, 9) == []
     with pytest.raises(UnknownRun):
-        await store.stop_run("nothing", STOP, pauses=False)
+        await store._stop_run("nothing", STOP, pauses=False)
 
 
 async def test_due_runs_come_oldest_first_and_not_before_their_time(pair):
@@ -117,10 +117,10 @@ async def test_due_runs_come_oldest_first_and_not_before_their_time(pair):
         await send(store, run_id)
         await end(store, run_id, "suspended", End(wake))
     await send(store, "new")
-    assert await other.due_runs("bot", now, 9) == ["past", "handed", "new"]
-    assert await other.due_runs("bot", now, 2) == ["past", "handed"]
-    assert await other.due_runs("bot", now + 10**6 - 1, 9) == ["past", "handed", "new"]
-    assert await other.due_runs("bot", now + 10**6, 9) == ["past", "handed", "new", "soon"]
+    assert await other._due_runs("bot", now, 9) == ["past", "handed", "new"]
+    assert await other._due_runs("bot", now, 2) == ["past", "handed"]
+    assert await other._due_runs("bot", now + 10**6 - 1, 9) == ["past", "handed", "new"]
+    assert await other._due_runs("bot", now + 10**6, 9) == ["past", "handed", "new", "soon"]
 
 
 async def test_an_active_run_is_failed_and_due_once_its_owner_is_gone(pair):
@@ -130,12 +130,12 @@ async def test_an_active_run_is_failed_and_due_once_its_owner_is_gone(pair):
     for labels in ({}, {"a": "b"}):
         assert await listed(other, labels, "running") == ["r"]
         assert await listed(other, labels, "failed") == []
-    assert await other.due_runs("bot", 0, 9) == []
+    assert await other._due_runs("bot", 0, 9) == []
     store.close()
     for labels in ({}, {"a": "b"}):
         assert await listed(other, labels, "running") == []
         assert await listed(other, labels, "failed") == ["r"]
-    assert await other.due_runs("bot", 0, 9) == ["r"]
+    assert await other._due_runs("bot", 0, 9) == ["r"]
 
 
 async def test_labels_and_names_are_any_text(pair):
@@ -145,8 +145,8 @@ async def test_labels_and_names_are_any_text(pair):
     run_id = agent = long * 2 + "\0\ud800"
     await send(store, run_id, labels, agent=agent)
     await make(store, "near", labels={"ab": "c", "\0": "a"})
-    assert await other.labels_of(run_id) == labels
-    assert await other.due_runs(agent, 0, 9) == [run_id]
+    assert await other._labels_of(run_id) == labels
+    assert await other._due_runs(agent, 0, 9) == [run_id]
     for key, value in labels.items():
         assert await listed(other, {key: value}) == [run_id]
 
@@ -155,16 +155,16 @@ async def test_labels_change_only_with_an_accepted_write(pair):
     store, other = pair
     owner = await start(store, "r", {"a": "1", "b": "1"})
     assert not await owner.write("running", labels={"a": "lost"}, take=["absent"])
-    assert await other.labels_of("r") == {"a": "1", "b": "1"}
+    assert await other._labels_of("r") == {"a": "1", "b": "1"}
     await send(other, "r", {"b": "2"})
     await owner.write("running", labels={"a": "2"})
     await send(other, "r", {"a": "3"})
     await owner.write("running")
-    assert await other.labels_of("r") == {"a": "3", "b": "2"}
+    assert await other._labels_of("r") == {"a": "3", "b": "2"}
     assert await listed(other, {"a": "1"}) == []
     assert await listed(other, {"a": "3", "b": "2"}, "running") == ["r"]
     with pytest.raises(UnknownRun):
-        await other.labels_of("nothing")
+        await other._labels_of("nothing")
 
 
 async def test_pages_are_those_of_a_filter_over_all_runs(pair, monkeypatch):
@@ -189,10 +189,10 @@ async def test_pages_are_those_of_a_filter_over_all_runs(pair, monkeypatch):
             if labels.items() <= labels_by_id[info.run_id].items()
             and status in (None, lifecycle.as_seen(info.status, info.owner is not None))
         ]
-        assert await other.page_of_runs(labels, status, None, None) == expected
+        assert await other._page_of_runs(labels, status, None, None) == expected
         before = None
         for start_at in range(0, len(expected) + 1, 3):
-            page = await other.page_of_runs(labels, status, 3, before)
+            page = await other._page_of_runs(labels, status, 3, before)
             assert page == expected[start_at : start_at + 3]
             before = page and (page[-1].info.updated_at, page[-1].info.run_id)
 
@@ -202,11 +202,11 @@ async def test_delete_unchanged_spares_a_run_that_got_a_message(pair):
     await make(store, "r", labels={"a": "b"})
     owner = await own(store, "r")
     await send(other, "r")
-    assert await store.delete_unchanged(owner.claim, owner.snapshot.inbox.stamp) is False
+    assert await store._delete_unchanged(owner.claim, owner.snapshot.inbox.stamp) is False
     snapshot = await other.read("r")
     assert (snapshot.info.owner, len(snapshot.inbox.letters)) == (owner.claim.token, 1)
-    assert await store.delete_unchanged(owner.claim, snapshot.inbox.stamp) is True
+    assert await store._delete_unchanged(owner.claim, snapshot.inbox.stamp) is True
     assert await other.runs() == await listed(other, {"a": "b"}) == []
-    assert await other.due_runs("bot", 0, 9) == []
+    assert await other._due_runs("bot", 0, 9) == []
     with pytest.raises(OwnershipLost):
-        await store.delete_unchanged(owner.claim, snapshot.inbox.stamp)
+        await store._delete_unchanged(owner.claim, snapshot.inbox.stamp)

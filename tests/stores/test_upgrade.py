@@ -37,12 +37,12 @@ def released(location):
 async def read_everything(store):
     infos = await store.runs()
     assert {info.run_id for info in infos} == {"main", "loop", "rewound"}
-    assert await store.page_of_runs({}, None, None, None) == [(info, {}) for info in infos]
+    assert await store._page_of_runs({}, None, None, None) == [(info, {}) for info in infos]
     assert await listed(store, status="completed") == ["rewound"]
-    assert await listed(store, {"a": "b", "c": "d"}) == await store.due_runs("", 2**60, 9) == []
-    assert await store.labels_of("main") == {}
+    assert await listed(store, {"a": "b", "c": "d"}) == await store._due_runs("", 2**60, 9) == []
+    assert await store._labels_of("main") == {}
     snapshots = [await store.read(info.run_id) for info in infos]
-    assert (await store.follow_run(infos[0].run_id, None))[:3] == (
+    assert (await store._follow_run(infos[0].run_id, None))[:3] == (
         infos[0],
         snapshots[0].entries,
         [],
@@ -52,11 +52,11 @@ async def read_everything(store):
 
 async def serve(store, run_id="new"):
     await send(store, run_id, {"a": run_id})
-    assert run_id in await store.due_runs("bot", 0, 99)
+    assert run_id in await store._due_runs("bot", 0, 99)
     owner = await own(store, run_id)
     owner.share().say("s", 0, "text")
     await owner.write("running")
-    assert (await store.follow_run(run_id, None)).pieces == [("s", 0, "text")]
+    assert (await store._follow_run(run_id, None)).pieces == [("s", 0, "text")]
     assert await listed(store, {"a": run_id}, "running") == [run_id]
     await store.delete(owner.claim)
 
@@ -68,19 +68,19 @@ async def test_stores_that_upgrade_at_once_keep_every_run(location, opened):
     await together(*(serve(opened(location), str(number)) for number in range(4)))
     assert [each.info.length for each in await read_everything(reader)] == [7, 5, 28]
     await send(opened(location), "main", {"a": "b"})
-    assert await listed(reader, {"a": "b"}) == await reader.due_runs("bot", 0, 9) == ["main"]
+    assert await listed(reader, {"a": "b"}) == await reader._due_runs("bot", 0, 9) == ["main"]
 
 
 async def test_reading_leaves_a_sqlite_file_as_it_is(tmp_path, opened):
     store = opened(path := released(str(tmp_path / "runs.db")))
     before = await read_everything(store)
-    mark = (await store.follow_run("main", None)).mark
+    mark = (await store._follow_run("main", None)).mark
     store.close()
     assert Path(path).read_bytes() == (FIXTURES / "sqlite.db").read_bytes()
     await serve(store)
     assert await read_everything(store) == before
     await (await own(store, "main")).write()
-    assert (await store.follow_run("main", mark)).entries == [b"28"]
+    assert (await store._follow_run("main", mark)).entries == [b"28"]
     with closing(sqlite3.connect(path)) as connection:
         assert connection.execute("PRAGMA user_version").fetchall() == [(1,)]
 

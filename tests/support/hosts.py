@@ -42,7 +42,7 @@ class Mortal:
 
     def __getattr__(self, name):
         method = getattr(self._store, name)
-        return self._fail if self.is_dead and name != "share_live" else method
+        return self._fail if self.is_dead and name != "_share_live" else method
 
     async def _fail(self, *_, **__):
         raise sp.StoreError("this process is dead")

@@ -42,7 +42,10 @@ class Failing(sp.MemoryStore):
     is_down = False
 
     def __getattribute__(self, name):
-        if name in ("read", "follow_run", "labels_of", "send_letter", "acquire") and self.is_down:
+        if (
+            name in ("read", "_follow_run", "_labels_of", "_send_letter", "acquire")
+            and self.is_down
+        ):
             raise sp.StoreError(SECRET)
         return super().__getattribute__(name)
 

@@ -16,7 +16,7 @@ from safepoint._journal.transcript import MessageTypes
 from safepoint.stores import RunInfo, Store
 from safepoint.stores._protocol import whole_journal
 from safepoint.stores._record import unknown_run
-from safepoint.stores._serving import Progress, as_serving, schedule_of
+from safepoint.stores._serving import Progress, as_serving, is_users_own, schedule_of
 
 _POLL_SECONDS = 0.05
 _STEPS_BETWEEN_YIELDS = 128  # a long replay must not hold up the runs on its event loop
@@ -92,7 +92,7 @@ def is_at_rest(info: RunInfo) -> bool:
 def looker(store: Store) -> Callable[[str, Hashable | None], Awaitable[Progress]]:
     """The store's `follow_run`, or what stands in for it."""
     able = as_serving(store)
-    return partial(_poll, store) if able is None else able.follow_run
+    return partial(_poll, store) if able is None or is_users_own(store, "read") else able.follow_run
 
 
 async def _poll(store: Store, run_id: str, mark: Hashable | None) -> Progress:

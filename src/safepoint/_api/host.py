@@ -13,11 +13,11 @@ from safepoint._api.results import Result, with_own_output
 from safepoint._api.runs import Runs, stored_result
 from safepoint._api.sweeping import Sweeper
 from safepoint._checks import check_text
-from safepoint._driver import ledgers
 from safepoint._driver.definition import Definition
 from safepoint._engine import serving
 from safepoint._errors import Refused
 from safepoint.stores import RunInfo
+from safepoint.stores import _ledgers as ledgers
 from safepoint.stores._serving import Labels, schedule_of
 
 
@@ -30,7 +30,7 @@ class Host:
     def __init__(self, definition: Definition, sweeper: Sweeper) -> None:
         self._definition = definition
         self._sweeper = sweeper
-        self._store = sweeper.store
+        self._store, self._serving = definition.store, sweeper.store
 
     async def __aenter__(self) -> Self:
         self._sweeper.start()
@@ -68,7 +68,7 @@ class Host:
         self._check_entered()
         queue = sending.queue_for(steer, interrupt)
         sent = await sending.send(
-            self._store, self._sweeper.name, run_id, queue, message, id, labels, interrupt
+            self._serving, self._sweeper.name, run_id, queue, message, id, labels, interrupt
         )
         if not sent.run_active:
             self._sweeper.wake()
@@ -83,7 +83,7 @@ class Host:
         if not (given := read_answers(answers)):
             raise ValueError("there are no answers: give each under its question's id")
         run_id = check_text("run_id", run_id)
-        await remote.answer(self._store, self._definition, self._sweeper.name, run_id, given)
+        await remote.answer(self._serving, self._definition, self._sweeper.name, run_id, given)
         self._sweeper.wake()
 
     async def wait(self, run_id: str) -> Result:
@@ -91,7 +91,7 @@ class Host:
         self._check_entered()
         run_id, mark = check_text("run_id", run_id), None
         while True:
-            info, _, _, mark = await self._store.follow_run(run_id, mark, content=False)
+            info, _, _, mark = await self._serving.follow_run(run_id, mark, content=False)
             if _is_at_rest(info) and (result := await self._result_at_rest(run_id)):
                 return with_own_output(result, self._definition)
 

@@ -7,7 +7,7 @@ from safepoint._api.remote import glance
 from safepoint._errors import UnknownRun
 from safepoint.machines.lifecycle import Status, as_seen
 from safepoint.stores import RunInfo, Store
-from safepoint.stores._serving import Labels, Listed, as_serving, must_serve
+from safepoint.stores._serving import Labels, Listed, as_serving, is_users_own, must_serve
 
 
 def check_status(status: str) -> str:
@@ -27,16 +27,19 @@ async def page(
             f"before= names run {before!r}, which this store does not hold: "
             "give a run of the last page that is still there"
         ) from None
-    if serving is not None:
+    if serving is not None and not is_users_own(store, "runs"):
         return await serving.page_of_runs(labels, status, limit, last)
     found = await store.runs()
     if limit is not None or last is not None:  # pages need an order with no ties
         found = sorted(found, key=_place, reverse=True)
+    everyones = () if serving is None else await serving.page_of_runs(labels, None, None, None)
+    labels_of = {info.run_id: its for info, its in everyones}
     return [
-        Listed(info, {})
+        Listed(info, labels_of.get(info.run_id, {}))
         for info in found
         if (last is None or _place(info) < last)
         and status in (None, as_seen(Status(info.status), has_owner=info.owner is not None))
+        and (not labels or info.run_id in labels_of)
     ][:limit]
 
 

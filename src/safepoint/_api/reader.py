@@ -42,7 +42,14 @@ class Reader:
         self._position = 0
         self._open: dict[TextStream, _Place] = {}
         self._unread: deque[_Place] = deque()  # those that had news at the last look, in turn
+        self._last: _Place | None = None
         self._ended = False
+
+    @property
+    def source(self) -> TextStream:
+        """The reply or the call that the last text came from."""
+        assert self._last is not None
+        return self._last.stream
 
     def __aiter__(self) -> Self:
         return self
@@ -60,7 +67,8 @@ class Reader:
                 if not unread:
                     await feed.changed.wait()
                     continue
-            if (event := unread.popleft().take()) is not None:
+            self._last = unread.popleft()
+            if (event := self._last.take()) is not None:
                 return event
         raise StopAsyncIteration
 
@@ -77,6 +85,7 @@ class Reader:
                 place = self._open.pop(entry)
             else:
                 place = self._open[entry] = _Place(entry)
+            self._last = place
             if (event := place.take()) is not None:
                 return event
         return None

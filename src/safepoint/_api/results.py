@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 
 from safepoint._driver.definition import Definition
 from safepoint._engine import alarms
@@ -88,6 +88,25 @@ class Result:
     """What the loop of a protected agent returned, if its turn is over. `Runs` gives it as JSON."""
 
 
+# After compaction, the old messages of a long run may not have been decoded. Until they are first
+# read, the slot holds the function that gives them.
+_MESSAGES = vars(Result)["messages"]
+
+
+def _messages_of(result: Result) -> Any:
+    if callable(found := _MESSAGES.__get__(result)):
+        _MESSAGES.__set__(result, found := found())
+    return found
+
+
+Result.messages = property(_messages_of, _MESSAGES.__set__)  # type: ignore[misc, assignment]
+
+
+def changed(result: Result, **changes: Any) -> Result:
+    """`dataclasses.replace`, without reading the messages."""
+    return replace(result, messages=_MESSAGES.__get__(result), **changes)
+
+
 def open_questions(state: State) -> list[Question]:
     in_order = sorted(state.questions, key=state.questions.__getitem__)
     return [
@@ -126,14 +145,12 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         suspension = Suspension(end["reason"], end.get("hook"), end.get("detail"))
     if facts.get("event") == "approve":
         plan = ApprovedPlan(facts["plan"], facts["pre_permission_mode"], facts["plan_file_path"])
-    messages = transcript.root.all_messages()
-    last_reply = next((each for each in reversed(messages) if each.role == "assistant"), None)
     wake_time = alarms.wake_time(state)
     return Result(
         run_id=run_id,
         status=state.status,
         text=state.root.last_text,
-        messages=messages,
+        messages=cast(list[Message], transcript.root.messages_so_far()),
         usage=transcript.root.usage(),
         data=copy_stored(transcript.data),  # the ledger may serve the next activation
         cancel=cancel,
@@ -143,7 +160,7 @@ def result_of(ledger: Ledger, run_id: str) -> Result:
         loop=loop_snapshot(state),
         waits=open_waits(state),
         wake_at=None if wake_time is None else moment(max(wake_time, end["t"])),
-        truncated=last_reply is not None and last_reply.truncated,
+        truncated=transcript.root.is_truncated,
         error=end.get("detail", end.get("reason")) if state.status is Status.FAILED else None,
         output=_output(ledger),
     )
@@ -162,4 +179,4 @@ def with_own_output(result: Result, definition: Definition, returned: Any = None
     if definition.session is None or result.output is None:
         return result
     output = definition.session.read_output(result.output) if returned is None else returned
-    return replace(result, output=output)
+    return changed(result, output=output)

@@ -14,7 +14,7 @@ from safepoint._api.prompts import Prompt
 from safepoint._api.reader import Reader
 from safepoint._api.results import Result, loop_snapshot, result_of, with_own_output
 from safepoint._api.runs import Runs
-from safepoint._api.state import RunState, state_of
+from safepoint._api.state import RunState, fields_of, state_of
 from safepoint._checks import check_address
 from safepoint._driver.driver import Driver
 from safepoint._engine import inputs
@@ -32,7 +32,7 @@ class _Final(NamedTuple):
     """What a `Run` shows once its ledger has gone to the next activation."""
 
     result: Result
-    state: RunState
+    state: dict[str, Any]
 
 
 class Run:
@@ -179,7 +179,7 @@ class Run:
     def state(self) -> RunState:
         """The control-plane record, as of now."""
         if self._final is not None:
-            return self._final.state
+            return RunState.model_validate(self._final.state)
         driver = self._opened()
         is_live, polls = driver.ended.value is None, driver.engine.run.polls
         return state_of(driver.ledger, self.run_id, has_owner=is_live, polls=polls)
@@ -240,7 +240,15 @@ class Run:
     def _pass_on(self) -> None:
         if self._driver.can_pass_on and not self._is_made_up and self.run_id not in self._made_up:
             result = self._result or result_of(self._driver.ledger, self.run_id)
-            self._final = _Final(result, self.state)
+            self._final = _Final(
+                result,
+                fields_of(
+                    self._driver.ledger,
+                    self.run_id,
+                    has_owner=False,
+                    polls=self._driver.engine.run.polls,
+                ),
+            )
             self._driver.setting.host_data()  # which is then a copy
             self._driver.pass_on()
 

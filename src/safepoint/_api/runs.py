@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import AsyncIterator, Container, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -17,10 +17,9 @@ from safepoint._api.following import Follower
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt
-from safepoint._api.results import Result, Suspension, result_of
+from safepoint._api.results import Result, Suspension, changed, result_of
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address, check_count, check_labels, check_name, check_text
-from safepoint._driver.ledgers import ledgers_of
 from safepoint._engine import serving
 from safepoint._engine.ledger import Ledger, load, read
 from safepoint._engine.requests import SAFE_POINTS, Mode, pause_request, stop_request
@@ -35,6 +34,7 @@ from safepoint.machines import lifecycle, loop_state
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 from safepoint.stores import RunInfo, Store
+from safepoint.stores._ledgers import ledgers_of
 from safepoint.stores._protocol import whole_journal
 from safepoint.stores._serving import as_serving, schedule_of
 
@@ -310,13 +310,13 @@ async def delete_checkpoints_of(store: Store, run_ids: Container[str]) -> None:
 
 def stored_result(ledger: Ledger, info: RunInfo) -> Result:
     summary = summary_of(info)
-    result = replace(result_of(ledger, info.run_id), status=summary.status)
+    result = changed(result_of(ledger, info.run_id), status=summary.status)
     if _is_outdated(ledger, info):
         paused = Suspension("pause", None, None) if summary.status is Status.SUSPENDED else None
-        result = replace(result, cancel=None, suspension=paused, wake_at=None, error=None)
+        result = changed(result, cancel=None, suspension=paused, wake_at=None, error=None)
     if serving.is_superseded(schedule_of(info)):
-        result = replace(result, questions=[], waits=[])
-    return replace(result, error="owner_lost") if summary.owner_lost else result
+        result = changed(result, questions=[], waits=[])
+    return changed(result, error="owner_lost") if summary.owner_lost else result
 
 
 def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:

@@ -113,6 +113,13 @@ class RunState(Section):
 def state_of(
     ledger: Ledger, run_id: str, *, has_owner: bool, polls: Iterable[Record] = ()
 ) -> RunState:
+    return RunState.model_validate(fields_of(ledger, run_id, has_owner=has_owner, polls=polls))
+
+
+def fields_of(
+    ledger: Ledger, run_id: str, *, has_owner: bool, polls: Iterable[Record] = ()
+) -> dict[str, Any]:
+    """Those of its `RunState`, which are cheap to keep for a host that may never look."""
     state, transcript = ledger
     root, conversations = state.root, state.conversations.values()
     status = lifecycle.as_seen(state.status, has_owner)
@@ -123,28 +130,31 @@ def state_of(
         for each in conversation.calls
         if each.state.phase in (call.Phase.MARKED, call.Phase.RUNNING)
     ]
-    return RunState(
-        version=VERSION,
-        run_id=run_id,
-        status=status,
-        round=RoundState(
-            current_round=root.replies,
-            max_rounds=transcript.begin.get("max_rounds", 0),
-            total_tool_calls=sum(len(each.call_ids) for each in conversations),
-            total_prompt_tokens=max(usage.input_tokens, 0),
-            total_completion_tokens=max(usage.output_tokens, 0),
-        ),
-        suspension=_suspension(transcript, status),
-        prompt=transcript.host_state.get("prompt", {}),
-        tools=ToolState(
-            schemas_resolved=bool(transcript.begin),
-            active_tool_calls=len(under_way) if status in lifecycle.ACTIVE else 0,
-        ),
-        memory=_memory(transcript),
-        llm=LlmState(model_name=root.model.name or None, provider_name=root.model.provider or None),
-        children=_children(state),
-        waiting_for_children=_wait(root),
-        checkpoints=[
+    return {
+        "version": VERSION,
+        "run_id": run_id,
+        "status": status,
+        "round": {
+            "current_round": root.replies,
+            "max_rounds": transcript.begin.get("max_rounds", 0),
+            "total_tool_calls": sum(len(each.call_ids) for each in conversations),
+            "total_prompt_tokens": max(usage.input_tokens, 0),
+            "total_completion_tokens": max(usage.output_tokens, 0),
+        },
+        "suspension": _suspension(transcript, status),
+        "prompt": transcript.host_state.get("prompt", {}),
+        "tools": {
+            "schemas_resolved": bool(transcript.begin),
+            "active_tool_calls": len(under_way) if status in lifecycle.ACTIVE else 0,
+        },
+        "memory": _memory(transcript),
+        "llm": {
+            "model_name": root.model.name or None,
+            "provider_name": root.model.provider or None,
+        },
+        "children": _children(state),
+        "waiting_for_children": _wait(root),
+        "checkpoints": [
             HookCheckpoint(
                 hook_point=poll["hook"],
                 timestamp=moment(poll["t"]),
@@ -153,21 +163,23 @@ def state_of(
             )
             for poll in list(polls) or (transcript.end or {}).get("polls", ())
         ],
-        plan_mode=_plan_mode(ledger),
-    )
+        "plan_mode": _plan_mode(ledger),
+    }
 
 
-def _memory(transcript: Transcript) -> MemoryState:
+def _memory(transcript: Transcript) -> dict[str, Any]:
     """The runtime's own counts, on top of what the host has set (M2)."""
-    hosts, own = MemoryState(**transcript.host_state.get("memory", {})), transcript.shortenings
+    own = transcript.shortenings
+    hosts = MemoryState(**transcript.host_state.get("memory", {}))
     times = [hosts.last_compression_at, None if own.last_at is None else moment(own.last_at)]
-    return MemoryState(
-        external_memory_injected=hosts.external_memory_injected,
-        compression_events_count=hosts.compression_events_count + own.count,
-        last_compression_at=max(filter(None, times), default=None),
-        overflow_recovery_total=hosts.overflow_recovery_total + own.overflows,
-        overflow_recovery_consecutive=hosts.overflow_recovery_consecutive + own.overflows_in_a_row,
-    )
+    return {
+        "external_memory_injected": hosts.external_memory_injected,
+        "compression_events_count": hosts.compression_events_count + own.count,
+        "last_compression_at": max(filter(None, times), default=None),
+        "overflow_recovery_total": hosts.overflow_recovery_total + own.overflows,
+        "overflow_recovery_consecutive": hosts.overflow_recovery_consecutive
+        + own.overflows_in_a_row,
+    }
 
 
 def _suspension(transcript: Transcript, status: Status) -> SuspensionState | None:
@@ -182,16 +194,16 @@ def _suspension(transcript: Transcript, status: Status) -> SuspensionState | Non
     )
 
 
-def _children(state: State) -> ChildrenState:
+def _children(state: State) -> dict[str, Any]:
     children = state.children(state.root)
     active = [child.address[-1] for child in children if child.end is None]
     ended = [child.address[-1] for child in children if child.end is not None]
-    return ChildrenState(
-        active_children=len(active),
-        completed_children=len(ended),
-        active_ids=active,
-        completed_ids=ended,
-    )
+    return {
+        "active_children": len(active),
+        "completed_children": len(ended),
+        "active_ids": active,
+        "completed_ids": ended,
+    }
 
 
 def _wait(root: Conversation) -> WaitState | None:

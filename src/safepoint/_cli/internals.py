@@ -8,10 +8,8 @@ from safepoint._api.reader import Reader
 from safepoint._api.results import Result, result_of
 from safepoint._api.run import Run
 from safepoint._api.seam import changed, definition_of, driver_of
-from safepoint._driver.feed import TextStream
 from safepoint._engine.inputs import Edited, Opening
 from safepoint._errors import Refused
-from safepoint._events import Event
 from safepoint._hooks import StopHook
 from safepoint._messages import Model
 from safepoint._options import Retry
@@ -88,14 +86,6 @@ def problem_with_edit(run: Run, question_id: str, edit: Edit) -> str | None:
     return answer.problem if isinstance(answer, Edited) else None
 
 
-class EventReader(Reader):
-    """Reads a run's events, and tells which reply or call the last text came from."""
-
-    source: TextStream
-
-    def __init__(self, run: Run) -> None:
-        super().__init__(driver_of(run).setting.feed, children=True)
-
-    def _take(self, stream: TextStream) -> Event | None:
-        self.source = stream
-        return super()._take(stream)
+def reader_of(run: Run) -> Reader:
+    """Of all its events. It also tells which reply or call the last text came from."""
+    return Reader(driver_of(run).setting.feed, children=True)

@@ -158,11 +158,11 @@ class MaskingStore:
     async def post(self, run_id: str, letter: Letter) -> bool:
         return await self.wrapped.post(run_id, self._masked_letter(letter))
 
-    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+    async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         masked = sending._replace(letter=self._masked_letter(sending.letter))
         return await must_serve(self.wrapped, "sending").send_letter(run_id, masked)
 
-    def share_live(self, claim: Claim, source: LiveSource) -> None:
+    def _share_live(self, claim: Claim, source: LiveSource) -> None:
         must_serve(self.wrapped, "live text").share_live(claim, _MaskedSource(source, self._keys))
 
     def _masked_letter(self, letter: Letter) -> Letter:

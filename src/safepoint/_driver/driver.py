@@ -21,7 +21,6 @@ from safepoint import _events as events
 from safepoint._driver import bodies, checks, compaction, live, observing, polls, sessions, streams
 from safepoint._driver.definition import Definition, reference
 from safepoint._driver.entry import RequestLog, Work, check_callback, run_callbacks
-from safepoint._driver.ledgers import Folded, acquire, fold, ledgers_of
 from safepoint._driver.setting import Setting
 from safepoint._engine import commands as c
 from safepoint._engine import inputs, ledger, models
@@ -38,6 +37,7 @@ from safepoint._messages import Address, Model
 from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
 from safepoint.stores import Claim, Inbox, Write
+from safepoint.stores import _ledgers as ledgers
 from safepoint.stores._serving import Labels, ServedWrite, as_serving, schedule_of
 
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
@@ -116,9 +116,8 @@ class Driver:
 
     def pass_on(self) -> None:
         """Give the ledger up, to the run's next activation in this process."""
-        types = self.setting.definition.message_types
-        folded = Folded(self.ledger, types, self.position, self._size, self._last)
-        ledgers_of(self._store).keep(self.setting.run_id, folded)
+        folded = self._folded._replace(length=self.position, size=self._size, last=self._last)
+        ledgers.ledgers_of(self._store).keep(self.setting.run_id, folded)
 
     def abandon(self) -> None:
         self.request(ABANDON, ())
@@ -365,14 +364,15 @@ class Driver:
     async def _acquire(self) -> Input:
         setting, opening = self.setting, self.opening
         try:
-            self._claim, stored, skipped = await acquire(
+            self._claim, stored, skipped = await ledgers.acquire(
                 self._store, setting.run_id, self._watch, create=opening.is_start
             )
-            folded = await fold(self._store, stored, skipped, setting.definition.message_types)
+            types = setting.definition.message_types
+            folded = await ledgers.fold(self._store, stored, skipped, types)
+            self._folded = ledgers.save(self._store, self._claim, folded)
             (state, setting.transcript), self._size = folded.ledger, folded.size
             model = models.of_root(setting.definition.as_root.rules, state, opening.model)
-            used = (each.model for each in setting.transcript.root.spent)
-            setting.definition.check_prices(itertools.chain([model], used))
+            setting.definition.check_prices([model, *setting.transcript.root.models_used])
             opening = setting.definition.with_edits_checked(opening, state)
         except BaseException as error:
             return inputs.Failed(error)

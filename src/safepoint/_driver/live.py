@@ -10,7 +10,7 @@ from safepoint._journal.content import text_of
 from safepoint._journal.live import Attempt, activation_name
 from safepoint._journal.records import Record
 from safepoint.stores import Claim
-from safepoint.stores._serving import LiveNews, Piece, ServingStore
+from safepoint.stores._serving import LiveNews, Piece, ServingStore, may_share_live
 
 Segment = tuple[bool, list[str]]
 """Whether it is thinking, and its chunks. It is complete once another follows it."""
@@ -120,7 +120,7 @@ class Live:
 
 def share(store: ServingStore | None, claim: Claim, state: State) -> Live | None:
     """None for a store that keeps no live text."""
-    if store is None:
+    if store is None or not may_share_live(store):
         return None
     store.share_live(claim, live := Live(state, claim.token))
     return live

@@ -62,6 +62,7 @@ class Decoder:
     def __init__(self, custom: Callable[[str, Any], Custom]) -> None:
         self.media: dict[str, Media] = {}
         self.custom = custom
+        self.earlier: Callable[[], Decoder] | None = None  # of the records that it has not seen
 
     def keep(self, record: Record) -> None:
         self.media[record["digest"]] = media_of(record)
@@ -71,7 +72,7 @@ class Decoder:
             case str():
                 return Text(part)
             case ["media", digest]:
-                return self.media[digest]
+                return self.file(digest)
             case ["call", call_id, name, arguments]:
                 return ToolCall(call_id, name, arguments)
             case ["result", call_id, name, text, outcome, digests]:
@@ -83,7 +84,12 @@ class Decoder:
         raise ValueError(f"a message's part of an unknown kind: {part!r:.40}")
 
     def files(self, digests: Iterable[str]) -> tuple[Media, ...]:
-        return tuple(self.media[digest] for digest in digests)
+        return tuple(map(self.file, digests))
+
+    def file(self, digest: str) -> Media:
+        if digest not in self.media and self.earlier is not None:
+            return self.earlier().file(digest)
+        return self.media[digest]
 
     def message(self, fields: Mapping[str, Any]) -> Message:
         parts = tuple(map(self.part, fields["parts"]))

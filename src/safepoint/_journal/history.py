@@ -1,6 +1,8 @@
 """The messages of one conversation, as its records add them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, overload
 
@@ -23,28 +25,41 @@ from safepoint._messages import (
 )
 from safepoint.machines.call import Outcome
 
-_NOTHING = (0, Usage())  # how many model calls are added up, and their sum
+
+@dataclass(slots=True)
+class Log:
+    """What only grows in a conversation. No model call needs it."""
+
+    messages: list[Message] = field(default_factory=list)
+    visible: list[Message] = field(default_factory=list)  # those that are for the model
+    spent: list[Spent] = field(default_factory=list)  # by this agent and all beneath it
+    total: tuple[int, Usage] = (0, Usage())  # how many of `spent` are added up, and the sum
 
 
 class History:
-    """The messages of one conversation."""
+    """The messages of one conversation.
+
+    One that comes from a saved ledger lacks its `past`, which is folded only if somebody asks.
+    """
 
     __slots__ = (
         "_calls",
         "_results",
-        "_total",
         "address",
         "call_id",
         "instructions",
-        "messages",
+        "is_truncated",
+        "is_truncated",
+        "log",
         "model",
+        "models_used",
+        "models_used",
         "name",
         "parent",
-        "spent",
+        "past",
         "turns",
         "unknown",
         "view",
-        "visible",
     )
 
     def __init__(self, parent: "History | None" = None, name: str = "", number: int = 0) -> None:
@@ -56,28 +71,61 @@ class History:
         )
         self.model = NO_MODEL
         self.instructions: str | None = None
-        self.messages: list[Message] = []
-        self.visible: list[Message] = []  # those that are for the model
+        self.log = Log()
+        self.past: Callable[[], Log] | None = None  # what came before that
+        self.is_truncated = False  # the token limit cut the last reply
         self.view = View()  # what it is sent of them
         self.unknown: dict[str, None] = {}  # a note of each call whose outcome is unknown
-        self.spent: list[Spent] = []  # by this agent and all beneath it
+        self.models_used: set[ModelRef] = set()  # in all that was spent
         self.turns: Turns | None = None  # if its loop is not ours
         self._calls: list[ToolCall] = []  # of the last reply, until all have their results
         self._results: dict[int, ToolResult] = {}
-        self._total = _NOTHING
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.whole_log().messages
+
+    @property
+    def visible(self) -> list[Message]:
+        return self.whole_log().visible
+
+    @property
+    def spent(self) -> list[Spent]:
+        return self.whole_log().spent
+
+    def whole_log(self) -> Log:
+        if self.past is not None:
+            past, own, self.past = self.past(), self.log, None
+            total = len(past.spent) + own.total[0], own.total[1]
+            lists = past.messages + own.messages, past.visible + own.visible, past.spent + own.spent
+            self.log = Log(*lists, total)
+        return self.log
+
+    def without_past(self, parent: "History | None") -> "History":
+        """A copy to save, which shares all else with this one."""
+        bare = copy(self)
+        bare.parent, bare.past, bare.log = parent, None, Log(total=(0, self.usage()))
+        return bare
 
     def usage(self) -> Usage:
-        counted, total = self._total
-        self._total = len(self.spent), total_usage(self.spent[counted:], total)
-        return self._total[1]
+        log, (counted, total) = self.log, self.log.total
+        log.total = len(log.spent), total_usage(log.spent[counted:], total)
+        return log.total[1]
 
     def all_messages(self) -> list[Message]:
         """With the results that an unfinished batch already has."""
-        return self.messages + [Message("tool", (r,)) for _, r in sorted(self._results.items())]
+        found = self.messages_so_far()
+        return found() if callable(found) else found
+
+    def messages_so_far(self) -> list[Message] | Callable[[], list[Message]]:
+        """`all_messages` as they are now, or what gives them if that takes a fold."""
+        past = self.past
+        own = self.log.messages + [Message("tool", (r,)) for _, r in sorted(self._results.items())]
+        return own if past is None else lambda: past().messages + own
 
     def add(self, message: Message, characters: int) -> None:
-        self.messages.append(message)
-        self.visible.append(message)
+        self.log.messages.append(message)
+        self.log.visible.append(message)
         self.view.add(message, characters)
 
     def add_user(self, record: Record, decoder: Decoder) -> None:
@@ -87,9 +135,9 @@ class History:
             self.turns.begin(len(self.visible))
 
     def add_custom(self, custom: Custom, text: str | None) -> None:
-        self.messages.append(Message("custom", (custom,)))
+        self.log.messages.append(Message("custom", (custom,)))
         if text:
-            self.visible.append(message := Message("user", (Text(text),)))
+            self.log.visible.append(message := Message("user", (Text(text),)))
             self.view.add(message, len(text))
             if self.turns is not None:
                 self.turns.begin(len(self.visible))
@@ -99,7 +147,7 @@ class History:
         calls: dict[str, ToolCall] = {}
         for message in messages:
             if message.role == "custom":
-                self.messages.append(message)
+                self.log.messages.append(message)
                 continue
             self.add(message, size_of(message))
             for part in message.content:
@@ -126,8 +174,10 @@ class History:
                 parts.append(opaque := Opaque(part[1], part[2]))
                 self.view.note_maker(opaque, model)
         if parts:
-            is_cut, is_truncated = "cut" in record, record.get("finish") == "length"
-            message = Message("assistant", tuple(parts), partial=is_cut, truncated=is_truncated)
+            is_cut, self.is_truncated = "cut" in record, record.get("finish") == "length"
+            message = Message(
+                "assistant", tuple(parts), partial=is_cut, truncated=self.is_truncated
+            )
             self.add(message, characters)
             if "estimated" not in record:
                 self.view.reported = (sum(record["usage"][:2]), self.view.characters)
@@ -137,10 +187,13 @@ class History:
         self.spend(model, record)
 
     def spend(self, model: ModelRef, record: Record) -> None:
-        spent = Spent(model, record["usage"], "estimated" in record, record.get("billing"))
+        self.add_spent(Spent(model, record["usage"], "estimated" in record, record.get("billing")))
+
+    def add_spent(self, spent: Spent) -> None:
         history: History | None = self
         while history is not None:
-            history.spent.append(spent)
+            history.log.spent.append(spent)
+            history.models_used.add(spent.model)
             history = history.parent
 
     def add_result(self, record: Record, decoder: Decoder) -> None:

@@ -4,7 +4,7 @@ It only grows, but for each conversation's `view`, and no decision reads it. `_e
 checked each record before it comes here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -48,6 +48,31 @@ class Transcript:
         self.plan: Record = {}  # what the plan records have said, the latest on top
         self.shortenings = Shortenings()
         self.decoder = Decoder(partial(custom_part, types=self._message_types))
+
+    @property
+    def is_compacted(self) -> bool:
+        """Whether a resume can do with much less than all of it. A foreign loop needs all."""
+        return self.shortenings.count > 0 and all(each.turns is None for each in self.histories)
+
+    def without_past(self) -> dict[str, Any]:
+        """Its fields, less the files and what each history can do without."""
+        copies: dict[History | None, History] = {}
+        for history in self.histories:
+            copies[history] = history.without_past(copies.get(history.parent))
+        fields = vars(self) | {"root": copies[self.root], "histories": list(copies.values())}
+        return fields | {"decoder": None, "_message_types": None}
+
+    @classmethod
+    def with_past(
+        cls, fields: dict[str, Any], past: Callable[[], "Transcript"], types: MessageTypes
+    ) -> "Transcript":
+        """The inverse. `past` gives the whole of it, as it was then."""
+        made = cls(types)
+        vars(made).update(fields, decoder=made.decoder, _message_types=types)
+        made.decoder.earlier = lambda: past().decoder
+        for number, history in enumerate(made.histories):
+            history.past = partial(lambda number: past().histories[number].log, number)
+        return made
 
     def apply(self, record: Record) -> None:
         history = self.histories[record.get("n", 0)]
@@ -126,7 +151,7 @@ class Transcript:
         if self.begin and (self.end is None or self.end["status"] == "failed"):
             self.end = {"k": "end", "t": record["t"], "status": "suspended", "reason": "restored"}
         for provider, name, *spent in record.get("spent", ()):
-            self.root.spent.append(Spent(ModelRef(provider, name), *spent))
+            self.root.add_spent(Spent(ModelRef(provider, name), *spent))
 
 
 def custom_part(kind: str, fields: Any, types: MessageTypes) -> Custom:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from safepoint._journal.models import NO_MODEL, ModelRef
 from safepoint._messages import Media, Message, Opaque, Part, Text, ToolCall, ToolResult
@@ -13,6 +14,7 @@ MEDIA_LEFT_OUT = "\n[The images and files of this result are left out.]"
 
 _LEAST_OF_AN_UNKNOWN = 1_000  # so that the note at its head is never cut
 _CHARACTERS_PER_IMAGE = 6_000
+_UNKNOWN = (None, NO_MODEL)
 
 
 class View:
@@ -33,9 +35,18 @@ class View:
         self.limit: int | None = None  # of each result
         self.reported = (0, 0)  # the provider's last count of tokens, and the characters then
         self._whole: dict[str, str] = {}  # the text that each clipped one stands for
-        self._makers: dict[int, ModelRef] = {}  # of the opaque parts, by identity
+        self._makers: dict[int, tuple[Opaque, ModelRef]] = {}  # by the part's identity
         self._origins: set[tuple[str, ModelRef]] = set()  # their providers, each with its maker
         self._filtered: dict[ModelRef, list[Message]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        return fields | {"_makers": list(self._makers.values()), "_filtered": {}}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        for name, value in fields.items():
+            setattr(self, name, value)
+        self._makers = {id(part): (part, maker) for part, maker in fields["_makers"]}
 
     def add(self, message: Message, characters: int) -> None:
         if self.limit is not None and message.role == "tool":
@@ -45,7 +56,7 @@ class View:
         self.characters += characters
 
     def note_maker(self, part: Opaque, maker: ModelRef) -> None:
-        self._makers[id(part)] = maker
+        self._makers[id(part)] = part, maker
         self._origins.add((part.provider, maker))
 
     def for_model(self, model: ModelRef) -> list[Message]:
@@ -58,7 +69,7 @@ class View:
                 part
                 for part in message.content
                 if not isinstance(part, Opaque)
-                or _understands(model, part.provider, self._makers.get(id(part), NO_MODEL))
+                or _understands(model, part.provider, self._makers.get(id(part), _UNKNOWN)[1])
             )
             is_whole = len(parts) == len(message.content)
             kept.append(message if is_whole else replace(message, content=parts))
@@ -90,6 +101,10 @@ class View:
         self.messages = [*map(replace, messages[:first]), *map(_without_opaque, messages[first:])]
         self.characters = sum(map(size_of, self.messages))
         self.reported, self._filtered = (0, 0), {}
+        parts = [part for message in self.messages for part in message.content]
+        texts = (part.text for part in parts if isinstance(part, ToolResult))
+        self._whole = {text: self._whole[text] for text in texts if text in self._whole}
+        self._makers = {key: self._makers[key] for key in map(id, parts) if key in self._makers}
         return True
 
     def _clipped(self, message: Message, limit: int, drops_media: bool = False) -> Message:

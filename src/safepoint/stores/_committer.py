@@ -24,6 +24,7 @@ from safepoint.stores._signal import wake_all
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
 _RETRY_SECONDS = 0.25
+_FIRST_POLL_SECONDS = 0.005
 _CONTENTION_SECONDS = 60
 
 
@@ -115,6 +116,17 @@ class Committer:
                 self._sharing.add(claim.run_id, source, key, claim.token)
 
         self._queue.put(add)
+
+    def save_ledger(self, claim: Claim, body: bytes) -> None:
+        def save() -> None:
+            if self.holds(claim) and (key := self.owned[claim.run_id].key) is not None:
+                try:
+                    with self.database.transaction(write=True, flush=False):
+                        self.database.save_ledger(key, claim.token, body)
+                except Exception as error:  # a run's own write reports the cause
+                    self._outage.note(error)
+
+        self._queue.put(save)
 
     def stop(self) -> None:
         """Finish what is queued, then close. Safe from a finalizer."""
@@ -344,6 +356,8 @@ class Committer:
         claim, snapshot = acquire.result
         acquire.granted = claim
         remembered = self._to_remember(row)
+        if not self.owned:  # the row was loaded just now, so there is nothing to poll for yet
+            self._next_poll = time.monotonic() + _FIRST_POLL_SECONDS
         self.owned[row.run_id] = Owned(claim, watcher, snapshot.inbox, row.key, remembered)
         self._by_key[row.key] = row.run_id
         if acquire in self._abandoned:

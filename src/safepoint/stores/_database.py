@@ -6,8 +6,9 @@ lease, however many runs it owns.
 
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
 from safepoint._errors import DamagedData, StoreError
@@ -240,6 +241,11 @@ class Database(Protocol):
     def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
         """By place in `asks`, for those with another pulse than their mark's, or with pieces."""
 
+    def save_ledger(self, key: int, token: int, body: bytes) -> None:
+        """In place of the run's last, if this store still holds that claim."""
+
+    def load_ledger(self, run_id: str) -> bytes | None: ...
+
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None: ...
 
     def load_checkpoint(self, name: bytes) -> tuple[int, bytes] | None: ...
@@ -273,8 +279,12 @@ def labels_from(pairs: Iterable[Sequence[str]]) -> Labels:
 
 def verified(checksum: int, body: bytes, what: str) -> bytes:
     if not isinstance(body, bytes) or zlib.crc32(body) != checksum:
-        raise DamagedData(f"{what} is damaged (its checksum is wrong): restore from a backup")
+        raise _wrong_checksum(what)
     return body
+
+
+def _wrong_checksum(what: str) -> DamagedData:
+    return DamagedData(f"{what} is damaged (its checksum is wrong): restore from a backup")
 
 
 def read_entries(database: Database, row: Row, after: int) -> list[bytes]:
@@ -289,7 +299,11 @@ def verified_entries(run_id: str, found: Sequence[tuple[int, bytes]], count: int
     what = f"the journal of run {run_id!r}"
     if len(found) != count:
         raise DamagedData(f"{what} is damaged (entries are missing): restore from a backup")
-    return [verified(checksum, body, what) for checksum, body in found]
+    bodies = list(map(itemgetter(1), found))
+    with suppress(TypeError):  # a damaged body may be of any type
+        if list(map(zlib.crc32, bodies)) == list(map(itemgetter(0), found)):
+            return bodies
+    raise _wrong_checksum(what)
 
 
 def check_format(found: int, where: str) -> None:

@@ -196,7 +196,7 @@ class DurableStore:
         key = encode(name)
         return bool(await self._query(lambda c: c.database.delete_checkpoint(key), write=True))
 
-    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+    async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         def send(row: Row) -> bool:
             length = row.length
             reaches = row.send(sending, floor=max(row.floor, row.owner_state.token))
@@ -209,15 +209,15 @@ class DurableStore:
         change = Change(run_id, send, size=len(letter.body), letter_id=letter.id, creates=True)
         return bool(await self._submit(change).outcome())
 
-    async def stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
+    async def _stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
         change = Change(run_id, lambda row: row.stop(letter, pauses=pauses), letter_id=letter.id)
         return bool(await self._submit(change).outcome())
 
-    async def due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
+    async def _due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
         found = await self._query(lambda c: c.database.due(agent, now, limit))
         return oldest_due(((due, at, decode(name)) for due, at, name in found or ()), limit)
 
-    async def page_of_runs(
+    async def _page_of_runs(
         self,
         labels: Labels,
         status: str | None,
@@ -232,20 +232,20 @@ class DurableStore:
 
         return await self._query(page) or []
 
-    async def labels_of(self, run_id: str) -> Labels:
+    async def _labels_of(self, run_id: str) -> Labels:
         found = await self._query(lambda c: c.database.labels(run_id))
         if found is None:
             raise unknown_run(run_id)
         return found
 
-    async def delete_unchanged(self, claim: Claim, stamp: int) -> bool:
+    async def _delete_unchanged(self, claim: Claim, stamp: int) -> bool:
         return await self._delete(claim, stamp)
 
-    def share_live(self, claim: Claim, source: LiveSource) -> None:
+    def _share_live(self, claim: Claim, source: LiveSource) -> None:
         if (committer := self._handle.committer) is not None:
             committer.share(claim, source)
 
-    async def follow_run(
+    async def _follow_run(
         self, run_id: str, mark: Hashable | None, *, content: bool = True
     ) -> Progress:
         follower = Follower(run_id, cast(Mark, mark or Mark()), content)
@@ -257,6 +257,14 @@ class DurableStore:
         except anyio.get_cancelled_exc_class():
             poller.remove(follower)
             raise
+
+    def _save_ledger(self, claim: Claim, body: bytes) -> None:
+        if (committer := self._handle.committer) is not None:
+            committer.save_ledger(claim, body)
+
+    async def _load_ledger(self, run_id: str) -> bytes | None:
+        found = await self._query(lambda c: c.database.load_ledger(run_id))
+        return found if isinstance(found, bytes) else None
 
     def close(self) -> None:
         """Finish the work in hand, then free threads, connections and claims."""

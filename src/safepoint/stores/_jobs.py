@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safepoint._errors import SafepointError, StoreError
+from safepoint._eventloop import Waiter
 from safepoint.stores._database import Unavailable
 from safepoint.stores._signal import signal
 
@@ -19,6 +20,7 @@ class Job:
         self.result: Any = None
         self.error: Exception | None = None
         self.since = time.monotonic()
+        self._waiter: Waiter | None
         self._waiter, self.finish = signal() if awaited else (None, lambda: None)
 
     async def outcome(self) -> Any:

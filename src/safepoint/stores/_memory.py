@@ -67,7 +67,7 @@ class _Run(RunRecord):
 
 
 class MemoryStore:
-    """Keeps runs in this process. Safe from any thread, and only `follow_run` suspends."""
+    """Keeps runs in this process. Safe from any thread, and only following a run suspends."""
 
     def __init__(self) -> None:
         # Watchers are called under the lock, so that they hear of changes in order.
@@ -156,7 +156,7 @@ class MemoryStore:
         with self._lock:
             return self._checkpoints.pop(name, None) is not None
 
-    async def send_letter(self, run_id: str, sending: Sending) -> bool:
+    async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         with self._lock:
             run = self._runs.get(run_id) or _Run(run_id, self._last_token)
             stamp, reaches = run.stamp, run.send(sending, floor=self._last_token)
@@ -168,7 +168,7 @@ class MemoryStore:
                 run.announce()
             return reaches
 
-    async def stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
+    async def _stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
         with self._lock:
             run = self._existing(run_id)
             reaches = run.stop(letter, pauses=pauses)
@@ -177,11 +177,11 @@ class MemoryStore:
                 run.announce()
             return reaches
 
-    async def due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
+    async def _due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
         with self._lock:
             return self._index.due(agent, now, limit)
 
-    async def page_of_runs(
+    async def _page_of_runs(
         self,
         labels: Labels,
         status: str | None,
@@ -192,18 +192,18 @@ class MemoryStore:
             found = self._index.page(labels, status, limit, before)
             return [Listed(run.info(), dict(run.labels)) for run in found]
 
-    async def labels_of(self, run_id: str) -> Labels:
+    async def _labels_of(self, run_id: str) -> Labels:
         with self._lock:
             return dict(self._existing(run_id).labels)
 
-    async def delete_unchanged(self, claim: Claim, stamp: int) -> bool:
+    async def _delete_unchanged(self, claim: Claim, stamp: int) -> bool:
         with self._lock:
             run = self._claimed(claim)
             if run.stamp == stamp:
                 self._erase(run)
             return run.stamp == stamp
 
-    def share_live(self, claim: Claim, source: LiveSource) -> None:
+    def _share_live(self, claim: Claim, source: LiveSource) -> None:
         with self._lock:
             run = self._runs.get(claim.run_id)
             if run is not None and ownership.owner(run.owner_state) == claim.token:
@@ -211,7 +211,7 @@ class MemoryStore:
                 run.source = source
                 run.wake(for_content=True)
 
-    async def follow_run(
+    async def _follow_run(
         self, run_id: str, mark: Hashable | None, *, content: bool = True
     ) -> Progress:
         known = cast(Mark, mark or Mark())

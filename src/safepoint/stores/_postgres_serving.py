@@ -1,4 +1,4 @@
-"""PostgreSQL's tables and statements for schedules, labels, pages and live text.
+"""PostgreSQL's tables and statements for schedules, labels, pages, live text and ledgers.
 
 A plan is kept, and statistics say little about one label or one status. So each query is written
 such that only one index fits it.
@@ -8,10 +8,10 @@ from typing import Any
 
 from safepoint.stores._database import encode
 from safepoint.stores._paging import PROBE_ROWS, PageQuery, Range
-from safepoint.stores._postgres_sql import RUN, SETUP_LOCK
+from safepoint.stores._postgres_sql import RUN, SAVE_MARK, SETUP_LOCK
 
 _IS_SCHEDULED = "due IS NOT NULL AND scheduled_at = updated_at"
-_NEW_TABLES = "ARRAY['safepoint_labels', 'safepoint_pieces']"
+_NEW_TABLES = "ARRAY['safepoint_labels', 'safepoint_pieces', 'safepoint_ledgers']"
 
 IS_UPGRADED = """
 SELECT 1 FROM pg_tables WHERE tablename = 'safepoint_labels' AND schemaname = current_schema()
@@ -43,12 +43,14 @@ IF pg_has_role(runs.relowner, 'USAGE') AND NOT EXISTS ({IS_UPGRADED}) THEN
     CREATE TABLE safepoint_pieces (
         run bigint, token bigint, number bigint, stream bytea NOT NULL, start bigint NOT NULL,
         body bytea NOT NULL, PRIMARY KEY (run, token, number));
+    CREATE TABLE safepoint_ledgers (run bigint PRIMARY KEY, body bytea NOT NULL);
     CREATE OR REPLACE FUNCTION safepoint_run_changed() RETURNS trigger LANGUAGE plpgsql
     SET search_path = pg_catalog AS $body$ BEGIN
         PERFORM set_config('search_path', quote_ident(TG_TABLE_SCHEMA), true);
         IF TG_OP = 'DELETE' THEN
             DELETE FROM safepoint_labels WHERE run = OLD.key;
             DELETE FROM safepoint_pieces WHERE run = OLD.key;
+            DELETE FROM safepoint_ledgers WHERE run = OLD.key;
         ELSE
             UPDATE safepoint_labels SET status = NEW.status, updated_at = NEW.updated_at
             WHERE run = NEW.key;
@@ -100,6 +102,19 @@ SELECT coalesce(json_agg(ARRAY[encode(name, 'hex'), encode(value, 'hex')]), '[]'
 FROM safepoint_labels WHERE run = r.key)"""
 LABELS_OF = f"""
 SELECT {_LABELS} FROM safepoint_runs r WHERE sha256(name) = sha256(%(name)b) AND length > 0
+"""
+
+# The lock keeps a delete of the run from passing it, which would leave the ledger behind.
+SAVE_LEDGER = f"""{SAVE_MARK}
+WITH saved AS (
+    INSERT INTO safepoint_ledgers SELECT key, %(body)b FROM safepoint_runs
+    WHERE key = %(run)s AND (holder, token) = (%(holder)s, %(token)s) FOR KEY SHARE SKIP LOCKED
+    ON CONFLICT (run) DO UPDATE SET body = excluded.body)
+SELECT set_config('synchronous_commit', 'off', true)
+"""
+LOAD_LEDGER = """
+SELECT body FROM safepoint_ledgers
+WHERE run = (SELECT key FROM safepoint_runs WHERE sha256(name) = sha256(%(name)b))
 """
 
 

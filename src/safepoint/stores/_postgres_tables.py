@@ -211,6 +211,14 @@ class Tables:
                 news[number - 1] = News(ask.mark.pulse, None, (), *pieces_of(pieces, ask.mark))
         return news | self._follow_changed(changed) if changed else news
 
+    def save_ledger(self, key: int, token: int, body: bytes) -> None:
+        if self._is_upgraded:
+            self._fetch(serving.SAVE_LEDGER, run=key, token=token, holder=self.holder, body=body)
+
+    def load_ledger(self, run_id: str) -> bytes | None:
+        found = self._fetch(serving.LOAD_LEDGER, name=encode(run_id)) if self._is_upgraded else []
+        return found[0][0] if found else None
+
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:
         self._fetch(sql.SAVE_CHECKPOINT, name=name, checksum=checksum, body=document)
 

@@ -1,6 +1,7 @@
 """What the stores that ship do beyond `Store`: schedules, labels, pages and live text (V1-V4).
 
 A store that lacks these methods gets a slower way where there is one, and otherwise a refusal.
+They are no public interface, so a store has each under a leading underscore.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -141,12 +142,33 @@ class ServingStore(Store, Protocol):
         """
 
 
-_METHODS = [name for name in vars(ServingStore) if not name.startswith("_")]
+_METHODS = {name: f"_{name}" for name in vars(ServingStore) if not name.startswith("_")}
+
+
+class _Serving:
+    """A store, with those methods under the names that `ServingStore` gives them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._store, _METHODS.get(name, name))
 
 
 def as_serving(store: Store) -> ServingStore | None:
-    is_able = all(hasattr(store, name) for name in _METHODS)
-    return cast(ServingStore, store) if is_able else None
+    is_able = all(hasattr(store, name) for name in _METHODS.values())
+    return cast(ServingStore, _Serving(store)) if is_able else None
+
+
+def is_users_own(store: Store, method: str) -> bool:
+    """Whether a subclass or a wrapper has its own, which no faster way may go around."""
+    return not str(getattr(getattr(store, method), "__module__", "")).startswith("safepoint.")
+
+
+def may_share_live(store: ServingStore) -> bool:
+    """A user's own `append` may mask or encrypt, so no text goes to disk around it."""
+    is_in_memory = store.share_live.__module__ == "safepoint.stores._memory"
+    return is_in_memory or not is_users_own(store, "append")
 
 
 def must_serve(store: Store, what: str) -> ServingStore:

@@ -1,4 +1,4 @@
-"""SQLite's tables and statements for schedules, labels, pages and live text.
+"""SQLite's tables and statements for schedules, labels, pages, live text and ledgers.
 
 The driver lets go of the interpreter at every row, and beside a busy event loop it gets it back
 only after milliseconds. So what concerns many runs goes in as one list of values, and comes out as
@@ -45,6 +45,7 @@ UPGRADE = (
     """CREATE TABLE new_pieces (
     run INTEGER NOT NULL, token INTEGER NOT NULL, number INTEGER NOT NULL, stream BLOB NOT NULL,
     start INTEGER NOT NULL, body BLOB NOT NULL, UNIQUE (run, token, number))""",
+    "CREATE TABLE ledgers (run INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     """CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
     UPDATE runs SET birth = (SELECT floor + 1 FROM store) WHERE key = NEW.key;
     END""",
@@ -56,6 +57,7 @@ UPGRADE = (
     DELETE FROM labels WHERE run = OLD.key;
     DELETE FROM pieces WHERE run = OLD.key;
     DELETE FROM new_pieces WHERE run = OLD.key;
+    DELETE FROM ledgers WHERE run = OLD.key;
     END""",
 )
 # Put before a query, this makes a store that has not been upgraded read as if it had been.
@@ -65,7 +67,8 @@ WITH runs AS (
         NULL AS scheduled_at, NULL AS due FROM main.runs),
 labels (run, name, value, hash, status, updated_at) AS (SELECT 0, 0, 0, 0, 0, 0 WHERE 0),
 pieces (run, token, number, stream, start, body) AS (SELECT 0, 0, 0, 0, 0, 0 WHERE 0),
-new_pieces AS (SELECT * FROM pieces)
+new_pieces AS (SELECT * FROM pieces),
+ledgers (run, body) AS (SELECT 0, 0 WHERE 0)
 """
 
 # One step down the index for each holder, however many runs it has.
@@ -90,6 +93,9 @@ DUE = " UNION ALL ".join(
 _LABELS = """(
 SELECT json_group_array(json_array(hex(name), hex(value))) FROM labels WHERE run = r.key)"""
 LABELS_OF = f"SELECT {_LABELS} FROM runs r WHERE name = :name AND length"
+
+SAVE_LEDGER = "REPLACE INTO ledgers SELECT key, ? FROM runs WHERE (key, token, holder) = (?, ?, ?)"
+LOAD_LEDGER = "SELECT body FROM runs CROSS JOIN ledgers ON run = key WHERE name = :name"
 
 
 def reach(status: str | None) -> str:

@@ -177,6 +177,13 @@ class Tables:
                 news[place] = News(pulse, row, entries, *pieces)
         return news
 
+    def save_ledger(self, key: int, token: int, body: bytes) -> None:
+        self._all(serving.SAVE_LEDGER, body, key, token, self.holder)
+
+    def load_ledger(self, run_id: str) -> bytes | None:
+        found = self._query(serving.LOAD_LEDGER, name=encode(run_id))
+        return found[0][0] if found else None
+
     def save_checkpoint(self, name: bytes, checksum: int, document: bytes) -> None:
         self._all("REPLACE INTO checkpoints VALUES (?, ?, ?)", name, checksum, document)
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from safepoint._api.run import Run
-from safepoint._cli.internals import EventReader
+from safepoint._cli.internals import reader_of
 from safepoint._cli.keys import StreamMasker
 from safepoint._cli.render.lines import call_line, label, media_json, result_line, with_media
 from safepoint._cli.render.screen import Screen
@@ -40,7 +40,7 @@ class Transcript:
 
     async def events(self, run: Run) -> AsyncIterator[Event]:
         """Show each event, and then yield it."""
-        reader = EventReader(run)
+        reader = reader_of(run)
         async for event in reader:
             if isinstance(event, TextDelta | ToolOutput):
                 self._show_text(reader.source, event.text)

@@ -1,5 +1,7 @@
 """Keeps the ledgers of runs at rest, so that a resume folds only the entries that are new to it.
 
+They are kept in the process. A durable store also saves that of a compacted run, for the others.
+
 The journal is the only truth. A ledger is used again only if the store still has, at the same
 place, the very entry with which it ended; that entry holds the time of an activation's end.
 """
@@ -8,19 +10,24 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
 from safepoint._engine import ledger
 from safepoint._engine.ledger import Ledger
-from safepoint._errors import DamagedData
+from safepoint._errors import DamagedData, StoreError
 from safepoint._journal import codec
 from safepoint._journal.transcript import MessageTypes
-from safepoint.stores import Claim, Snapshot, Store, Watcher
-from safepoint.stores._protocol import whole_journal
+from safepoint.stores._memory import MemoryStore
+from safepoint.stores._protocol import Claim, Snapshot, Store, Watcher, whole_journal
+
+if TYPE_CHECKING:
+    from safepoint.stores._durable import DurableStore
 
 MOST_RUNS = 256
 MOST_BYTES = 32 << 20  # of their journals
+LEAST_SAVED = 100  # entries; fewer are folded about as fast as a ledger is fetched
 
 
 class Folded(NamedTuple):
@@ -28,9 +35,10 @@ class Folded(NamedTuple):
 
     ledger: Ledger
     types: MessageTypes
-    length: int
-    size: int
-    last: bytes
+    length: int = 0
+    size: int = 0
+    last: bytes = b""
+    save_at: int = 0  # the size from which the store's copy is too far behind
 
 
 class Ledgers:
@@ -75,12 +83,8 @@ async def acquire(
     store: Store, run_id: str, watcher: Watcher, *, create: bool
 ) -> tuple[Claim, Snapshot, int]:
     """`store.acquire`, and how many known entries it has left out. A user's method gives all."""
-    if known := ledgers_of(store).known(run_id):
-        from safepoint.stores._durable import DurableStore  # slow to import, for a first run
-
-        if getattr(store.acquire, "__func__", None) is DurableStore.acquire:
-            own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
-            return *await own._acquire(run_id, watcher, create, known), known  # noqa: SLF001
+    if (known := ledgers_of(store).known(run_id)) and (own := _durable(store, "acquire")):
+        return *await own._acquire(run_id, watcher, create, known), known  # noqa: SLF001
     return *await store.acquire(run_id, watcher, create=create), 0
 
 
@@ -96,7 +100,10 @@ async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes
                 return _extended(kept, new, run_id)
     if skipped:
         entries = whole_journal(await store.read(run_id))
-    return _extended(Folded(ledger.load((), run_id, types), types, 0, 0, b""), entries, run_id)
+    if (saved := await _saved(store, run_id, entries, types)) is not None:
+        with suppress(DamagedData):
+            return _extended(saved, entries[saved.length :], run_id)
+    return _extended(Folded(ledger.load((), run_id, types), types), entries, run_id)
 
 
 def give_back(store: Store, run_id: str, folded: Folded) -> None:
@@ -105,8 +112,59 @@ def give_back(store: Store, run_id: str, folded: Folded) -> None:
         ledgers_of(store).keep(run_id, folded)
 
 
+def save(store: Store, claim: Claim, folded: Folded) -> Folded:
+    """Have the store save the ledger, if its copy is far behind. It never fails or waits."""
+    if folded.length < LEAST_SAVED or folded.size < folded.save_at:
+        return folded
+    if not (
+        folded.ledger.transcript.is_compacted and (own := _durable(store, "acquire", "append"))
+    ):
+        return folded
+    from safepoint.stores import _ledger_codec
+
+    body = _ledger_codec.encode(folded.ledger, folded.length, folded.size, folded.last)
+    own._save_ledger(claim, body)  # noqa: SLF001
+    return folded._replace(save_at=_next_save(folded.size, body))
+
+
+def _next_save(size: int, body: bytes) -> int:
+    """So that the ledgers which are saved come to at most four times the journal."""
+    return size + len(body) // 4
+
+
+async def _saved(
+    store: Store, run_id: str, entries: Sequence[bytes], types: MessageTypes
+) -> Folded | None:
+    if len(entries) < LEAST_SAVED or not (own := _durable(store, "acquire", "append")):
+        return None
+    try:
+        body = await own._load_ledger(run_id)  # noqa: SLF001
+    except StoreError:
+        return None
+    from safepoint.stores import _ledger_codec
+
+    whole = partial(ledger.load, run_id=run_id, types=types)
+    if body is None or (found := _ledger_codec.decode(body, entries, types, whole)) is None:
+        return None
+    saved, length, size = found
+    return Folded(saved, types, length, size, entries[length - 1], _next_save(size, body))
+
+
+def _durable(store: Store, *methods: str) -> "DurableStore | None":
+    """The store behind these methods, unless one is a user's own, which may mask or encrypt."""
+    if isinstance(store, MemoryStore):
+        return None
+    from safepoint.stores._durable import DurableStore  # slow to import, for a first run
+
+    for name in methods:
+        if getattr(getattr(store, name), "__func__", None) is not getattr(DurableStore, name):
+            return None
+    own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
+    return own
+
+
 def _extended(folded: Folded, entries: Sequence[bytes], run_id: str) -> Folded:
-    before, types, length, size, last = folded
+    before, types, length, size, last, save_at = folded
     after = ledger.load(entries, run_id, types, before if length else None)
-    size += sum(map(len, entries))
-    return Folded(after, types, length + len(entries), size, entries[-1] if entries else last)
+    size, last = size + sum(map(len, entries)), entries[-1] if entries else last
+    return Folded(after, types, length + len(entries), size, last, save_at)
