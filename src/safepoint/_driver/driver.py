@@ -43,6 +43,7 @@ from safepoint.stores._serving import Labels, ServedWrite, as_serving, schedule_
 JOBS_BETWEEN_YIELDS = 128  # a model, tools and a store that never wait would starve other tasks
 
 Job = Callable[[], Awaitable[Input | None]]
+Abortable = c.CallModel | c.RunTool | c.RunSession | c.PollHooks | c.Consult | c.Compact
 
 
 class Driver:
@@ -238,10 +239,10 @@ class Driver:
             for command in commands:
                 if observer is not None:
                     observer.see(command)
-                if type(command) in self._JOBS:
-                    self._jobs.append(command)
-                elif type(command) is c.Transcribe:
+                if type(command) is c.Transcribe:
                     self.setting.transcribe(command.record)
+                elif type(command) in self._JOBS:
+                    self._jobs.append(command)
                 elif type(command) is c.CheckArguments:
                     self._handle(checks.check_arguments(self.setting, command))
                 elif type(command) is c.ShowStart:
@@ -388,81 +389,53 @@ class Driver:
     async def _go(self) -> Input:
         return inputs.Go()
 
-    async def _call_model(self, offer: c.CallModel) -> Input | None:
-        if self.setting.feed.has_readers:  # so that a reader can stop the run at this safe point
-            await self._yield()
-        place = (offer.agent, None)
-        self._works[place] = work = Work(self._entry)
+    async def _take_offer(self, offer: Abortable) -> Input | None:
+        """Work that the engine may withdraw until it begins, and abort from then on."""
+        if type(offer) is c.CallModel and self.setting.feed.has_readers:
+            await self._yield()  # so that a reader can stop the run at this safe point
+        start, slot = self._WORK[type(offer)], _slot_of(offer)
+        self._works[offer.agent, slot] = work = Work(self._entry)
         try:
-            if not self._begin(offer):
-                return None
-            if self._links and offer.agent in self._links:
-                return await self._links[offer.agent].read_reply(offer, work)
-            return await streams.read_reply(self.setting, offer, work)
+            return await start(self, offer, work) if self._begin(offer) else None
         finally:
-            del self._works[place]
+            del self._works[offer.agent, slot]
 
-    async def _run_tool(self, offer: c.RunTool) -> Input | None:
-        place = (offer.agent, offer.slot)
-        self._works[place] = work = Work(self._entry)
-        try:
-            if not self._begin(offer):
-                return None
-            attempt = bodies.Attempt(self.setting, offer, work, self)
-            if self._links and offer.agent in self._links:
-                call = self.engine.run.state.conversations[offer.agent].calls[offer.slot]
-                running = self._links[offer.agent].run_body(
-                    offer.call, call.state.approved, attempt
-                )
-            elif self.setting.observer is not None:
-                running = self.setting.observer.body(offer, attempt.run())
-            else:
-                running = attempt.run()
-            ended = await in_own_context(running)
-        finally:
-            del self._works[place]
+    def _call_model(self, offer: c.CallModel, work: Work) -> Awaitable[Input]:
+        if offer.agent in self._links:
+            return self._links[offer.agent].read_reply(offer, work)
+        return streams.read_reply(self.setting, offer, work)
+
+    async def _run_tool(self, offer: c.RunTool, work: Work) -> Input:
+        attempt = bodies.Attempt(self.setting, offer, work, self)
+        if offer.agent in self._links:
+            call = self.engine.run.state.conversations[offer.agent].calls[offer.slot]
+            running = self._links[offer.agent].run_body(offer.call, call.state.approved, attempt)
+        elif self.setting.observer is not None:
+            running = self.setting.observer.body(offer, attempt.run())
+        else:
+            running = attempt.run()
+        ended = await in_own_context(running)
         if ended.changes:  # the host's own come first
             self._tell_host_changes()
         return ended
 
-    async def _run_session(self, offer: c.RunSession) -> Input | None:
-        place = (offer.agent, c.SESSION)
-        self._works[place] = work = Work(self._entry)
-        try:
-            if not self._begin(offer):
-                return None
-            self._links[offer.agent] = link = sessions.Link(self.setting, offer.agent, self.tell)
-            running, observer = link.run(work), self.setting.observer
-            return await (running if observer is None else observer.session(offer.agent, running))
-        finally:
-            del self._works[place]
+    def _run_session(self, offer: c.RunSession, work: Work) -> Awaitable[Input]:
+        self._links[offer.agent] = link = sessions.Link(self.setting, offer.agent, self.tell)
+        running, observer = link.run(work), self.setting.observer
+        return running if observer is None else observer.session(offer.agent, running)
 
-    async def _poll_hooks(self, offer: c.PollHooks) -> Input | None:
-        place = (offer.agent, None)
-        self._works[place] = work = Work(self._entry)
+    async def _poll_hooks(self, offer: c.PollHooks, work: Work) -> Input:
         try:
-            return (
-                await polls.poll(self.setting, offer, work, self.ask)
-                if self._begin(offer)
-                else None
-            )
+            return await polls.poll(self.setting, offer, work, self.ask)
         except BaseException as error:
             self.tell(inputs.Failed(error))
             return inputs.Voted(offer.agent)
-        finally:
-            del self._works[place]
 
-    async def _consult_or_compact(self, offer: c.Consult | c.Compact) -> Input | None:
-        place = (offer.agent, None)
-        self._works[place] = work = Work(self._entry)
-        try:
-            if not self._begin(offer):
-                return None
-            if isinstance(offer, c.Compact):
-                return await compaction.compact(self.setting, offer, work)
-            return await in_own_context(checks.consult(self.setting, offer, work))
-        finally:
-            del self._works[place]
+    def _consult(self, offer: c.Consult, work: Work) -> Awaitable[Input]:
+        return in_own_context(checks.consult(self.setting, offer, work))
+
+    def _compact(self, offer: c.Compact, work: Work) -> Awaitable[Input]:
+        return compaction.compact(self.setting, offer, work)
 
     async def _write(self, offer: c.Write) -> Input | None:
         self._tell_host_changes()
@@ -524,18 +497,28 @@ class Driver:
         self._take_requests()
         return inputs.Released()
 
-    _JOBS: ClassVar[dict[type, Callable[["Driver", Any], Awaitable[Input | None]]]] = {
-        c.Write: _write,
+    _WORK: ClassVar[dict[type, Callable[["Driver", Any, Work], Awaitable[Input]]]] = {
         c.CallModel: _call_model,
         c.RunTool: _run_tool,
         c.RunSession: _run_session,
         c.PollHooks: _poll_hooks,
-        c.Consult: _consult_or_compact,
-        c.Compact: _consult_or_compact,
+        c.Consult: _consult,
+        c.Compact: _compact,
+    }
+    _JOBS: ClassVar[dict[type, Callable[["Driver", Any], Awaitable[Input | None]]]] = {
+        **dict.fromkeys(_WORK, _take_offer),
+        c.Write: _write,
         c.ReadBack: _read_back,
         c.DropLetter: _drop_letter,
         c.Release: _release,
     }
+
+
+def _slot_of(offer: Abortable) -> int | None:
+    """By which an `Abort` names it."""
+    if type(offer) is c.RunTool:
+        return offer.slot
+    return c.SESSION if type(offer) is c.RunSession else None
 
 
 def _own_task_cancelled() -> SafepointError:
