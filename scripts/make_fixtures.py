@@ -29,6 +29,7 @@ from tests.support.postgres import PostgresServer  # noqa: E402
 async def tell(store: sp.SqliteStore | sp.PostgresStore) -> None:
     await story.tell(store)
     await second_story.tell(store)
+    await second_story.serve(store)
 
 
 def make_sqlite_and_checkpoint(folder: Path) -> None:

@@ -25,6 +25,7 @@ pytestmark = [pytest.mark.anyio, rule("K2", "K7")]
 
 ROOT = Path(__file__).parents[2]
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_2 = ROOT / "tests/fixtures/format-2"
 SPEC = (ROOT / "spec/journal.md").read_text()
 KINDS_OF_FORMAT_2 = set(re.findall(r"^\| `(\w+)`² \|", SPEC, re.M))
 ENTRY = records.json_schemas()["journal-entry"]
@@ -42,17 +43,28 @@ async def store(request, tmp_path):
     if request.param == "today":
         made = sp.MemoryStore()
         await story.tell(made)
-    elif request.param == "sqlite":
-        made = sp.SqliteStore(shutil.copy(FORMAT_1 / "sqlite.db", tmp_path))
     else:
-        import psycopg
-
-        url = request.getfixturevalue("postgres_url")
-        with psycopg.connect(url) as connection:
-            connection.execute((FORMAT_1 / "postgres.sql").read_bytes())
-        made = sp.PostgresStore(url)
+        made = loaded(FORMAT_1, request, tmp_path)
     with closing(made):
         yield made
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.service)])
+def second_store(request, tmp_path):
+    """Both stories, as format 2 and the upgraded tables keep them."""
+    with closing(loaded(FORMAT_2, request, tmp_path)) as made:
+        yield made
+
+
+def loaded(folder, request, tmp_path):
+    if request.param == "sqlite":
+        return sp.SqliteStore(shutil.copy(folder / "sqlite.db", tmp_path))
+    import psycopg
+
+    url = request.getfixturevalue("postgres_url")
+    with psycopg.connect(url) as connection:
+        connection.execute((folder / "postgres.sql").read_bytes())
+    return sp.PostgresStore(url)
 
 
 async def finish_main(store):
@@ -125,6 +137,32 @@ async def test_every_kind_of_record_of_format_1_is_stored_and_fits_its_schema(st
 @pytest.mark.slow
 async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(store):
     await second_story.tell(store)
+    await check_second_story(store)
+
+
+async def test_the_runs_stored_in_format_2_go_on(second_store):
+    await finish_main(second_store)
+    await check_second_story(second_store)
+
+
+async def test_the_checkpoint_stored_in_format_2_goes_on():
+    store, document = sp.MemoryStore(), (FORMAT_2 / "checkpoint.json").read_text()
+    await sp.Runs(store).restore(sp.Checkpoint.from_json(document))
+    await finish_refund(store)
+
+
+async def test_a_stored_served_run_keeps_its_labels_and_thinking_and_is_due(second_store):
+    async with second_story.chatter(second_store).serve() as host:
+        await host.send("served", "One.", id="one")  # which it has seen
+        result = await host.wait("served")
+    [listed] = await host.runs.list(labels={"user": story.ODD_TEXT})
+    assert (listed.run_id, said(result.messages)) == ("served", ["One.", "Two."])
+    events = [event async for _, event in host.runs.events("served")]
+    thinking = [each.text for each in events if isinstance(each, sp.ThinkingDelta)]
+    assert thinking == [story.ODD_TEXT] * 2
+
+
+async def check_second_story(store):
     found = await checked_records(store, "refund", "long", "answered", "protected")
     wanted = {
         (kind, field)
@@ -137,14 +175,17 @@ async def test_every_kind_and_field_of_format_2_is_stored_and_fits_its_schema(st
         shape = ENTRY["$defs"][SHAPES[kind].rpartition("/")[2]]
         wanted |= {(kind, field) for field in shape["properties"] if field != "n"}
     assert wanted - {(record["k"], field) for record in found for field in record} == set()
+    await finish_refund(store)
+    for run_id in ("refund", "long", "answered", "protected"):
+        assert auditor.audit((await store.read(run_id)).entries) == []
 
+
+async def finish_refund(store):
     agent = second_story.bank(store, effects := Effects())
     await agent.runs.signal("refund", "customer", "thanks")
     result = await agent.resume("refund")
     assert (result.text, outcomes(result.messages), effects) == ("A paper.", ["ok"], {})
     assert result.messages[-2].content == (sp.Text("And this?"), second_story.PAPER)
-    for run_id in ("refund", "long", "answered", "protected"):
-        assert auditor.audit((await store.read(run_id)).entries) == []
 
 
 async def go_on_into_format_2(store):
