@@ -11,7 +11,7 @@ from statemachine import StateChart
 from safepoint._verify import registry
 from safepoint._verify.explorer import walk
 from safepoint.machines import IllegalEvent
-from safepoint.machines._chart import Invariant, Legality, Machine, Observation, event_name
+from safepoint.machines._chart import Invariant, Legality, Machine, Observation, cached, event_name
 
 
 class Phase(StrEnum):
@@ -187,3 +187,11 @@ def test_each_table_agrees_with_the_librarys_engine(subject):
                     expected = None
                 assert engine.step(before, event) == expected, (before, event)
     assert len(seen) >= len(machine.edges)
+
+
+def test_a_cached_step_tells_equal_events_of_two_types_apart():
+    class Knock(NamedTuple):
+        hard: bool = False
+
+    step = cached(lambda state, event: (state, (type(event),)))
+    assert [step(State(), event)[1] for event in (Flip(), Knock())] == [(Flip,), (Knock,)]
