@@ -1,7 +1,7 @@
 """Runs safepoint and its peers on the same scripted work, and judges each target.
 
 A run with no options takes several minutes, and rewrites the figures in docs/performance.md.
-`--only serving` and `--only protection` rewrite their own figures alone.
+`--only paced`, `--only serving` and `--only protection` rewrite their own figures alone.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def chosen_rows(group: str, sizes: plan.Sizes, only: list[str]) -> list[plan.Row
             row.rivals = [
                 rival
                 for rival in row.rivals
-                if rival.contender in only or rival.contender not in environments.PEERS
+                if rival.contender in (*only, "safepoint", "bare", row.ours.contender)
             ]
     return rows
 
@@ -59,7 +59,7 @@ def main(arguments: list[str] | None = None) -> None:
     sizes = plan.QUICK if options.quick else plan.FULL
     groups = [group for group in GROUPS if group in options.only] or GROUPS
     rows, adapters, loads, failures = [], None, {}, []
-    apart = {"serving": [], "protection": []}  # each has a table of its own
+    apart = {"paced": [], "serving": [], "protection": []}  # each has a table of its own
     for group in groups:
         start = time.monotonic()
         try:
@@ -74,14 +74,16 @@ def main(arguments: list[str] | None = None) -> None:
         loads[group] = os.getloadavg()[0]
         print(f"{group}: {time.monotonic() - start:.0f} s", file=sys.stderr)
     every = [*rows, *(row for some in apart.values() for row in some)]
-    for table in (report.verdicts(every), report.all_peers(rows), adapters):
+    for table in (report.verdicts(every), report.all_peers([*rows, *apart["paced"]]), adapters):
         if table and len(table) > 1:
             print(f"\n{report.as_text(table)}")
     if failures:
         sys.exit("\n".join(failures))
     for group, some in apart.items():
         if some and not options.quick:
-            page.rewrite(page.PAGE, group, page.figures_apart(some, loads.pop(group)))
+            page.rewrite(
+                page.PAGE, group, page.figures_apart(some, loads.pop(group), group == "paced")
+            )
     if not options.only and not options.quick:
         load = statistics.mean(loads.values())
         page.rewrite(page.PAGE, "figures", page.figures(rows, adapters, load))

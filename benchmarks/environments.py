@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 HOME = ROOT / ".peers" / "bench"
+AIOHTTP = "aiohttp==3.14.5"  # imported only by the paced rows
 OFFLINE = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "LANGSMITH_TRACING": "false",
@@ -45,7 +46,7 @@ CONTENDERS |= {
 }
 _SHARED_PINS = {"steps": "pydantic-ai", "dbos": "dbos"}  # with the scorecard
 _OWN = {  # the extras, and what else the environment has
-    "safepoint": ("postgres", []),
+    "safepoint": ("postgres,openai", []),
     "frameworks": ("pydantic-ai,langchain,openai-agents", ["langgraph-checkpoint-sqlite==3.1.2"]),
 }
 
@@ -62,7 +63,8 @@ def python_of(contender: str) -> Path:
         if name in _SHARED_PINS:
             source = ROOT / "drivers" / "peers" / f"{_SHARED_PINS[name]}.txt"
         wanted = ["-r", source]
-    pins = source.read_text()
+    wanted.append(AIOHTTP)
+    pins = f"{source.read_text()}{wanted}"
     python, stamp = HOME / name / "bin" / "python", HOME / name / "installed"
     if not stamp.exists() or stamp.read_text() != pins:
         print(f"Installing {name} under {HOME.relative_to(ROOT)}", file=sys.stderr)

@@ -15,7 +15,8 @@ from pathlib import Path
 import safepoint as sp
 from benchmarks.contenders.safepoint import Contender, Model, open_store
 from benchmarks.script import PROMPT, RESULT_CHARACTERS, Script, expect
-from benchmarks.work import settle, sqlite_file, timed
+from benchmarks.work import TURNS, settle, sqlite_file, timed
+from safepoint.stores._ledgers import ledgers_of
 
 _suspended_runs: dict[int, str] = {}
 _files = ExitStack()
@@ -76,6 +77,29 @@ async def compacted_rounds(contender, count, at_tokens):
     fewest = count * RESULT_CHARACTERS // (8 * at_tokens)
     expect("that summaries were made", model.summaries >= fewest, True)
     return figures | {"request": model.largest}
+
+
+async def turns_elsewhere(contender, count, at_tokens):
+    """As `work.turns`, with summaries. Each turn that counts finds nothing of the run in memory."""
+    script, measured = Script(rounds=1), min(count, TURNS)
+    first, model = count - measured // 2, Summarizing(script)
+
+    async def look(n: int) -> str:
+        return await script.look(n)
+
+    with sqlite_file() as path, closing(open_store(path)) as store:
+        compact = sp.Summarize(at_tokens=at_tokens, keep=2)
+        agent = sp.Agent(model, tools=[look], store=store, compact=compact)
+        await agent.run(PROMPT, run_id="chat")
+        for script.turn in range(1, first):
+            await agent.resume("chat", PROMPT)
+        with timed(measured) as figures:
+            for script.turn in range(first, first + measured):
+                ledgers_of(store).take("chat")
+                result = await agent.resume("chat", PROMPT)
+    outcome = result.text, len(result.messages), script.looks
+    expect("the outcome", outcome, (script.answer, 4 * (first + measured), first + measured))
+    return figures
 
 
 async def crowd(contender, count, rounds, url=None):

@@ -34,11 +34,12 @@ def figures(rows: list[Row], adapters: report.Table, load: float) -> str:
     )
 
 
-def figures_apart(rows: list[Row], load: float) -> str:
+def figures_apart(rows: list[Row], load: float, with_peers: bool) -> str:
     """A column that no row fills is left out."""
     columns = [column for column in zip(*report.verdicts(rows), strict=True) if any(column[1:])]
     table = [list(line) for line in zip(*columns, strict=True)]
-    return f"{conditions(load)}. {versions(rows)}\n\n{report.as_markdown(table)}\n"
+    tables = map(report.as_markdown, [table, report.all_peers(rows)] if with_peers else [table])
+    return "\n\n".join([f"{conditions(load)}. {versions(rows)}", *tables]) + "\n"
 
 
 def versions(rows: list[Row]) -> str:

@@ -29,6 +29,7 @@ class Script:
     ) -> None:
         self.rounds, self.chunks, self.yields, self.blocks = rounds, chunks, yields, blocks
         self.answer = CHUNK * chunks
+        self.client = None  # OpenAI's, if a server plays the model
         self.turn = 0  # of a conversation with several prompts
         self.seen = 0  # how many messages the model was last sent, if it counts them
         self.looks = 0

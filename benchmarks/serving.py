@@ -171,7 +171,7 @@ async def fill(store, count):
         for number in numbers:
             run_id, labels = f"run{number}", {"user": f"user{number % USERS}"}
             letter = Letter("first", "follow_up", b"")
-            await store.send_letter(run_id, Sending(letter, NAME, labels, header))
+            await store._send_letter(run_id, Sending(letter, NAME, labels, header))
             claim, found = await store.acquire(run_id, lambda inbox: None)
             for write in writes:
                 await store.append(claim, replace(write, stamp=found.inbox.stamp))

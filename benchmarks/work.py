@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.script import RESULT_CHARACTERS, Script, expect
 
-TURNS = 20
+TURNS = 40
 
 
 @contextmanager
@@ -70,17 +70,18 @@ async def stored_rounds(contender, count):
 
 
 async def turns(contender, count):
-    """The turns that follow `count` others in one stored conversation, each with a tool round."""
-    script = Script(rounds=1)
+    """The turns around number `count` of one stored conversation, each with a tool round."""
+    script, measured = Script(rounds=1), min(count, TURNS)
+    first = count - measured // 2
     with sqlite_file() as path:
         async with contender(script, path) as one:
-            for script.turn in range(count):
-                await one.take_turn()
-            with timed(TURNS) as figures:
-                for script.turn in range(count, count + TURNS):
+            for script.turn in range(first):
+                await one.take_earlier_turn()
+            with timed(measured) as figures:
+                for script.turn in range(first, first + measured):
                     outcome = await one.take_turn()
-    expect("the answer and the history", outcome, (script.answer, 4 * (count + TURNS)))
-    expect("calls of the tool", script.looks, count + TURNS)
+    expect("the answer and the history", outcome, (script.answer, 4 * (first + measured)))
+    expect("calls of the tool", script.looks, first + measured)
     return figures
 
 

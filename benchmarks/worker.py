@@ -7,7 +7,6 @@ import sys
 from importlib import import_module
 
 PATIENCE_SECONDS = 1800
-HOMES = ("work", "protection", "own_work", "serving")
 
 
 def serve(module: str) -> None:
@@ -18,8 +17,8 @@ def serve(module: str) -> None:
     gc.freeze()  # a runtime with many modules should not pay for them in every collection
     for line in sys.stdin:
         name, arguments = json.loads(line)
-        homes = (import_module(f"benchmarks.{home}") for home in HOMES)
-        job = next(getattr(home, name) for home in homes if hasattr(home, name))
+        home, _, name = name.rpartition(".")
+        job = getattr(import_module(f"benchmarks.{home or 'work'}"), name)
         figures = asyncio.run(asyncio.wait_for(job(contender, **arguments), PATIENCE_SECONDS))
         print(json.dumps(figures), file=answers, flush=True)
 

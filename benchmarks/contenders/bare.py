@@ -53,3 +53,21 @@ class Contender(Base):
     async def read(self, keep):
         async for text in self.stream([PROMPT]):
             keep(text)
+
+    async def chat(self, name, keep):
+        """The SDK alone, with no typed object for a chunk, and nothing saved."""
+        from openai import AsyncStream
+
+        messages = [{"role": "user", "content": name}]
+        while True:
+            body = {"model": "m", "stream": True, "messages": messages}
+            options = {"cast_to": object, "stream": True, "stream_cls": AsyncStream[object]}
+            async with await self.script.client.post(
+                "/chat/completions", body=body, **options
+            ) as of:
+                async for chunk in of:
+                    for choice in chunk["choices"]:
+                        keep(choice["delta"].get("content", ""))
+            if len(messages) > 1:
+                return
+            messages.append({"role": "tool", "content": await self.script.look(0)})

@@ -12,14 +12,31 @@ class Durable(pydantic_ai.Contender):
     def __init__(self, script, store):
         url = f"sqlite:///{store}"
         DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
-        super().__init__(script, capabilities=[DBOSDurability()], wrap=DBOS.step())
-        run = super().run
+        self.readers = {}
+        durability = DBOSDurability(event_stream_handler=self.hand_over if script.client else None)
+        super().__init__(script, capabilities=[durability], wrap=DBOS.step())
+        run, take_turn = super().run, super().take_turn
 
         @DBOS.workflow()
         async def workflow(run_id):
             return await run(run_id)
 
-        self.run = workflow
+        @DBOS.workflow()
+        async def streamed(name):
+            await self.agent.run(name)
+
+        @DBOS.workflow()
+        async def turn():
+            return await take_turn()
+
+        self.run, self.streamed, self.take_turn = workflow, streamed, turn
+
+    async def hand_over(self, context, events):
+        await pydantic_ai.read_text(events, self.readers[context.prompt])
+
+    async def chat(self, name, keep):
+        self.readers[name] = keep
+        await self.streamed(name)
 
     async def __aenter__(self):
         DBOS.launch()

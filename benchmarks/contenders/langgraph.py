@@ -59,6 +59,13 @@ class Contender(Base):
             return await script.look(n)
 
         self.script, self.model, self.look = script, Model(script=script), look
+        if script.client:
+            from langchain_openai import ChatOpenAI
+
+            sdk = script.client
+            clients = {"root_async_client": sdk, "async_client": sdk.chat.completions}
+            model = ChatOpenAI(model="m", base_url=str(sdk.base_url), api_key="dummy", **clients)
+            self.model = model.bind_tools([look])
         self.steps, self.store, self.stack = 2 * script.rounds + 10, store, AsyncExitStack()
         self.options = {"durability": "sync"} if store else {}
 
@@ -99,6 +106,11 @@ class Contender(Base):
         return await self.run("chat")
 
     async def read(self, keep):
-        prompt = {"messages": [HumanMessage(PROMPT)]}
-        async for chunk, _ in self.graph.astream(prompt, stream_mode="messages"):
-            keep(chunk.content)
+        await self.chat(PROMPT, keep)
+
+    async def chat(self, name, keep):
+        prompt, config = {"messages": [HumanMessage(name)]}, {"configurable": {"thread_id": name}}
+        chunks = self.graph.astream(prompt, config, stream_mode="messages", **self.options)
+        async for chunk, _ in chunks:
+            if chunk.type != "tool":
+                keep(chunk.content)

@@ -1,8 +1,18 @@
 """OpenAI Agents, with tracing off. In memory it has no session, so it saves nothing."""
 
 import asyncio
+import copy
 
-from agents import Agent, Model, ModelResponse, RunConfig, Runner, Usage, function_tool
+from agents import (
+    Agent,
+    Model,
+    ModelResponse,
+    OpenAIChatCompletionsModel,
+    RunConfig,
+    Runner,
+    Usage,
+    function_tool,
+)
 from openai.types import responses
 
 from benchmarks.contenders.base import Base
@@ -63,6 +73,12 @@ class Scripted(Model):
         )
 
 
+async def read_text(result, keep):
+    async for event in result.stream_events():
+        if event.type == "raw_response_event" and event.data.type.endswith("text.delta"):
+            keep(event.data.delta)
+
+
 class Contender(Base):
     def __init__(self, script, store=None):
         @function_tool
@@ -70,7 +86,10 @@ class Contender(Base):
             """Look one up."""
             return await script.look(n)
 
-        self.agent = Agent("agent", model=Scripted(script), tools=[look])
+        model = Scripted(script)
+        if script.client:
+            model = OpenAIChatCompletionsModel("m", script.client)
+        self.agent = Agent("agent", model=model, tools=[look])
         self.options = {
             "max_turns": script.rounds + 1,
             "run_config": RunConfig(tracing_disabled=True),
@@ -92,12 +111,19 @@ class Contender(Base):
         return result.final_output, 1 + len(result.new_items)
 
     async def take_turn(self):
+        if "session" in self.options:
+            result = await Runner.run(self.agent, PROMPT, **self.options)
+            return result.final_output, self.script.seen + 1
         items = [*self.history, {"role": "user", "content": PROMPT}]
         result = await Runner.run(self.agent, items, **self.options)
         self.history = result.to_input_list()
         return result.final_output, len(self.history)
 
     async def read(self, keep):
-        async for event in Runner.run_streamed(self.agent, PROMPT, **self.options).stream_events():
-            if event.type == "raw_response_event" and event.data.type.endswith("text.delta"):
-                keep(event.data.delta)
+        await read_text(Runner.run_streamed(self.agent, PROMPT, **self.options), keep)
+
+    def start_chat(self, name, keep):
+        session = copy.copy(self.options["session"])  # shares its connections
+        session.session_id = name
+        result = Runner.run_streamed(self.agent, name, **self.options | {"session": session})
+        return asyncio.create_task(read_text(result, keep)), result.cancel

@@ -62,19 +62,39 @@ class Scripted(Model):
         yield Streamed(model_request_parameters, self.script)
 
 
+def real_model(script):
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    return OpenAIChatModel("m", provider=OpenAIProvider(openai_client=script.client))
+
+
+async def read_text(events, keep):
+    async for event in events:
+        if isinstance(event, PartDeltaEvent):
+            keep(getattr(event.delta, "content_delta", ""))
+        elif isinstance(event, PartStartEvent):
+            keep(getattr(event.part, "content", ""))
+
+
 class Contender(Base):
     def __init__(self, script, *, capabilities=(), wrap=lambda tool: tool):
-        @wrap
         async def look(n: int) -> str:
             """Look one up."""
             return await script.look(n)
 
-        self.agent = Agent(Scripted(script), tools=[look], name="agent", capabilities=capabilities)
+        model = real_model(script) if script.client else Scripted(script)
+        self.agent = Agent(model, tools=[wrap(look)], name="agent", capabilities=capabilities)
+        self.plain = Agent(model, tools=[look])
         self.script, self.history = script, []
 
     async def run(self, run_id):
         result = await self.agent.run(PROMPT, usage_limits=UsageLimits(request_limit=None))
         return result.output, len(result.all_messages())
+
+    async def take_earlier_turn(self):
+        """Its stores are handed the history, so these turns can skip them, which saves minutes."""
+        self.history = (await self.plain.run(PROMPT, message_history=self.history)).all_messages()
 
     async def take_turn(self):
         result = await self.agent.run(PROMPT, message_history=self.history)
@@ -82,12 +102,13 @@ class Contender(Base):
         return result.output, len(self.history)
 
     async def read(self, keep):
-        async with self.agent.iter(PROMPT) as run:
-            async for node in run:
+        await self.chat(PROMPT, keep)
+
+    async def chat(self, name, keep):
+        async with self.agent.iter(name) as run:
+            node = run.next_node
+            while not Agent.is_end_node(node):
                 if Agent.is_model_request_node(node):
                     async with node.stream(run.ctx) as events:
-                        async for event in events:
-                            if isinstance(event, PartDeltaEvent):
-                                keep(event.delta.content_delta)
-                            elif isinstance(event, PartStartEvent):
-                                keep(event.part.content)
+                        await read_text(events, keep)
+                node = await run.next(node)  # unlike `async for`, this runs a capability's hooks

@@ -25,10 +25,23 @@ class Model:
         yield sp.Usage(10, 10)
 
 
+def real_model(script):
+    from safepoint.adapters.openai import OpenAIChat
+
+    return OpenAIChat("m", client=script.client)
+
+
 def open_store(place):
     if place is None:
         return sp.MemoryStore()
     return sp.PostgresStore(place) if "://" in place else sp.SqliteStore(place)
+
+
+async def read_text(run, keep):
+    async with run:
+        async for event in run:
+            if isinstance(event, sp.TextDelta):
+                keep(event.text)
 
 
 class Contender(Base):
@@ -40,7 +53,7 @@ class Contender(Base):
 
         self.script, self.store = script, open_store(store)
         self.agent = sp.Agent(
-            Model(script),
+            real_model(script) if script.client else Model(script),
             tools=[look],
             store=self.store,
             max_rounds=max_rounds or script.rounds + 1,
@@ -60,10 +73,11 @@ class Contender(Base):
         return result.text, len(result.messages)
 
     async def read(self, keep):
-        async with self.agent.start(PROMPT) as run:
-            async for event in run:
-                if isinstance(event, sp.TextDelta):
-                    keep(event.text)
+        await read_text(self.agent.start(PROMPT), keep)
+
+    def start_chat(self, name, keep):
+        run = self.agent.start(name, run_id=name)
+        return asyncio.create_task(read_text(run, keep)), run.cancel
 
     def start(self, run_id):
         run = self.agent.start(PROMPT, run_id=run_id)

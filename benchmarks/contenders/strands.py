@@ -46,13 +46,17 @@ class Scripted(Model):
 
 
 class Contender(Base):
-    def __init__(self, script):
+    def __init__(self, script, store=None):
         @tool
         async def look(n: int) -> str:
             """Look one up."""
             return await script.look(n)
 
         self.model, self.look = Scripted(script), look
+        if script.client:
+            from strands.models.openai import OpenAIModel
+
+            self.model = OpenAIModel(client=script.client, model_id="m")
         self.unused = [self.build()]  # so that one run's time holds no set-up
 
     def build(self):
@@ -64,12 +68,18 @@ class Contender(Base):
             tool_executor=SequentialToolExecutor(),
         )
 
+    def take(self):
+        return self.unused.pop() if self.unused else self.build()
+
     async def run(self, run_id):
-        agent = self.unused.pop() if self.unused else self.build()
+        agent = self.take()
         result = await agent.invoke_async(PROMPT)
         return result.message["content"][0]["text"], len(agent.messages)
 
     async def read(self, keep):
-        async for event in self.unused.pop().stream_async(PROMPT):
+        await self.chat(PROMPT, keep)
+
+    async def chat(self, name, keep):
+        async for event in self.take().stream_async(name):
             if "data" in event:
                 keep(event["data"])

@@ -28,6 +28,7 @@ TINY = plan.Sizes(
     crowd=4,
     children=6,
     streams=2,
+    chats=1,
     resting=7,
     watch=0.1,
 )
@@ -121,7 +122,7 @@ def test_a_target_with_no_peer_measured_is_not_called_met():
     assert report.judge(row).met is None
 
 
-@pytest.mark.parametrize("name", ["figures", "serving", "protection"])
+@pytest.mark.parametrize("name", ["figures", "paced", "serving", "protection"])
 def test_only_the_marked_region_of_the_page_is_rewritten(tmp_path, name):
     copy = tmp_path / "performance.md"
     shutil.copy(page.PAGE, copy)
