@@ -3,7 +3,7 @@
 A call is marked as started, the mark is saved, and only then does its body begin. An attempt that
 was marked and never finished leaves the call in doubt, and a call in doubt is marked again only
 if its tool is repeatable or a person has cleared it. `judge` chooses a waiting call's next event;
-the chart refuses every unsafe one, whether it comes from the runner or from a stored journal.
+the chart refuses every unsafe one, whether it comes from the engine or from a stored journal.
 """
 
 from enum import StrEnum
@@ -178,7 +178,7 @@ class Chart(StateChart[Any]):
 
 
 class Policy(NamedTuple):
-    """What the runner knows about a waiting call and its tool."""
+    """What the engine knows about a waiting call and its tool."""
 
     valid: bool = True  # the tool exists, and the arguments fit it
     repeatable: bool = False  # idempotent, read-only, or a sub-agent

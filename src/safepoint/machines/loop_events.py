@@ -58,7 +58,7 @@ class Activate(NamedTuple):
 
 
 class Round(NamedTuple):
-    """The runner asks to call the model."""
+    """The engine asks to call the model."""
 
     prompted: bool = False  # a prompt, steering or follow-up has come since the last reply
     again: bool = False  # the previous round was admitted, and its reply was never saved whole

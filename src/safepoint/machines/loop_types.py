@@ -94,7 +94,7 @@ class Stop(NamedTuple):
 
 
 class Round(NamedTuple):
-    """The runner asks to call the model; `again` if it redoes a round that left no reply."""
+    """The engine asks to call the model; `again` if it redoes a round that left no reply."""
 
     host_stopped: bool = False
     again: bool = False
