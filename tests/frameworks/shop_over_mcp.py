@@ -3,6 +3,7 @@
 import os
 import sys
 
+from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 
 server = MCPServer("shop")
@@ -14,6 +15,10 @@ def charge(then: str) -> str:
         print(then, file=effects)
     if then == "die":
         os._exit(1)
+    if then == "break":
+        raise MCPError(-32603, "Internal error")
+    if then == "blame":  # as the SDK's server says of any ValidationError in a tool
+        raise MCPError(-32602, "Invalid request parameters")
     return "charged"
 
 

@@ -423,12 +423,15 @@ async def test_an_mcp_call_that_gets_no_result_is_unknown(make, server, tmp_path
 
     script, effects = Path(__file__).with_name("shop_over_mcp.py"), tmp_path / "effects"
     transport = StdioTransport(sys.executable, [str(script), str(effects)], keep_alive=False)
-    calls = [{"then": "live"}, {"then": []}, {"then": "die"}]
+    calls = [{"then": "live"}, {"then": []}, {"then": "break"}, {"then": "blame"}, {"then": "die"}]
     server.script(*(Call("charge", each) for each in calls), "Done.")
     async with MCPAdapter(transport) as shop:
         result = await protect(make(*await shop.list_tools(), protocol="messages")).run("Go.")
-    assert (result.output, outcomes(result.messages)) == ("Done.", ["ok", "failed", "unknown"])
-    assert effects.read_text().split() == ["live", "die"]
+    assert (result.output, outcomes(result.messages)) == (
+        "Done.",
+        ["ok", "failed", *["unknown"] * 3],
+    )
+    assert effects.read_text().split() == ["live", "break", "blame", "die"]
 
 
 def appended(messages, writes):

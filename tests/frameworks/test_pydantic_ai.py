@@ -373,10 +373,11 @@ async def test_an_mcp_call_that_gets_no_result_is_unknown(model, server, tmp_pat
     script, effects = Path(__file__).with_name("shop_over_mcp.py"), tmp_path / "effects"
     transport = StdioTransport(sys.executable, [str(script), str(effects)], keep_alive=False)
     shop = MCPToolset(transport, init_timeout=120).prefixed("shop")
-    server.script(*(Call("shop_charge", {"then": each}) for each in ("live", "die")), "Done.")
+    ways = ["live", "break", "blame", "die"]
+    server.script(*(Call("shop_charge", {"then": each}) for each in ways), "Done.")
     result = await protect(Agent(model, toolsets=[shop])).run("Go.")
-    assert (result.output, outcomes(result.messages)) == ("Done.", ["ok", "unknown"])
-    assert effects.read_text().split() == ["live", "die"]
+    assert (result.output, outcomes(result.messages)) == ("Done.", ["ok", *["unknown"] * 3])
+    assert effects.read_text().split() == ways
 
 
 async def test_its_event_handler_sees_the_stream_as_it_comes(model, server, effects):

@@ -9,10 +9,10 @@ from contextvars import ContextVar
 from typing import Self
 
 import httpx2
-import mcp_types as types
 from mcp import MCPError
 
 from safepoint._tools.results import leaves
+from safepoint.adapters._mcp_errors import is_rejection
 
 # Said before a request is acted on. A timeout, a conflict or any 5xx may come after.
 _REFUSALS = (401, 402, 403, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431)
@@ -20,9 +20,6 @@ _REFUSALS = (401, 402, 403, 405, 406, 407, 411, 413, 414, 415, 421, 429, 431)
 _NO_SESSION = (400, 404)
 _SENT_ON = (307, 308)
 _NEVER_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
-_REJECTIONS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
-# The Python SDK's server says this for any ValidationError in a tool, even after it has acted.
-_VAGUE_REJECTION = "Invalid request parameters"
 
 # The SDK sends a request in the context of the task that made it.
 _current: ContextVar["Evidence"] = ContextVar("mcp_evidence")
@@ -69,12 +66,7 @@ class Evidence:
 
     def shows_rejection(self, error: Exception) -> bool:
         """The server itself answered that it has no such tool, or that the arguments are wrong."""
-        return (
-            isinstance(error, MCPError)
-            and error.code in _REJECTIONS
-            and error.message != _VAGUE_REJECTION
-            and self._answers <= 1
-        )
+        return isinstance(error, MCPError) and is_rejection(error) and self._answers <= 1
 
     def cause(self, error: Exception) -> str:
         """What went wrong, in one line."""

@@ -24,13 +24,13 @@ from safepoint._messages import ToolCall
 from safepoint._tools.context import ToolContext
 from safepoint._tools.results import leaves
 from safepoint._tools.threads import run_in_thread
+from safepoint.adapters._mcp_errors import is_rejection
 from safepoint.adapters.langchain._history import answer_in, messages_among, result_of, updates_of
 from safepoint.adapters.langchain._interrupts import answer_to, with_answers
 from safepoint.adapters.langchain._turn import Turn, current
 
 Handler = Callable[[ToolCallRequest], Awaitable[Any]]
 
-_MCP_CLOSED, _MCP_TIMED_OUT = -32000, -32001
 _log = logging.getLogger("safepoint")
 
 
@@ -189,7 +189,7 @@ def _watched(tool: BaseTool | None, watch: _Watch) -> Any:
 
     def note(error: ToolException) -> Any:
         cause = error.__cause__
-        if cause and getattr(cause, "code", _MCP_CLOSED) in (_MCP_CLOSED, _MCP_TIMED_OUT):
+        if cause and not is_rejection(cause):
             watch.error = OutcomeUnknown(f"The MCP server gave no result ({type(cause).__name__}).")
         return handle(error)
 

@@ -31,6 +31,7 @@ from safepoint._messages import ToolCall
 from safepoint._tools.context import ToolContext, answers
 from safepoint._tools.results import as_text, leaves
 from safepoint._tools.threads import CallThreads
+from safepoint.adapters._mcp_errors import is_rejection
 from safepoint.adapters.pydantic_ai._history import (
     dump,
     load,
@@ -41,7 +42,6 @@ from safepoint.adapters.pydantic_ai._history import (
 from safepoint.machines.call import Outcome
 
 _DEFERRED = "What is the result of "
-_MCP_REJECTIONS = (-32601, -32602)  # no such method, and invalid parameters
 is_in_a_body = ContextVar("safepoint.pydantic_ai.body", default=False)
 
 
@@ -214,7 +214,7 @@ def _may_have_acted(error: BaseException) -> bool:
         isinstance(leaf, OutcomeUnknown)
         or (
             any(kind.__name__ in ("MCPError", "McpError") for kind in type(leaf).__mro__)
-            and getattr(getattr(leaf, "error", None), "code", None) not in _MCP_REJECTIONS
+            and not is_rejection(leaf)
         )
         for cause in causes(error)
         for leaf in leaves(cause)
