@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import uuid
+from collections import Counter
 
 import pytest
 from temporalio import activity
@@ -77,6 +78,28 @@ async def test_progress_starts_the_count_again(cluster):
     model = Model(ValueError(), call("look"), ValueError(), ValueError(), "Done.")
     async with cluster.worker(model, [look], max_attempts=2):
         assert await (await cluster.submit()).result() == "completed"
+
+
+async def test_a_finished_step_is_progress_as_it_is_for_a_host(cluster):
+    class Flaky(sp.MemoryStore):
+        """Each attempt loses its second step's mark, and so finishes one step."""
+
+        async def append(self, claim, write):
+            marks[claim] += b'"event":"start"' in write.entry
+            if marks[claim] == 2:
+                marks[claim] += 1
+                raise sp.StoreError("no room")
+            return await super().append(claim, write)
+
+    @sp.tool(resumable=True)
+    async def walk(ctx: sp.ToolContext) -> None:
+        for name in "abcde":
+            await ctx.step(name, taken.append, name)
+
+    marks, taken, cluster = Counter(), [], Cluster(cluster.client, Flaky())
+    async with cluster.worker(Model(call("walk"), "Done."), [walk], max_attempts=2):
+        assert await (await cluster.submit()).result() == "completed"
+    assert (taken, len(marks) > 3) == (list("abcde"), True)
 
 
 async def test_a_providers_outage_is_waited_out(cluster):

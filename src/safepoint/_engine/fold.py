@@ -63,6 +63,21 @@ class UnknownKind(ValueError):
 
 def apply(state: State, record: Record) -> None:
     APPLY.get(record["k"], _unknown)(state, record)
+    if state.crashes and is_progress(record):
+        state.crashes = 0
+
+
+def is_progress(record: Record) -> bool:
+    """A whole reply, a result, a finished step or a person's message, after which failed attempts
+    are counted afresh.
+    """
+    kind = record["k"]
+    return bool(
+        kind == "result"
+        or (kind == "reply" and "cut" not in record)
+        or (kind == "step" and ("value" in record or "error" in record))
+        or (kind in ("user", "custom") and _IS_A_PERSONS.get(record["via"]))
+    )
 
 
 def _unknown(state: State, record: Record) -> None:
@@ -233,8 +248,6 @@ def _history(state: State, record: Record) -> None:
 def _message(state: State, record: Record) -> None:
     conversation = _conversation(state, record)
     is_a_persons = _known(_IS_A_PERSONS, record["via"], "a message")
-    if is_a_persons:
-        state.crashes = 0
     if "id" in record:
         state.delivered.add(record["id"])
     if record["k"] == "user" or record.get("text"):  # the model reads only a custom one's text
@@ -280,7 +293,6 @@ def _reply(state: State, record: Record) -> None:
     if "cut" not in record:
         step_turn(conversation, turn.Reply(len(calls)))
         conversation.prompted = conversation.unanswered = False
-        state.crashes = 0
         if conversation.in_turn:
             conversation.rounds.append(tuple(each.request for each in calls))
     elif calls:
@@ -439,7 +451,6 @@ def _result(state: State, record: Record) -> None:
     else:
         event = call.Finish(outcome)
     conversation, done = _step(state, record, event)
-    state.crashes = 0
     if conversation.in_turn and done.attempts:
         conversation.begun.add(done.request.id)
     if done.question is not None:
@@ -473,8 +484,6 @@ def _in_body(state: State, record: Record) -> Call:
 
 def _tool_step(state: State, record: Record) -> None:
     resumables.on_step(state, _in_body(state, record), record)
-    if "value" in record or "error" in record:
-        state.crashes = 0
 
 
 def _await(state: State, record: Record) -> None:

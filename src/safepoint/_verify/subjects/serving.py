@@ -137,11 +137,9 @@ def new_message_is_given_up_untried(real: Any, opened: Any, state: Any) -> Any:
     return real(opened._replace(schedule=schedule.initial), state)
 
 
-@variants.add(fold.APPLY["step"], breaks=claims.serving.crash_loop_ends)
-def finished_step_is_no_progress(real: Any, state: Any, record: Any) -> Any:
-    crashes = state.crashes
-    real(state, record)
-    state.crashes = crashes
+@variants.add(fold.is_progress, breaks=claims.serving.crash_loop_ends)
+def finished_step_is_no_progress(real: Any, record: Any) -> Any:
+    return record["k"] != "step" and real(record)
 
 
 @variants.add(opening.save_giving_up, breaks=claims.serving.due_only_with_cause)

@@ -5,15 +5,15 @@ out. Any other failure may have been billed, and only so many are allowed in a r
 """
 
 import socket
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from safepoint._api.remote import glance
+from safepoint._engine.fold import is_progress
 from safepoint._errors import DamagedData, Refused, will_recur
 from safepoint._failures import causes, is_lasting
 from safepoint._journal.codec import records_in
@@ -51,17 +51,10 @@ class Attempts:
             snapshot = await glance(store, run_id)
         else:
             snapshot = await store.read(run_id, after=self.position)
-        if any(map(_is_progress, records_in(snapshot.entries, run_id))):
+        if any(map(is_progress, records_in(snapshot.entries, run_id))):
             self.count = 0
         self.position = snapshot.info.length
         return snapshot.info
-
-
-def _is_progress(record: Mapping[str, Any]) -> bool:
-    """A whole reply, a call's result, or a new prompt."""
-    if record["k"] == "reply":
-        return "cut" not in record
-    return bool(record["k"] == "result" or record.get("via") == "prompt")
 
 
 def is_final(error: Exception) -> bool:
