@@ -56,6 +56,12 @@ def test_the_printed_command_sends_any_signal(inline):
     assert inline(*waiting.resume).code == 0
 
 
+def test_prune_keeps_a_run_that_goes_on_when_its_approval_expires(inline):
+    assert inline("run", "Go.", *patient("hurried"), "--run-id", "r", "--json").json["wake_at"]
+    pruned = inline("prune", "--older-than", 0, "--status", "suspended", "--json").json
+    assert (pruned["deleted"], pruned["kept"]) == ([], ["r"])
+
+
 def test_a_sleep_names_its_time_and_prune_keeps_it_until_it_is_cancelled(inline):
     asleep = inline("run", "Go.", *patient("sleeper"), "--run-id", "r", "--json").json
     assert asleep["wake_at"] == asleep["waits"][0]["until"]

@@ -12,6 +12,7 @@ from safepoint._api.runs import Runs, delete_checkpoints_of, summary_of
 from safepoint._cli.options import not_blank, require_store, store_option
 from safepoint._cli.terminal import json_option, print_json
 from safepoint._engine.ledger import load
+from safepoint._engine.outside import would_wake
 from safepoint._errors import DamagedData, RunBusy, UnknownRun
 from safepoint._text import visible
 from safepoint.machines import schedule
@@ -142,6 +143,7 @@ def _is_waiting(snapshot: Snapshot) -> bool:
     if snapshot.info.status != Status.SUSPENDED:
         return False
     try:
-        return bool(load(snapshot.entries, snapshot.info.run_id).state.parked)
+        state = load(snapshot.entries, snapshot.info.run_id).state
     except DamagedData:  # nothing could resume it
         return False
+    return bool(state.parked) or would_wake(snapshot.info.status, state)
