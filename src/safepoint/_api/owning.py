@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 import anyio
 
 from safepoint._engine.inputs import Now
-from safepoint.stores import Claim, Snapshot, Store
+from safepoint._journal import codec
+from safepoint.machines.lifecycle import Status
+from safepoint.stores import Claim, Snapshot, Store, Write
 
 
 @asynccontextmanager
@@ -21,6 +23,11 @@ async def owning(
             yield claim, snapshot
         finally:
             await store.release(claim)
+
+
+def status_write(stored: Snapshot, status: Status) -> Write:
+    """For a run with no activation to end. Its entry holds no record."""
+    return Write(stored.info.length, codec.encode([]), stored.inbox.stamp, status.value)
 
 
 def now() -> Now:

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from safepoint._api.owning import now, owning
+from safepoint._api.owning import now, owning, status_write
 from safepoint._driver.definition import Definition
 from safepoint._engine import answers, loop_commands, opening, outside
 from safepoint._engine.inputs import Answers, Opening
@@ -71,16 +71,16 @@ async def stop(
 async def _stop_as_it_stands(
     store: Store, info: RunInfo, request: StopRequest, child: Conversation | None
 ) -> CancelOutcome | None:
-    run_id, ends_waits = info.run_id, request.cancels and child is None
+    run_id = info.run_id
     while True:
         route = outside.route(info.status, info.owner, request, child)
         if route is Route.DEQUEUE:
             if await _dequeue(store, run_id, request):
                 return CancelOutcome.CANCELLED
-        elif info.status == Status.SUSPENDED and ends_waits:
+        elif route is Route.END_WAIT:
             with suppress(RunBusy):
                 return await _stop_waiting(store, info)
-        elif outside.is_lost(info.status, info.owner) and ends_waits:
+        elif route is Route.END_LOST:
             if isinstance(info, ServedInfo) or await _end_lost(store, run_id):
                 return None
         else:
@@ -93,11 +93,11 @@ async def _stop_as_it_stands(
     outcome = None
     if await store.post(run_id, Letter(uuid.uuid4().hex, "control", body, info.owner)):
         outcome = await _outcome(store, info, child)
-    if ends_waits and outcome in (None, CancelOutcome.ALREADY_ENDED):
+    if outcome in (None, CancelOutcome.ALREADY_ENDED):
         with suppress(UnknownRun):  # it may have ended as the letter came, and yet go on later
             info = (await glance(store, run_id)).info
-            is_lost = outside.is_lost(info.status, info.owner)
-            if is_lost or info.status in (Status.SUSPENDED, Status.IDLE):
+            route = outside.route(info.status, info.owner, request, child)
+            if route not in (Route.POST, Route.NOBODY):
                 return await _stop_as_it_stands(store, info, request, child)
     return outcome
 
@@ -123,10 +123,8 @@ async def _dequeue(store: Store, run_id: str, request: StopRequest) -> bool:
     """Cancel a run that waits for a worker. With no activation to end, only its status changes."""
     with suppress(RunBusy):
         async with owning(store, run_id) as (claim, snapshot):
-            info, stamp = snapshot.info, snapshot.inbox.stamp
-            if outside.route(info.status, None, request, None) is Route.DEQUEUE:
-                entry = codec.encode([])
-                await store.append(claim, Write(info.length, entry, stamp, Status.CANCELLED.value))
+            if outside.route(snapshot.info.status, None, request, None) is Route.DEQUEUE:
+                await store.append(claim, status_write(snapshot, Status.CANCELLED))
                 return True
     return False
 
@@ -143,8 +141,7 @@ async def _stop_waiting(store: Store, info: RunInfo) -> CancelOutcome | None:
     async with owning(store, info.run_id) as (claim, stored):
         if stored.info.length != info.length:
             raise RunBusy(f"run {info.run_id!r} has just been written to")
-        write = Write(info.length, codec.encode([]), stored.inbox.stamp, Status.CANCELLED.value)
-        await store.append(claim, write)
+        await store.append(claim, status_write(stored, Status.CANCELLED))
     return CancelOutcome.CANCELLED if state.parked else None
 
 

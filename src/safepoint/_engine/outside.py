@@ -21,6 +21,8 @@ UNFINISHED_RUNS_KEPT = 100
 
 class Route(StrEnum):
     DEQUEUE = "dequeue"  # the run waits for a worker, and has no activation to end
+    END_WAIT = "end_wait"  # it is suspended, and a signal or a time may wake it
+    END_LOST = "end_lost"  # its owner has died, and a scheduler would take it up
     POST = "post"
     NOBODY = "nobody"
 
@@ -31,8 +33,13 @@ def live_token(status: str, owner: int | None) -> int | None:
 
 def route(status: str, owner: int | None, asked: StopRequest, child: Conversation | None) -> Route:
     """How a request reaches the run, or one of its sub-agents."""
-    if status == Status.IDLE and asked.cancels and child is None:
-        return Route.DEQUEUE
+    if asked.cancels and child is None:
+        if status == Status.IDLE:
+            return Route.DEQUEUE
+        if status == Status.SUSPENDED:
+            return Route.END_WAIT
+        if is_lost(status, owner):
+            return Route.END_LOST
     if live_token(status, owner) is None or (child is not None and child.end is not None):
         return Route.NOBODY
     return Route.POST

@@ -79,8 +79,8 @@ def _route(world: World, request: StopRequest) -> Route:
 
 
 def _has_to_write(world: World, request: StopRequest) -> bool:
-    if request.cancels and world.status == "suspended":
-        return outside.would_wake(world.status, world.check.forks.state(world.disk))
+    if _route(world, request) is Route.END_WAIT:
+        return outside.would_wake("suspended", world.check.forks.state(world.disk))
     return _route(world, request) is Route.DEQUEUE
 
 

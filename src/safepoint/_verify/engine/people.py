@@ -186,7 +186,7 @@ def stop(world: World, event: events.Stops) -> None:
     world.judge("cancel is routed", route, event, owner is not None)
     if route is Route.DEQUEUE and owner is None:
         world.status = "cancelled"
-    elif route is Route.NOBODY and owner is None and request.cancels and not agent:
+    elif route in (Route.END_WAIT, Route.END_LOST) and owner is None:
         signals.cancel_at_rest(world)
     elif route is Route.POST:
         body = outside.cancel_letter(request, conversation.address)

@@ -115,6 +115,12 @@ def queued_run_cannot_be_cancelled(real: Any, status: Any, *facts: Any) -> Any:
     return outside.Route.NOBODY if status == "idle" else real(status, *facts)
 
 
+@variants.add(outside.route, breaks=claims.outside.remote_cancel_finds_its_run)
+def lost_run_cannot_be_cancelled(real: Any, *facts: Any) -> Any:
+    route = real(*facts)
+    return outside.Route.NOBODY if route is outside.Route.END_LOST else route
+
+
 @variants.add(outside.find_answer, breaks=claims.outside.remote_caller_hears_of_its_own_activation)
 def caller_reads_the_next_activation(real: Any, written: Any, token: Any, wanted: Any) -> Any:
     return next(filter(wanted, written), None), False

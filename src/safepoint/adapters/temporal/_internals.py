@@ -6,7 +6,7 @@ from typing import Any
 
 from safepoint._api import following
 from safepoint._api.agent import Agent
-from safepoint._api.owning import now, owning
+from safepoint._api.owning import now, owning, status_write
 from safepoint._api.prompts import GivenAnswers, Prompt, opening_with, read_answers
 from safepoint._api.queueing import enqueue
 from safepoint._api.remote import glance
@@ -17,12 +17,11 @@ from safepoint._engine.inputs import Edited, Opening
 from safepoint._engine.ledger import load
 from safepoint._engine.requests import hand_over_request
 from safepoint._errors import Refused, UnknownRun
-from safepoint._journal import codec
 from safepoint.machines import lifecycle, schedule
 from safepoint.machines.lifecycle import Status
-from safepoint.stores import Letter, Snapshot, Store, Write
+from safepoint.stores import Letter, Snapshot, Store
 from safepoint.stores._protocol import whole_journal
-from safepoint.stores._serving import ServedInfo, ServedWrite, must_serve, schedule_of
+from safepoint.stores._serving import ServedInfo, must_serve, schedule_of, served
 
 
 def shared_store(agent: Agent) -> Store:
@@ -111,9 +110,8 @@ async def requeue(store: Store, run_id: str) -> None:
         return
     async with owning(store, run_id) as (claim, stored):
         if lifecycle.is_due(Status(stored.info.status)) and _is_due(stored):
-            fields = (stored.info.length, codec.encode([]), stored.inbox.stamp, Status.IDLE.value)
             unless_sent = schedule.Resume(expected=schedule.Phase.UNSERVED)
-            await store.append(claim, ServedWrite(*fields, event=unless_sent, labels={}))
+            await store.append(claim, served(status_write(stored, Status.IDLE), unless_sent))
 
 
 async def give_up(store: Store, run_id: str, *, is_damaged: bool) -> None:
@@ -140,6 +138,5 @@ async def _set_status(
         info = snapshot.info
         if not replaces(Status(info.status)):
             return Status(info.status)
-        write = Write(info.length, codec.encode([]), snapshot.inbox.stamp, status.value)
-        await store.append(claim, write)
+        await store.append(claim, status_write(snapshot, status))
         return status

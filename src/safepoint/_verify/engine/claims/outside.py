@@ -124,9 +124,11 @@ def queued_run_is_due(world: World) -> bool:
 def remote_cancel_finds_its_run(
     world: World, route: Route, asked: events.Stops, is_owned: bool
 ) -> bool:
-    """It reaches a live activation, takes a queued run off the queue, and disturbs no other."""
-    if world.status == "idle" and not asked.agent and asked.request.cancels:
-        return route is Route.DEQUEUE
+    """It reaches a live activation, or what would begin one, and disturbs no other run."""
+    at_rest = {"idle": Route.DEQUEUE, "suspended": Route.END_WAIT}
+    at_rest |= {} if is_owned else {"running": Route.END_LOST}
+    if world.status in at_rest and not asked.agent and asked.request.cancels:
+        return route is at_rest[world.status]
     is_open = world.stored.conversations[asked.agent].end is None
     return route is (
         Route.POST if is_owned and world.status == "running" and is_open else Route.NOBODY
