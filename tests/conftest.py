@@ -7,6 +7,8 @@ import pytest
 import trio._core._run
 from hypothesis import HealthCheck, settings
 
+from safepoint._journal import codec
+
 TESTS = Path(__file__).parent
 
 # These go first, so that no worker ends alone on a long file, and waits overlap with work.
@@ -81,6 +83,14 @@ def seeded_trio():
         patch.setattr(trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True)
         trio._core._run._r.seed(0)  # Hypothesis holds this object
         yield
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The journal entries that are decoded."""
+    entries, decode = [], codec.decode
+    monkeypatch.setattr(codec, "decode", lambda e, *more: entries.append(e) or decode(e, *more))
+    return entries
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import enum
 import os
 import pickle
 import random
@@ -13,7 +14,6 @@ import pytest
 import safepoint as sp
 from safepoint._api.seam import driver_of
 from safepoint._engine.ledger import load
-from safepoint._journal import codec
 from safepoint._verify.simulator.internals import differences_from_fold
 from safepoint.stores import _ledger_codec, _ledgers
 from safepoint.stores._open import open_store
@@ -35,14 +35,6 @@ def store(location, monkeypatch):
     monkeypatch.setattr(_ledgers, "LEAST_SAVED", 4)
     with closing(open_store(location)) as opened:
         yield opened
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The entries that are decoded."""
-    entries, decode = [], codec.decode
-    monkeypatch.setattr(codec, "decode", lambda e, *more: entries.append(e) or decode(e, *more))
-    return entries
 
 
 class Echo:
@@ -160,6 +152,24 @@ def seen_of(transcript):
         (each.view.for_model(each.model), each.view.characters, each.view.reported, each.unknown)
         for each in transcript.histories
     ]
+
+
+async def test_a_users_own_kinds_of_text_and_numbers_come_back_plain(store, decoded):
+    class Word(enum.StrEnum):
+        PAY = "pay"
+
+    class Count(enum.IntEnum):
+        ONE = 1
+
+    await (agent := agent_on(store)).run(Word.PAY, run_id="r")
+    for _ in range(12):
+        async with agent.resume("r", Word.PAY) as run:
+            run.data[Word.PAY] = [Word.PAY, Count.ONE]
+    assert repr((await agent.resume("r", "warm")).data) == "{'pay': ['pay', 1]}"
+    as_another_process(store)
+    decoded.clear()
+    assert repr((await agent.resume("r", "cold")).data) == "{'pay': ['pay', 1]}"
+    assert len(decoded) <= 16
 
 
 class Harmful:

@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import wraps
 
 import pytest
 
 import safepoint as sp
+from safepoint._cli.keys import Keys, MaskingStore
 from safepoint.stores import _ledgers
 
 pytestmark = pytest.mark.anyio
@@ -36,6 +38,16 @@ class Encrypting(sp.SqliteStore):
         return readable(await super().read(*arguments, **options))
 
 
+class Decorated(Encrypting):
+    @wraps(sp.SqliteStore.append)
+    async def append(self, claim, write):
+        return await super().append(claim, write)
+
+
+def as_on_the_command_line(path):
+    return MaskingStore(Encrypting(path), Keys({"OPENAI_API_KEY": "sk-" + "x" * 40}))
+
+
 class Secretive:
     name = "secretive"
 
@@ -44,9 +56,10 @@ class Secretive:
         yield sp.TextDelta("A secret.")
 
 
-async def test_nothing_is_saved_around_its_own_append(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", [Encrypting, Decorated, as_on_the_command_line])
+async def test_nothing_is_saved_around_its_own_append(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(_ledgers, "LEAST_SAVED", 1)
-    with closing(Encrypting(tmp_path / "runs.db")) as store:
+    with closing(kind(tmp_path / "runs.db")) as store:
         agent = sp.Agent(Secretive(), store=store, compact=lambda messages, _: messages[-1:])
         await agent.run("Tell me.", run_id="r")
         for _ in range(3):
@@ -54,6 +67,14 @@ async def test_nothing_is_saved_around_its_own_append(tmp_path, monkeypatch):
         events = [event async for _, event in agent.runs.events("r")]
     assert [each.text for each in events if isinstance(each, sp.TextDelta)] == ["A secret."] * 4
     assert not any(b"secret" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+async def test_a_send_that_it_could_not_read_back_is_refused(tmp_path):
+    with closing(Encrypting(tmp_path / "runs.db")) as store:
+        async with sp.Agent(Secretive(), store=store).serve() as host:
+            with pytest.raises(sp.Refused, match="would go around"):
+                await host.send("r", "A secret.")
+        assert await store.runs() == []
 
 
 @pytest.mark.parametrize("kind", [sp.MemoryStore, sp.SqliteStore])

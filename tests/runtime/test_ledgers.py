@@ -1,5 +1,8 @@
 """A resume may go on with the ledger of the last activation, and it is never a second truth."""
 
+import json
+from dataclasses import replace
+
 import anyio
 import pytest
 from hypothesis import given, settings
@@ -39,14 +42,6 @@ async def chat(agent, *prompts):
     for prompt in prompts:
         result = await resume(agent, prompt)
     return result
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The entries that are decoded."""
-    entries, decode = [], codec.decode
-    monkeypatch.setattr(codec, "decode", lambda e, *more: entries.append(e) or decode(e, *more))
-    return entries
 
 
 @pytest.fixture
@@ -149,6 +144,16 @@ async def test_a_users_own_acquire_is_still_called_and_gives_all(path):
 
     await chat(agent_on(Counting(path)), "one", "two")
     assert lengths == [(0, 0), (2, 2), (4, 4)]
+
+
+async def test_it_is_thrown_away_if_a_users_own_append_has_saved_something_else(path):
+    class Masking(sp.SqliteStore):
+        async def append(self, claim, write):
+            masked = codec.encode(json.loads(write.entry[4:].replace(b"secret", b"******")))
+            return await super().append(claim, replace(write, entry=masked))
+
+    result = await chat(agent_on(Masking(path)), "secret", "two")
+    assert said(result.messages) == ["first", "******", "two"]
 
 
 @pytest.mark.parametrize("limit", ["MOST_RUNS", "MOST_BYTES"])

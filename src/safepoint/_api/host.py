@@ -6,19 +6,17 @@ from typing import Self
 from pydantic import BaseModel
 
 from safepoint._api import remote, sending
+from safepoint._api.following import is_at_rest
 from safepoint._api.messages import MessageId
-from safepoint._api.owning import now
 from safepoint._api.prompts import GivenAnswers, Prompt, read_answers
 from safepoint._api.results import Result, with_own_output
 from safepoint._api.runs import Runs, stored_result
 from safepoint._api.sweeping import Sweeper
 from safepoint._checks import check_text
 from safepoint._driver.definition import Definition
-from safepoint._engine import serving
 from safepoint._errors import Refused
-from safepoint.stores import RunInfo
 from safepoint.stores import _ledgers as ledgers
-from safepoint.stores._serving import Labels, schedule_of
+from safepoint.stores._serving import Labels
 
 
 class Host:
@@ -92,14 +90,13 @@ class Host:
         run_id, mark = check_text("run_id", run_id), None
         while True:
             info, _, _, mark = await self._serving.follow_run(run_id, mark, content=False)
-            if _is_at_rest(info) and (result := await self._result_at_rest(run_id)):
+            if is_at_rest(info) and (result := await self._result_at_rest(run_id)):
                 return with_own_output(result, self._definition)
 
     async def _result_at_rest(self, run_id: str) -> Result | None:
         await self._sweeper.wait_for_activation(run_id)
-        known = ledgers.ledgers_of(self._store).known(run_id)
-        stored = await self._store.read(run_id, after=known)
-        if not _is_at_rest(stored.info):
+        stored, known = await ledgers.read(self._store, run_id)
+        if not is_at_rest(stored.info):
             return None
         folded = await ledgers.fold(self._store, stored, known, self._definition.message_types)
         if folded.length != stored.info.length:  # it had to read again, and the run has gone on
@@ -111,7 +108,3 @@ class Host:
     def _check_entered(self) -> None:
         if not self._sweeper.has_started:
             raise Refused("the host has not started; enter it with `async with`")
-
-
-def _is_at_rest(info: RunInfo) -> bool:
-    return serving.is_at_rest(info.status, info.owner, schedule_of(info), now().wall)

@@ -102,7 +102,7 @@ def _messages_of(result: Result) -> Any:
 Result.messages = property(_messages_of, _MESSAGES.__set__)  # type: ignore[misc, assignment]
 
 
-def changed(result: Result, **changes: Any) -> Result:
+def replace_result(result: Result, **changes: Any) -> Result:
     """`dataclasses.replace`, without reading the messages."""
     return replace(result, messages=_MESSAGES.__get__(result), **changes)
 
@@ -179,4 +179,4 @@ def with_own_output(result: Result, definition: Definition, returned: Any = None
     if definition.session is None or result.output is None:
         return result
     output = definition.session.read_output(result.output) if returned is None else returned
-    return changed(result, output=output)
+    return replace_result(result, output=output)

@@ -17,7 +17,7 @@ from safepoint._api.following import Follower
 from safepoint._api.messages import MessageId, WaitingMessage, as_message, post_message
 from safepoint._api.owning import owning
 from safepoint._api.prompts import Prompt
-from safepoint._api.results import Result, Suspension, changed, result_of
+from safepoint._api.results import Result, Suspension, replace_result, result_of
 from safepoint._api.state import RunState, state_of
 from safepoint._checks import check_address, check_count, check_labels, check_name, check_text
 from safepoint._engine import serving
@@ -310,13 +310,13 @@ async def delete_checkpoints_of(store: Store, run_ids: Container[str]) -> None:
 
 def stored_result(ledger: Ledger, info: RunInfo) -> Result:
     summary = summary_of(info)
-    result = changed(result_of(ledger, info.run_id), status=summary.status)
+    result = replace_result(result_of(ledger, info.run_id), status=summary.status)
     if _is_outdated(ledger, info):
         paused = Suspension("pause", None, None) if summary.status is Status.SUSPENDED else None
-        result = changed(result, cancel=None, suspension=paused, wake_at=None, error=None)
+        result = replace_result(result, cancel=None, suspension=paused, wake_at=None, error=None)
     if serving.is_superseded(schedule_of(info)):
-        result = changed(result, questions=[], waits=[])
-    return changed(result, error="owner_lost") if summary.owner_lost else result
+        result = replace_result(result, questions=[], waits=[])
+    return replace_result(result, error="owner_lost") if summary.owner_lost else result
 
 
 def _is_outdated(ledger: Ledger, info: RunInfo) -> bool:

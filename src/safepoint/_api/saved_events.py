@@ -3,23 +3,22 @@
 from collections.abc import Iterator
 from functools import partial
 
-from safepoint._api.results import moment
 from safepoint._engine import fold
+from safepoint._engine.questions import question_of
 from safepoint._engine.state import ROOT, State
 from safepoint._events import (
     Event,
     IterationStarted,
     MessageDelivered,
-    Question,
     QuestionAsked,
     ToolFinished,
     ToolStarted,
 )
 from safepoint._journal.content import Decoder
+from safepoint._journal.history import message_of, result_of
 from safepoint._journal.records import Record
 from safepoint._journal.transcript import MessageTypes, custom_part
-from safepoint._messages import Message, Text, TextDelta, ToolCall, ToolResult
-from safepoint.machines.call import Outcome
+from safepoint._messages import Message, TextDelta, ToolResult
 
 _QUEUES = ("prompt", "steer", "follow_up")
 
@@ -39,16 +38,16 @@ class SavedEvents:
             case "start":
                 return [ToolStarted(calls[record["i"]].request, address)]
             case "result":
-                return [ToolFinished(self._result(calls[record["i"]].request, record), address)]
+                return [
+                    ToolFinished(
+                        result_of(calls[record["i"]].request, record, self._decoder), address
+                    )
+                ]
             case "ask":
                 _, call, asked = self.state.open_question(record["id"])
-                expires = None if asked.expires is None else moment(asked.expires)
-                question = Question(
-                    asked.id, address, asked.text, asked.kind, call.request, expires
-                )
-                return [QuestionAsked(question, address)]
+                return [QuestionAsked(question_of(asked, call.request, address), address)]
             case "user" | "custom" if record["via"] in _QUEUES:
-                message = self._message(record)
+                message = message_of(record, self._decoder)
                 return [MessageDelivered(record.get("id"), record["via"], message, address)]
             case "user" if record["via"] == "objective" and self.state.loop is not None:
                 core = self.state.loop.core
@@ -59,18 +58,6 @@ class SavedEvents:
             case "media":
                 self._decoder.keep(record)
         return []
-
-    def _result(self, call: ToolCall, record: Record) -> ToolResult:
-        outcome = Outcome(record.get("outcome", Outcome.OK))
-        media = self._decoder.files(record.get("media", ()))
-        return ToolResult(call.id, call.name, record["text"], outcome, media=media)
-
-    def _message(self, record: Record) -> Message:
-        if record["k"] == "custom":
-            return Message("custom", (self._decoder.custom(record["type"], record["data"]),))
-        if "content" in record:
-            return Message("user", tuple(map(self._decoder.part, record["content"])))
-        return Message("user", (Text(record["text"]),))
 
 
 def _imported(message: Message) -> Iterator[Event]:

@@ -10,7 +10,7 @@ from safepoint._api.prompts import Prompt
 from safepoint._checks import check_labels, check_text
 from safepoint._errors import RunBusy
 from safepoint._journal import codec, records
-from safepoint.stores._serving import Labels, Sending, ServingStore
+from safepoint.stores._serving import Labels, Sending, ServingStore, check_sending
 
 _PAUSE = 0.01  # for a start under this id to make its first write
 
@@ -29,6 +29,7 @@ async def send(
     labels: Labels | None,
     interrupt: bool,
 ) -> MessageId:
+    check_sending(store)
     run_id, letter = check_text("run_id", run_id), letter_of(queue, message, message_id, interrupt)
     header = codec.encode([records.run(uuid.uuid4().hex)])
     sending = Sending(letter, agent, check_labels(labels), header)

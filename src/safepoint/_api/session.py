@@ -14,8 +14,8 @@ from safepoint._driver.sessions import Errand, Link
 from safepoint._engine import inputs, wording
 from safepoint._errors import Refused
 from safepoint._journal import limits
-from safepoint._journal.history import MessageView
 from safepoint._journal.models import ModelRef
+from safepoint._journal.prefix import MessagePrefix
 from safepoint._journal.turns import Turns
 from safepoint._messages import Address, Message, ModelItem, TextDelta, ToolCall, ToolResult
 from safepoint._tools.context import Asked, ToolContext
@@ -49,7 +49,7 @@ class Session:
         history = link.member.history
         assert history.turns is not None
         self._link, self._tools, self._turns = link, tools, history.turns
-        self._messages = MessageView(history.visible, history.turns.start)
+        self._messages = MessagePrefix(history.visible, history.turns.start)
 
     @staticmethod
     def current_call() -> ToolContext:

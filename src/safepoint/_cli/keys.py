@@ -10,7 +10,14 @@ from typing import Any
 from safepoint._journal import codec, letters
 from safepoint.adapters._keys import keys_in_use
 from safepoint.stores._protocol import Claim, Letter, Store, Write, Written
-from safepoint.stores._serving import LiveNews, LiveSource, Piece, Sending, must_serve
+from safepoint.stores._serving import (
+    LiveNews,
+    LiveSource,
+    Piece,
+    Sending,
+    may_share_live,
+    must_serve,
+)
 
 MASK = "***"
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -163,7 +170,8 @@ class MaskingStore:
         return await must_serve(self.wrapped, "sending").send_letter(run_id, masked)
 
     def _share_live(self, claim: Claim, source: LiveSource) -> None:
-        must_serve(self.wrapped, "live text").share_live(claim, _MaskedSource(source, self._keys))
+        if may_share_live(serving := must_serve(self.wrapped, "live text")):
+            serving.share_live(claim, _MaskedSource(source, self._keys))
 
     def _masked_letter(self, letter: Letter) -> Letter:
         if self._holds_a_key(letter.body):

@@ -46,7 +46,7 @@ def load_agent(target: str, store: Store) -> Agent:
 
 
 def load_file(file: str) -> ModuleType:
-    """Import a Python file. It can import its neighbpackage, and modules in the current folder."""
+    """Import a Python file. It can import its neighbours, and modules in the current folder."""
     path = Path(file).absolute()
     if not path.is_file():
         raise Refused(f"cannot load {file}: there is no such file. Name a Python file")

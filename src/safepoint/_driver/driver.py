@@ -33,6 +33,7 @@ from safepoint._engine.state import ROOT
 from safepoint._errors import OwnershipLost, Refused, SafepointError
 from safepoint._eventloop import in_own_context
 from safepoint._journal import codec
+from safepoint._journal.history import message_of
 from safepoint._messages import Address, Model
 from safepoint._tools.steps import BodyInput
 from safepoint._waiting import CancelHandle, Promise, outwait
@@ -62,7 +63,6 @@ class Driver:
         self.opened: Promise[bool] = Promise()
         self.ended: Promise[c.End] = Promise()
         self.position = 0  # the entries that are known to be stored
-        self._size, self._last = 0, b""  # of all those entries, and the last of them
         self._entry = self.setting.entry
         self._store = definition.store
         self._serving = as_serving(definition.store)
@@ -117,8 +117,7 @@ class Driver:
 
     def pass_on(self) -> None:
         """Give the ledger up, to the run's next activation in this process."""
-        folded = self._folded._replace(length=self.position, size=self._size, last=self._last)
-        ledgers.ledgers_of(self._store).keep(self.setting.run_id, folded)
+        ledgers.ledgers_of(self._store).keep(self.setting.run_id, self._folded)
 
     def abandon(self) -> None:
         self.request(ABANDON, ())
@@ -262,7 +261,7 @@ class Driver:
                 asked = question_of(question, call, address)
                 self.setting.feed.add(events.QuestionAsked(asked, address))
             case c.ShowMessage(record):
-                message = self.setting.transcript.message_of(record)
+                message = message_of(record, self.setting.transcript.decoder)
                 self.setting.feed.add(events.MessageDelivered(record["id"], record["via"], message))
             case c.ShowDiscard():
                 self.setting.feed.add(events.ReplyDiscarded(*command))
@@ -371,7 +370,7 @@ class Driver:
             types = setting.definition.message_types
             folded = await ledgers.fold(self._store, stored, skipped, types)
             self._folded = ledgers.save(self._store, self._claim, folded)
-            (state, setting.transcript), self._size = folded.ledger, folded.size
+            state, setting.transcript = folded.ledger
             model = models.of_root(setting.definition.as_root.rules, state, opening.model)
             setting.definition.check_prices([model, *setting.transcript.root.models_used])
             opening = setting.definition.with_edits_checked(opening, state)
@@ -456,7 +455,8 @@ class Driver:
             return inputs.WriteFailed(error, isinstance(error, anyio.get_cancelled_exc_class()))
         self.position += written.accepted
         if written.accepted:
-            self._size, self._last = self._size + len(write.entry), write.entry
+            if not self.opening.is_start:  # or it is not passed on
+                self._folded = self._folded.after([write.entry])
             if flights is not None:
                 flights.on_saved()
         return inputs.Written(written.accepted, written.inbox)

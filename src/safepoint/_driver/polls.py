@@ -13,7 +13,7 @@ from safepoint._engine.commands import PollHooks
 from safepoint._engine.inputs import Vote, Voted
 from safepoint._errors import StoreError
 from safepoint._hooks import Progress, StopHook, Tally, given_prices, may_wait
-from safepoint._journal.history import MessageView
+from safepoint._journal.prefix import MessagePrefix
 from safepoint._journal.records import Record
 from safepoint._tools.results import describe
 
@@ -22,7 +22,7 @@ Save = Callable[[], Awaitable[object]]
 
 async def poll(setting: Setting, offer: PollHooks, work: Work, save: Save) -> Voted:
     polled = setting.member(offer.agent)
-    model, messages = setting.model(polled, offer.model).name, MessageView(polled.history.visible)
+    model, messages = setting.model(polled, offer.model).name, MessagePrefix(polled.history.visible)
     votes: list[Vote] = []
     polls: list[Record] = []
     with work.scope:

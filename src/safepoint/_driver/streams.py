@@ -17,8 +17,8 @@ from safepoint._eventloop import EventLoop
 from safepoint._failures import Failure, classify, on_content
 from safepoint._journal import codec, limits
 from safepoint._journal.data import copy_json
-from safepoint._journal.history import MessageView
 from safepoint._journal.models import counts_of
+from safepoint._journal.prefix import MessagePrefix
 from safepoint._messages import (
     Address,
     Finish,
@@ -168,7 +168,7 @@ def read_reply(
     member = setting.member(offer.agent)
     history, model = member.history, setting.model(member, offer.model, offer.fallback)
     view = history.view.for_model(history.model if offer.fallback is None else reference(model))
-    request = Request(history.instructions, member.role.offered, MessageView(view))
+    request = Request(history.instructions, member.role.offered, MessagePrefix(view))
     sent = history.view.characters + member.fixed_size
     reply = Reply(setting.feed, history.address)
     if setting.live is not None:

@@ -27,16 +27,18 @@ def copy_json(value: Any, what: str) -> Any:
             raise ValueError(f"{what} is nested more than {limits.DATA_DEPTH} deep")
         if isinstance(value, str):
             characters -= len(value)
+            return str.__str__(value)  # a subclass comes back plain, as it does from the journal
+        if value is None or isinstance(value, bool):
             return value
-        if value is None or (isinstance(value, float) and math.isfinite(value)):
-            return value
+        if isinstance(value, float) and math.isfinite(value):
+            return float(value)
         if isinstance(value, int):
             if value.bit_length() > limits.DATA_INTEGER_BITS:
                 bits = limits.DATA_INTEGER_BITS
                 raise ValueError(
                     f"{what} holds an integer of more than {bits} bits; give it as text"
                 )
-            return value
+            return int(value)
         if not isinstance(value, list | tuple | dict):
             kind = repr(value) if isinstance(value, float) else f"a {type(value).__name__}"
             raise ValueError(f"{what} must be JSON, but holds {kind}")
@@ -48,7 +50,7 @@ def copy_json(value: Any, what: str) -> Any:
         if not all(isinstance(key, str) for key in value):
             raise ValueError(f"{what} must be JSON, but has a key that is not a string")
         characters -= sum(map(len, value))
-        return {key: copy(item, depth + 1) for key, item in value.items()}
+        return {str.__str__(key): copy(item, depth + 1) for key, item in value.items()}
 
     copied = copy(value, 0)
     if characters < 0:

@@ -1,10 +1,9 @@
 """The messages of one conversation, as its records add them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, overload
+from typing import Any
 
 from safepoint._journal.compaction import note_of
 from safepoint._journal.content import Decoder, check_history
@@ -49,10 +48,8 @@ class History:
         "call_id",
         "instructions",
         "is_truncated",
-        "is_truncated",
         "log",
         "model",
-        "models_used",
         "models_used",
         "name",
         "parent",
@@ -72,9 +69,9 @@ class History:
         self.model = NO_MODEL
         self.instructions: str | None = None
         self.log = Log()
-        self.past: Callable[[], Log] | None = None  # what came before that
+        self.past: Callable[[], Log] | None = None  # folds the part before `log`
         self.is_truncated = False  # the token limit cut the last reply
-        self.view = View()  # what it is sent of them
+        self.view = View()  # what the model is sent
         self.unknown: dict[str, None] = {}  # a note of each call whose outcome is unknown
         self.models_used: set[ModelRef] = set()  # in all that was spent
         self.turns: Turns | None = None  # if its loop is not ours
@@ -129,7 +126,7 @@ class History:
         self.view.add(message, characters)
 
     def add_user(self, record: Record, decoder: Decoder) -> None:
-        message = user_message(record, decoder)
+        message = message_of(record, decoder)
         self.add(message, size_of(message))
         if self.turns is not None and record["via"] != AGAIN:
             self.turns.begin(len(self.visible))
@@ -199,9 +196,7 @@ class History:
     def add_result(self, record: Record, decoder: Decoder) -> None:
         """A batch's results join the messages together, in the order of their calls (H1)."""
         call, results = self._calls[record["i"]], self._results
-        outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
-        media = decoder.files(record["media"]) if "media" in record else ()
-        results[record["i"]] = ToolResult(call.id, call.name, record["text"], outcome, media=media)
+        results[record["i"]] = result_of(call, record, decoder)
         if self.turns is not None:
             self.turns.add_result(results[record["i"]], record)
         if record.get("outcome") == "unknown":
@@ -227,7 +222,16 @@ class History:
         return child
 
 
-def user_message(record: Record, decoder: Decoder) -> Message:
+def result_of(call: ToolCall, record: Record, decoder: Decoder) -> ToolResult:
+    outcome = Outcome(record["outcome"]) if "outcome" in record else Outcome.OK
+    media = decoder.files(record["media"]) if "media" in record else ()
+    return ToolResult(call.id, call.name, record["text"], outcome, media=media)
+
+
+def message_of(record: Record, decoder: Decoder) -> Message:
+    """Of a `user` or a `custom` record."""
+    if record["k"] == "custom":
+        return Message("custom", (decoder.custom(record["type"], record["data"]),))
     if "content" in record:
         return Message("user", tuple(map(decoder.part, record["content"])))
     return Message("user", (Text(record["text"]),), synthetic=record["via"] in ("nudge", AGAIN))
@@ -235,34 +239,3 @@ def user_message(record: Record, decoder: Decoder) -> Message:
 
 def child_address(parent: Address, tool: str, number: int) -> Address:
     return (*parent, f"{tool}-{number}")
-
-
-class MessageView(Sequence[Message]):
-    """A read-only view of the first messages of a list that only grows."""
-
-    __slots__ = ("_length", "_messages")
-
-    def __init__(self, messages: list[Message], length: int | None = None) -> None:
-        self._messages = messages
-        self._length = len(messages) if length is None else length
-
-    def __len__(self) -> int:
-        return self._length
-
-    @overload
-    def __getitem__(self, index: int) -> Message: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Message]: ...
-    def __getitem__(self, index: int | slice) -> Message | list[Message]:
-        if len(self._messages) == self._length:
-            return self._messages[index]
-        chosen = range(self._length)[index]
-        if isinstance(chosen, int):
-            return self._messages[chosen]
-        return [self._messages[position] for position in chosen]
-
-    def __iter__(self) -> Iterator[Message]:
-        return islice(self._messages, self._length)
-
-    def __repr__(self) -> str:
-        return f"MessageView({list(self)!r})"

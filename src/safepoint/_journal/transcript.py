@@ -13,12 +13,12 @@ from pydantic import BaseModel
 
 from safepoint._journal import data
 from safepoint._journal.content import Decoder
-from safepoint._journal.history import History, user_message
+from safepoint._journal.history import History
 from safepoint._journal.models import ModelRef, Spent
 from safepoint._journal.records import Record
 from safepoint._journal.turns import Turns
 from safepoint._journal.view import CLIP_ON_OVERFLOW
-from safepoint._messages import Custom, Message
+from safepoint._messages import Custom
 
 MessageTypes = Mapping[str, type[BaseModel]]
 
@@ -124,12 +124,6 @@ class Transcript:
                 history.turns.end(record, len(history.visible))
             case "clip" | "overflow" | "view":
                 self._shorten(history, record)
-
-    def message_of(self, record: Record) -> Message:
-        """Of a `user` or a `custom` record."""
-        if record["k"] == "user":
-            return user_message(record, self.decoder)
-        return Message("custom", (self.decoder.custom(record["type"], record["data"]),))
 
     def _shorten(self, history: History, record: Record) -> None:
         view, counts = history.view, self.shortenings

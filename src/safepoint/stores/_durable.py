@@ -26,6 +26,7 @@ from safepoint.stores._database import (
     verified,
 )
 from safepoint.stores._jobs import Job
+from safepoint.stores._ledger_codec import code_digest
 from safepoint.stores._live import Mark
 from safepoint.stores._paging import page_query
 from safepoint.stores._poller import Follower
@@ -80,6 +81,7 @@ class _CommitterHandle:
 
 class DurableStore:
     def __init__(self, connect: Callable[[], Database]) -> None:
+        code_digest()
         self._handle = _CommitterHandle(connect)
         self._abandoned: set[str] = set()  # the runs with a write that nobody waits for
 

@@ -7,6 +7,7 @@ place, the very entry with which it ended; that entry holds the time of an activ
 """
 
 import threading
+import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,8 +20,9 @@ from safepoint._engine.ledger import Ledger
 from safepoint._errors import DamagedData, StoreError
 from safepoint._journal import codec
 from safepoint._journal.transcript import MessageTypes
-from safepoint.stores._memory import MemoryStore
+from safepoint.stores import _ledger_codec
 from safepoint.stores._protocol import Claim, Snapshot, Store, Watcher, whole_journal
+from safepoint.stores._serving import home_of
 
 if TYPE_CHECKING:
     from safepoint.stores._durable import DurableStore
@@ -38,11 +40,21 @@ class Folded(NamedTuple):
     length: int = 0
     size: int = 0
     last: bytes = b""
+    checksum: int = 0  # of those that were folded or written, which is all unless it was saved
     save_at: int = 0  # the size from which the store's copy is too far behind
+
+    def after(self, entries: Sequence[bytes]) -> "Folded":
+        """When the ledger has taken in these entries too."""
+        if not entries:
+            return self
+        joined = b"".join(entries)
+        counts = self.length + len(entries), self.size + len(joined)
+        checksum = zlib.adler32(joined, self.checksum)  # each entry begins with its own CRC
+        return Folded(self.ledger, self.types, *counts, entries[-1], checksum, self.save_at)
 
 
 class Ledgers:
-    """Those of one store. Whoever takes one has it alone."""
+    """The ledgers that this process keeps for one store. Whoever takes one has it alone."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -83,9 +95,15 @@ async def acquire(
     store: Store, run_id: str, watcher: Watcher, *, create: bool
 ) -> tuple[Claim, Snapshot, int]:
     """`store.acquire`, and how many known entries it has left out. A user's method gives all."""
-    if (known := ledgers_of(store).known(run_id)) and (own := _durable(store, "acquire")):
+    if (known := ledgers_of(store).known(run_id)) and (own := _durable(store)):
         return *await own._acquire(run_id, watcher, create, known), known  # noqa: SLF001
     return *await store.acquire(run_id, watcher, create=create), 0
+
+
+async def read(store: Store, run_id: str) -> tuple[Snapshot, int]:
+    """The same for `store.read`."""
+    known = ledgers_of(store).known(run_id) if _is_built_in(store) else 0
+    return await store.read(run_id, after=known), known
 
 
 async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes) -> Folded:
@@ -95,7 +113,7 @@ async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes
     kept = ledgers_of(store).take(run_id)
     if kept is not None and kept.types == types and 0 < kept.length - skipped <= len(entries):
         last, *new = entries[kept.length - skipped - 1 :]
-        if last == kept.last:
+        if last == kept.last and _are_unchanged(store, entries, kept):
             with suppress(DamagedData):  # the whole fold says where
                 return _extended(kept, new, run_id)
     if skipped:
@@ -107,7 +125,7 @@ async def fold(store: Store, stored: Snapshot, skipped: int, types: MessageTypes
 
 
 def give_back(store: Store, run_id: str, folded: Folded) -> None:
-    """For a reader, whose last entry may be any."""
+    """Keep the ledger that a reader has folded, if it ends with an activation's end."""
     if any(record["k"] == "end" for record in codec.records_in([folded.last], run_id)):
         ledgers_of(store).keep(run_id, folded)
 
@@ -116,13 +134,12 @@ def save(store: Store, claim: Claim, folded: Folded) -> Folded:
     """Have the store save the ledger, if its copy is far behind. It never fails or waits."""
     if folded.length < LEAST_SAVED or folded.size < folded.save_at:
         return folded
-    if not (
-        folded.ledger.transcript.is_compacted and (own := _durable(store, "acquire", "append"))
-    ):
+    if not (folded.ledger.transcript.is_compacted and (own := _durable(store))):
         return folded
-    from safepoint.stores import _ledger_codec
-
-    body = _ledger_codec.encode(folded.ledger, folded.length, folded.size, folded.last)
+    try:
+        body = _ledger_codec.encode(folded.ledger, folded.length, folded.size, folded.last)
+    except Exception:  # it is only a cache
+        return folded._replace(save_at=2 * folded.size)
     own._save_ledger(claim, body)  # noqa: SLF001
     return folded._replace(save_at=_next_save(folded.size, body))
 
@@ -135,36 +152,36 @@ def _next_save(size: int, body: bytes) -> int:
 async def _saved(
     store: Store, run_id: str, entries: Sequence[bytes], types: MessageTypes
 ) -> Folded | None:
-    if len(entries) < LEAST_SAVED or not (own := _durable(store, "acquire", "append")):
+    if len(entries) < LEAST_SAVED or not (own := _durable(store)):
         return None
     try:
         body = await own._load_ledger(run_id)  # noqa: SLF001
     except StoreError:
         return None
-    from safepoint.stores import _ledger_codec
-
     whole = partial(ledger.load, run_id=run_id, types=types)
     if body is None or (found := _ledger_codec.decode(body, entries, types, whole)) is None:
         return None
     saved, length, size = found
-    return Folded(saved, types, length, size, entries[length - 1], _next_save(size, body))
+    return Folded(saved, types, length, size, entries[length - 1], 0, _next_save(size, body))
 
 
-def _durable(store: Store, *methods: str) -> "DurableStore | None":
-    """The store behind these methods, unless one is a user's own, which may mask or encrypt."""
-    if isinstance(store, MemoryStore):
+def _durable(store: Store) -> "DurableStore | None":
+    """The durable store behind it, unless a user's own methods may mask or encrypt."""
+    if any(home_of(store, name) != "safepoint.stores._durable" for name in ("acquire", "append")):
         return None
-    from safepoint.stores._durable import DurableStore  # slow to import, for a first run
-
-    for name in methods:
-        if getattr(getattr(store, name), "__func__", None) is not getattr(DurableStore, name):
-            return None
     own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
     return own
 
 
+def _are_unchanged(store: Store, entries: Sequence[bytes], kept: Folded) -> bool:
+    """A user's own `append` may have saved other bytes than it was given. All were then read."""
+    return _is_built_in(store) or zlib.adler32(b"".join(entries[: kept.length]), 0) == kept.checksum
+
+
+def _is_built_in(store: Store) -> bool:
+    return home_of(store, "append").startswith("safepoint.stores.")
+
+
 def _extended(folded: Folded, entries: Sequence[bytes], run_id: str) -> Folded:
-    before, types, length, size, last, save_at = folded
-    after = ledger.load(entries, run_id, types, before if length else None)
-    size, last = size + sum(map(len, entries)), entries[-1] if entries else last
-    return Folded(after, types, length + len(entries), size, last, save_at)
+    after = ledger.load(entries, run_id, folded.types, folded.ledger if folded.length else None)
+    return folded.after(entries)._replace(ledger=after)

@@ -44,7 +44,9 @@ class ServedWrite(Write):
     known: Sequence[str] = ()  # ids of messages that its entry holds, which may never come again
 
 
-def served(write: Write, event: schedule.End, known: Sequence[str] = ()) -> ServedWrite:
+def served(
+    write: Write, event: schedule.Resume | schedule.End, known: Sequence[str] = ()
+) -> ServedWrite:
     fields = (write.position, write.entry, write.stamp, write.status, write.take)
     return ServedWrite(*fields, write.must_drain, write.put, event=event, labels={}, known=known)
 
@@ -162,13 +164,31 @@ def as_serving(store: Store) -> ServingStore | None:
 
 def is_users_own(store: Store, method: str) -> bool:
     """Whether a subclass or a wrapper has its own, which no faster way may go around."""
-    return not str(getattr(getattr(store, method), "__module__", "")).startswith("safepoint.")
+    return not home_of(store, method).startswith("safepoint.")
+
+
+def home_of(store: Store, method: str) -> str:
+    """The module that defines it, whatever `functools.wraps` makes it say."""
+    return str(getattr(getattr(store, method), "__globals__", {}).get("__name__"))
 
 
 def may_share_live(store: ServingStore) -> bool:
     """A user's own `append` may mask or encrypt, so no text goes to disk around it."""
-    is_in_memory = store.share_live.__module__ == "safepoint.stores._memory"
-    return is_in_memory or not is_users_own(store, "append")
+    return _is_in_memory(store) or not is_users_own(store, "append")
+
+
+def check_sending(store: ServingStore) -> None:
+    """A send saves its letter and a new run's first entry as they are."""
+    recodes = is_users_own(store, "append") and is_users_own(store, "acquire")
+    if (recodes or is_users_own(store, "post")) and not _is_in_memory(store):
+        raise Refused(
+            "send would go around this store's own post, or its own append and acquire: "
+            "use the store unchanged, or start, resume and follow_up"
+        )
+
+
+def _is_in_memory(store: ServingStore) -> bool:
+    return home_of(store, "share_live") == "safepoint.stores._memory"
 
 
 def must_serve(store: Store, what: str) -> ServingStore:

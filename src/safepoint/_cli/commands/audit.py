@@ -6,6 +6,7 @@ from typing import Any
 import anyio
 import click
 
+from safepoint._api.remote import glance
 from safepoint._cli.options import require_store
 from safepoint._cli.terminal import print_json
 from safepoint._errors import DamagedData, Refused, UnknownRun
@@ -15,8 +16,6 @@ from safepoint._verify.auditor.findings import MAX_FINDINGS
 from safepoint._verify.auditor.reading import check_length
 from safepoint.stores import Store
 from safepoint.stores._protocol import whole_journal
-
-_PAST_THE_END = 2**31 - 1
 
 
 def audit_runs(store: Store, run_id: str | None, strict: bool, as_json: bool) -> bool:
@@ -51,7 +50,7 @@ async def _audit_all(store: Store, strict: bool, as_json: bool) -> list[dict[str
 
 async def _audit(store: Store, run_id: str, strict: bool, as_json: bool) -> dict[str, Any]:
     # The length comes first, so that a journal which is too long is never loaded.
-    check_length((await store.read(run_id, after=_PAST_THE_END)).info.length, run_id)
+    check_length((await glance(store, run_id)).info.length, run_id)
     entries = whole_journal(await store.read(run_id))
     records, findings = examine(entries, run_id)
     warnings = sum(finding.is_warning for finding in findings)

@@ -94,8 +94,10 @@ def question_json(question: Question) -> dict[str, Any]:
 
 def has_unstreamed_output(result: Result) -> bool:
     """As when a protected agent ends on an output tool."""
+    if result.output is None:
+        return False
     last = next((each for each in reversed(result.messages) if each.role == "assistant"), None)
-    return result.output is not None and not (last and last.text)
+    return not (last and last.text)
 
 
 def output_json(result: Result) -> Any:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from safepoint._errors import ModelError, recurring_error
+from safepoint._journal.view import CHARACTERS_PER_TOKEN, tokens_in
 from safepoint._messages import Finish, Message, ModelItem, Opaque, TextDelta, ThinkingDelta, Usage
 from safepoint.adapters._providers import usage
 from safepoint.adapters._providers.calls import Draft, assemble
 from safepoint.adapters._providers.jsontext import Json
 
-_CHARACTERS_PER_TOKEN = 4
 _THINKING_BETWEEN_ESTIMATES = 2000  # characters
 
 _REASONS = {
@@ -204,9 +204,9 @@ class Reader(ABC):
         self._written = self._thought = 0
 
     def _usage_so_far(self) -> Usage:
-        current = self._usage or Usage(self._request_size // _CHARACTERS_PER_TOKEN)
+        current = self._usage or Usage(self._request_size // CHARACTERS_PER_TOKEN)
         if not self._usage_is_final:
-            written = -(-(self._written + self._thought) // _CHARACTERS_PER_TOKEN)
+            written = tokens_in(self._written + self._thought)
             output = max(current.output_tokens, written)
             current = replace(current, output_tokens=output, estimated=True)
         return usage.total(self._earlier_usage, current) if self._earlier_usage else current

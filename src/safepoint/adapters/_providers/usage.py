@@ -3,6 +3,7 @@
 from decimal import Decimal
 from operator import add
 
+from safepoint._journal.models import counts_of
 from safepoint._messages import BilledUsage, Billing, Usage
 from safepoint.adapters._providers.jsontext import Json
 
@@ -95,7 +96,7 @@ def total(first: Usage, second: Usage) -> Usage:
             _add_model(billing, name, counts)
     if "dollars" in one and "dollars" in other:
         billing["dollars"] = f"{Decimal(one['dollars']) + Decimal(other['dollars']):f}"
-    counts = _sum(_as_counts(first), _as_counts(second))
+    counts = _sum(counts_of(first), counts_of(second))
     return _usage(counts, billing, estimated=first.estimated or second.estimated)
 
 
@@ -109,11 +110,6 @@ def _sum(*rows: list[int]) -> list[int]:
     for row in rows:
         totals = list(map(add, totals, row))
     return totals
-
-
-def _as_counts(usage: Usage) -> list[int]:
-    cache = usage.cache_read_tokens, usage.cache_write_tokens
-    return [usage.input_tokens, usage.output_tokens, *cache, usage.reasoning_tokens]
 
 
 def _usage(counts: list[int], billing: Billing, *, estimated: bool = False) -> Usage:
