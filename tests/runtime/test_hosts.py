@@ -6,8 +6,12 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._api import sending
+from safepoint.stores import Letter
+from safepoint.stores._serving import as_serving
+from safepoint.testing import ScriptedModel, call
 from tests.support.hosts import Mortal, Plain, chat_agent, talk
-from tests.support.runs import outcomes, results, rule
+from tests.support.runs import Hooked, outcomes, results, rule
 
 pytestmark = rule("V2")
 
@@ -177,6 +181,25 @@ def test_a_host_outlives_an_outage_of_its_store(on_virtual_clock, gate, effects,
 
     assert (on_virtual_clock(main).text, effects) == ("Done.", {"pay": 1})
     assert caplog.text.count("cannot look for due runs") == 1
+
+
+@pytest.mark.anyio
+async def test_a_signal_does_not_undo_a_first_send_and_a_stop_that_pass_it():
+    @sp.tool(resumable=True)
+    async def refund(ctx: sp.ToolContext) -> None:
+        await ctx.wait_for("bank")
+
+    async def pass_it(write):
+        store.before = None
+        await sending.send(as_serving(store), "", "r", "follow_up", "Hello.", None, None, False)
+        await as_serving(store).stop_run("r", Letter("stop", "control", b""), pauses=False)
+
+    store = Hooked()
+    agent = sp.Agent(ScriptedModel([call("refund"), "Done."]), tools=[refund], store=store)
+    await agent.run("Refund.", run_id="r")
+    store.before = pass_it
+    await agent.runs.signal("r", "bank")
+    assert await as_serving(store).due_runs("", 2**60, 1) == []
 
 
 @pytest.mark.anyio

@@ -33,7 +33,7 @@ from safepoint.stores._serving import (
     as_serving,
     check_agent,
     schedule_of,
-    with_event,
+    served,
 )
 
 _NO_ENTRIES = 2**31 - 1
@@ -174,7 +174,8 @@ async def _save_signal(store: Store, run_id: str, signal_id: str, name: str, val
             made, status = outside.add_signal(info.status, state, now(), signal_id, name, value)
             if made:
                 write = Write(info.length, codec.encode(made), stored.inbox.stamp, status)
-                await store.append(claim, with_event(write, info, schedule.End(schedule.AT_ONCE)))
+                is_plain = status is None or as_serving(store) is None
+                await store.append(claim, write if is_plain else served(write, outside.WOKEN))
             return True
     return False
 

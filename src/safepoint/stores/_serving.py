@@ -51,12 +51,6 @@ def served(
     return ServedWrite(*fields, write.must_drain, write.put, event=event, labels={}, known=known)
 
 
-def with_event(write: Write, info: RunInfo, event: schedule.End) -> Write:
-    """The write, which steps the schedule so if the run has one and the write has a status."""
-    is_plain = write.status is None or not isinstance(info, ServedInfo)
-    return write if is_plain else served(write, event)
-
-
 class Sending(NamedTuple):
     letter: Letter
     agent: str  # the name under which hosts look for the run

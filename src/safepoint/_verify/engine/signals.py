@@ -9,7 +9,6 @@ from safepoint._journal import letters
 from safepoint._verify.engine import errands, events, keeper, process, store
 from safepoint._verify.engine.scenario import SIGNAL
 from safepoint._verify.engine.world import Letter, World
-from safepoint.machines import schedule
 
 
 def value_of(signal_id: str) -> str:
@@ -91,7 +90,7 @@ def _save(world: World, signal_id: str) -> None:
     )
     if made and world.served is not None:
         keeper.acquire(world)
-        event = schedule.End(schedule.AT_ONCE) if status and world.served.agent else None
+        event = outside.WOKEN if status else None
         errands.begin(world, "signal", Batch(made, 0, status, event=event))
     elif made:
         store.commit(world, forks.keep_batch(Batch(made, 0, status)))
