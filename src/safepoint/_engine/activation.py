@@ -229,6 +229,7 @@ class Group:
     tickets: list[Hashable] = field(default_factory=list)
     awaited: bool = False
     proposal: Proposal | None = None
+    keys: set[str] = field(default_factory=set)  # of the calls whose steps or waits they change
 
 
 class Mail(NamedTuple):

@@ -64,7 +64,7 @@ def on_leaving(run: Activation, agent: Agent) -> None:
 
 def free(run: Activation, agent: Agent, slots: frozenset[int]) -> None:
     agent.stalled -= slots
-    if agent.bodies:  # like any call that begins late, they are then looked at while others run
+    if agent.bodies or agent.conversation.marked:  # they begin late, while others run
         agent.held |= slots
     if slots and agent.activity is Activity.STOPPING_CHILDREN:  # it is not about to stop after all
         agent.activity = None

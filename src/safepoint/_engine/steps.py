@@ -10,6 +10,7 @@ from safepoint._engine.commands import AnswerBody, RunStep, Verdict
 from safepoint._engine.inputs import StepAsked, StepEnded, WaitAsked
 from safepoint._engine.state import Call, Step
 from safepoint._journal import records
+from safepoint._journal.records import Record
 from safepoint._journal.sections import LAST_MOMENT
 from safepoint.machines import call as machine
 
@@ -59,17 +60,18 @@ def on_wait(run: Activation, asked: WaitAsked) -> None:
     call = agent.conversation.calls[slot]
     if (call.key, name) not in run.state.tool_waits:
         until = None if seconds is None else min(run.now.wall + int(seconds * 1000), LAST_MOMENT)
-        recording.add(run, records.awaiting(agent.number, slot, name, signal, until))
+        _add(run, call, records.awaiting(agent.number, slot, name, signal, until))
     wait = run.state.tool_waits[call.key, name]
     time = alarms.time_of(run.state, wait)
     if not wait.is_over and time is not None and time <= run.now.wall:
         signal_id = alarms.signal_for(run.state, wait)
-        recording.add(run, records.wake(agent.number, slot, name, signal_id))
+        _add(run, call, records.wake(agent.number, slot, name, signal_id))
     _owe(run, agent, slot, name, is_a_wait=True)
 
 
 def attend(run: Activation, agent: Agent) -> None:
     """Answer the bodies that have asked, once all that the answers rely on is saved."""
+    rely_on_repeats(run, agent)
     if writes.has_to_wait(run, agent):
         return
     owed, agent.owed = agent.owed, {}
@@ -80,6 +82,14 @@ def attend(run: Activation, agent: Agent) -> None:
             run.commands.append(RunStep(agent.number, slot, name))
         else:
             run.commands.append(answer(run, agent, slot, name, is_a_wait))
+
+
+def rely_on_repeats(run: Activation, agent: Agent) -> None:
+    """Another agent's call may have the same key, and so the same steps and waits."""
+    keys = {agent.conversation.calls[slot].key for slot, _ in agent.owed}
+    for group in (run.sent, run.queued):
+        if group is not None and not keys.isdisjoint(group.keys):
+            group.agents[agent.number] = None
 
 
 def answer(run: Activation, agent: Agent, slot: int, name: str, is_a_wait: bool) -> AnswerBody:
@@ -115,7 +125,13 @@ def _step(run: Activation, call: Call, name: str) -> Step:
 def _record(
     run: Activation, agent: Agent, slot: int, name: str, event: str, **fields: object
 ) -> None:
-    recording.add(run, records.step(agent.number, slot, name, event, **fields))
+    record = records.step(agent.number, slot, name, event, **fields)
+    _add(run, agent.conversation.calls[slot], record)
+
+
+def _add(run: Activation, call: Call, record: Record) -> None:
+    recording.add(run, record)
+    run.queued.keys.add(call.key)
 
 
 def _owe(run: Activation, agent: Agent, slot: int, name: str, is_a_wait: bool = False) -> None:

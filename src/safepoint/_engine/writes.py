@@ -134,6 +134,7 @@ def requeue(run: Activation) -> None:
         group.tickets + later.tickets,
         group.awaited or later.awaited,
         later.proposal,
+        group.keys | later.keys,
     )
 
 

@@ -63,6 +63,7 @@ def perform(world: World, given: Sequence[Command]) -> None:
         kind = type(command)
         if isinstance(command, commands.Transcribe):
             _transcribe(world, command.record["k"], command.record.get("n", 0))
+            _note_edit(world, command.record)
             if world.turns or command.record["k"] == "session":
                 _follow_turn(world, command.record)
             continue
@@ -82,6 +83,13 @@ def _transcribe(world: World, kind: str, number: int) -> None:
         world.uncounted = world.uncounted[1:]
     else:
         world.unsaved += ((kind, number),)
+
+
+def _note_edit(world: World, record: Record) -> None:
+    """A person's edit is new to the policies, even if they have seen those very arguments."""
+    if record["k"] == "answer" and "arguments" in record:
+        call = world.stored.conversations[record.get("n", 0)].calls[record["i"]]
+        world.facts -= {f"{call.id} was vetted as {record['arguments']}"}
 
 
 def _follow_turn(world: World, record: Record) -> None:

@@ -37,6 +37,8 @@ variants = Variants()
 
 
 def _without_saving(real: Any, run: Activation, agent: Agent) -> None:
+    for group in filter(None, (run.queued, run.sent)):
+        group.keys.clear()
     unsaved = run.queued.agents
     run.queued.agents = {}
     real(run, agent)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from safepoint._engine import bodies
+from safepoint._engine import answering, bodies, steps
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.requests import SAFE_POINTS, Mode, StopRequest
 from safepoint._engine.rules import LoopRules, RetryRules
@@ -42,7 +42,8 @@ from safepoint._verify.variants import Variants
 
 DISTURBANCES = 8
 MOST_STEPS = 5000
-_RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649)  # each reaches a corner that few walks do
+# Each reaches a corner that few walks do.
+_RARE_SEEDS = (418, 703, 826, 1201, 1715, 8651, 9649, 200_595, 301_281)
 RICH = 100_000  # from this seed on, agents also have the options that are off by default
 TOOLED = 200_000  # and from this one on, turns, timeouts, policies and resumable tools too
 SERVED = 300_000  # and from this one on, hosts serve them
@@ -297,6 +298,20 @@ def offered_tool_ignores_a_siblings_error(
     begins = real(run, agent, *more)
     agent.failed = failed
     return begins
+
+
+@variants.add(steps.rely_on_repeats, breaks=claims.steps.wait_gives_what_is_saved)
+def body_goes_on_from_the_unsaved_record_of_a_repeat(real: Any, *facts: Any) -> Any:
+    return None
+
+
+@variants.add(answering.free, breaks=claims.turns.after_model_stops_those_that_waited)
+def answered_call_behind_a_mark_ignores_a_pause(
+    real: Any, run: Activation, agent: Agent, slots: frozenset[int]
+) -> Any:
+    held = agent.held
+    real(run, agent, slots)
+    agent.held = agent.held if agent.bodies else held
 
 
 SUBJECT = Composition("walks", build, variants)

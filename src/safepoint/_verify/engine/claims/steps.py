@@ -22,13 +22,6 @@ def _is_stopped(world: World, place: commands.RunStep | commands.AnswerBody) -> 
     return is_aborted or has_failed(world) or world.is_beneath(place.agent, world.failed)
 
 
-def _follows_a_twin(world: World, answer: commands.AnswerBody) -> bool:
-    """Whether the answer may come from the unsaved record of another agent's call with its key."""
-    key = bodies.body_of(world, answer).command.key
-    twins = {deed.agent for deed in world.deeds if deed.key == key} - {answer.agent}
-    return any(kind in ("step", "wake") and number in twins for kind, number in world.unsaved)
-
-
 # Steps
 
 
@@ -64,7 +57,7 @@ def step_gives_what_is_saved(world: World, answer: commands.AnswerBody) -> bool 
     task = bodies.asker(world, answer)
     if answer.verdict is Verdict.STOP:
         return _is_stopped(world, answer)
-    if not isinstance(move := bodies.move_of(world, task), Do) or _follows_a_twin(world, answer):
+    if not isinstance(move := bodies.move_of(world, task), Do):
         return None
     step = world.resumables.step(bodies.body_of(world, answer).command.key, answer.name)
     if answer.verdict is Verdict.UNKNOWN:
@@ -128,11 +121,7 @@ def signal_goes_to_one_wait(world: World, record: Record) -> bool:
 def wait_gives_what_is_saved(world: World, answer: commands.AnswerBody) -> bool | None:
     """A body goes on with the signal that the store says it has taken, and otherwise parks."""
     move = bodies.move_of(world, bodies.asker(world, answer))
-    if (
-        not isinstance(move, Await)
-        or answer.verdict is Verdict.STOP
-        or _follows_a_twin(world, answer)
-    ):
+    if not isinstance(move, Await) or answer.verdict is Verdict.STOP:
         return None
     wait = world.resumables.wait(bodies.body_of(world, answer).command.key, answer.name)
     if wait is None or answer.verdict is Verdict.PARK:

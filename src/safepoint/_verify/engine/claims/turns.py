@@ -57,6 +57,17 @@ def _takes_turns(world: World, number: int) -> bool:
     return world.role(number).rules.max_parallel is not None or any(map(_is_sequential, calls))
 
 
+def _is_recalled(world: World, number: int) -> bool:
+    """A parent that has nothing more to do stops its background children after the model (T7)."""
+    conversations = world.stored.conversations
+    at_work = {job.command.agent for job in world.running}
+    at_work |= {n for n, call in world.stored.open_calls() if call.phase == "marked"}
+    return any(
+        conversations[n].background and conversations[n].parent not in at_work
+        for n in world.stored.lineage(number)
+    )
+
+
 @claim("E1", "start", "ask")
 def marked_only_in_its_turn(world: World, record: Record) -> bool | None:
     """A call is marked only when a slot is free, after the earlier ones, and never beside a
@@ -82,7 +93,7 @@ def free_slot_is_taken(world: World) -> bool | None:
     waiting = [
         (number, slot)
         for number in agents
-        if _takes_turns(world, number)
+        if _takes_turns(world, number) and not _is_recalled(world, number)
         for slot, call in enumerate(world.stored.conversations[number].calls)
         if call.phase == "waiting" and _has_a_body(call) and _is_wanted(world, number, call)
     ]
