@@ -1,6 +1,6 @@
 """Runs safepoint and its peers on the same scripted work, and judges each target.
 
-A run with no options takes several minutes, and rewrites the figures in docs/performance.md.
+A run with no options takes half an hour, and rewrites the figures in docs/performance.md.
 `--only paced`, `--only serving` and `--only protection` rewrite their own figures alone.
 """
 

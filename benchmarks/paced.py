@@ -85,7 +85,6 @@ async def hang_ups(contender, count, cancels, pace):
         streams = asyncio.Event()
         running[name] = task, _ = one.start_chat(name, lambda text: text and streams.set())
         task.add_done_callback(lambda _: streams.set())
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # of the kill
         await streams.wait()
         expect("a chat's early end", task.done() and (task.exception() or "an answer"), False)
 
@@ -103,6 +102,7 @@ async def hang_ups(contender, count, cancels, pace):
         finally:
             for _, stop in running.values():
                 stop()
+            loop.set_exception_handler(lambda *_: None)  # what follows the kill is no news
             server.kill()  # which also ends the chats of a runtime that does not hang up
             await asyncio.wait([task for task, _ in running.values()], timeout=_PATIENCE_SECONDS)
     expect("disconnects that nobody asked for", seen.keys() - asked.keys(), set())
