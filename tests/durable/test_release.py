@@ -14,7 +14,7 @@ import safepoint as sp
 from safepoint._api import sending
 from safepoint._verify import auditor
 from safepoint.stores._open import open_store
-from safepoint.stores._serving import schedule_of
+from safepoint.stores._serving import as_serving, schedule_of
 from safepoint.testing import call
 from tests.durable.support import agent_of, meanwhile, stored
 from tests.fixtures import second_story, story
@@ -209,7 +209,9 @@ async def test_a_signal_to_its_active_run_is_saved_when_it_lets_go(release, stor
 async def test_a_served_run_that_it_resumes_is_listed_anew_and_no_longer_due(release, store):
     await agent_of(store, ["Hello."]).run("Hi.", run_id="r")
     await serving.make(store, "later", labels={"user": "u"})
-    await sending.send(store, "bot", "r", "follow_up", "More.", None, {"user": "u"}, False)
+    await sending.send(
+        as_serving(store), "bot", "r", "follow_up", "More.", None, {"user": "u"}, False
+    )
     assert (release("list")["r"], await store._due_runs("bot", 0, 9)) == ("idle", ["r"])
     await serving.make(store, "latest", labels={"user": "u"})
     assert release("resume", "r")[-2:] == ["More.", "Old."]
@@ -241,7 +243,7 @@ async def test_a_run_that_it_deletes_leaves_nothing_to_the_next_with_that_id(rel
 @rule("V2")
 async def test_its_cancel_does_not_stop_a_served_run_that_has_crashed(release, store):
     await agent_of(store, ["Hello."]).run("Hi.", run_id="r")
-    await sending.send(store, "bot", "r", "follow_up", "More.", None, None, False)
+    await sending.send(as_serving(store), "bot", "r", "follow_up", "More.", None, None, False)
     owner = await serving.own(store, "r")
     await owner.write("running")
     await owner.release()
