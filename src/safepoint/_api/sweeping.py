@@ -20,7 +20,7 @@ from safepoint._api.owning import now, owning
 from safepoint._driver.definition import Definition
 from safepoint._driver.driver import Driver
 from safepoint._driver.entry import log
-from safepoint._engine import ledger, opening, serving
+from safepoint._engine import giving_up, ledger, opening
 from safepoint._engine.inputs import Opening
 from safepoint._engine.requests import hand_over_request
 from safepoint._errors import DamagedData, Refused, RunBusy, SafepointError, StoreError, UnknownRun
@@ -175,13 +175,12 @@ class Sweeper:
             driver.pass_on()
 
     async def _note_failure(self, run_id: str, error: BaseException) -> None:
-        """Another host may have what this one lacks, so the run fails only after some tries."""
         _log_failure(run_id, "could not be opened", error)
-        is_outage = isinstance(error, StoreError) and not isinstance(error, DamagedData)
-        failures = self._delays.get(run_id, _Delay(0, 0)).failures + (not is_outage)
+        before = self._delays.get(run_id, _Delay(0, 0)).failures
+        failures, gives_up = giving_up.after_failure(before, error, self._limits.max_attempts)
         seconds = min(SWEEP_SECONDS * 2 ** min(failures, 10), _LONGEST_DELAY)
         self._delays[run_id] = _Delay(self._loop.now() + seconds, failures)
-        if failures >= self._limits.max_attempts and not is_outage:
+        if gives_up:
             with suppress(SafepointError):
                 await self._give_up(run_id, error)
                 del self._delays[run_id]
@@ -191,8 +190,8 @@ class Sweeper:
         try:
             async with owning(self.store, run_id) as (claim, stored):
                 state = ledger.load(whole_journal(stored), run_id).state
-                if serving.is_due(stored.info.status, state, schedule_of(stored.info), now().wall):
-                    made = opening.failure(state, now(), claim.token, error)
+                status, served = stored.info.status, schedule_of(stored.info)
+                if made := giving_up.failure(status, state, served, now(), claim.token, error):
                     await stop(pauses=False)
                     entry, stamp = codec.encode(made), stored.inbox.stamp
                     write = Write(stored.info.length, entry, stamp, Status.FAILED.value)

@@ -31,5 +31,6 @@ Whatever has phases is a chart in `machines`. The modules here gather the facts 
 carry out their effects: `opening` and `answers` for the first write, `replies`, `retries` and
 `compaction` for the model, `scheduling`, `policies`, `calls`, `repeats`, `bodies` and `steps` for
 tools, and `inbox`, `hooks`, `loops`, `planning` and `host`. `sessions` answers a loop that is not
-ours. `restoring`, `rewinding` and `outside` decide for a process that runs no activation.
+ours. `serving` says when a run is due. `restoring`, `rewinding`, `outside` and `giving_up` decide
+for a process that runs no activation.
 """

@@ -155,13 +155,3 @@ def queue(
     take_over(run, asked.is_start, salt)
     record_input(run, asked, served)
     return run.queued.records, Status.IDLE.value
-
-
-def failure(state: State, now: Now, token: int, error: BaseException) -> list[Record]:
-    """The records of an activation that could not be opened, however often a host tried."""
-    run = Recorder(state, now)
-    take_over(run, False, "")
-    recording.add(run, records.begin(now.wall, token, 0, None))
-    end = records.end(now.wall, Status.FAILED.value, reason="error", detail=type(error).__name__)
-    recording.add(run, end)
-    return run.queued.records

@@ -71,6 +71,7 @@ _WITH_HOSTS = (
     events.HostLeaves,
     events.HostComesLate,
     events.HostCannotOpen,
+    events.WorkerGivesUp,
     events.HostIsTakenForDead,
 )
 
@@ -316,8 +317,10 @@ def _possible_with_hosts(world: World, event: Any) -> Sequence[Any]:
             may = truth.AS_A_HOST in world.facts
         case events.HostComesLate():
             may = kept.agent is not None and world.is_free and not hosts.is_due(world)
-        case events.HostCannotOpen():
-            may = hosts.is_due(world)
+        case events.HostCannotOpen(is_late=is_late):
+            may = kept.agent is not None and kept.token is None and hosts.is_due(world) != is_late
+        case events.WorkerGivesUp():
+            may = kept.agent is not None and (kept.token is None or world.status == "running")
         case _:
             may = world.engine is not None and not kept.former
     return [event] if may else ()
@@ -489,8 +492,10 @@ def _happen_with_hosts(world: World, event: Any) -> None:
             hosts.take_up(world)
         case events.HostLeaves():
             hosts.leave(world)
-        case events.HostCannotOpen():
-            hosts.give_up_opening(world)
+        case events.HostCannotOpen(is_outage):
+            hosts.fail_to_open(world, is_outage)
+        case events.WorkerGivesUp():
+            hosts.give_up_as_worker(world)
         case events.HostIsTakenForDead():
             hosts.take_for_dead(world, _owed, _happen)
         case events.FormerOwnerMoves():

@@ -332,7 +332,14 @@ class HostComesLate(NamedTuple):
 
 
 class HostCannotOpen(NamedTuple):
-    """It has tried `max_attempts` times."""
+    """It tries `max_attempts` times."""
+
+    is_outage: bool = False  # the store is at fault
+    is_late: bool = False  # the run has come to rest since the last try
+
+
+class WorkerGivesUp(NamedTuple):
+    """Its last attempt has failed. Another process may have taken the run up since."""
 
 
 class HostIsTakenForDead(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from safepoint._engine import opening
+from safepoint._engine import giving_up
 from safepoint._engine.inputs import Opening
 from safepoint._engine.requests import ABANDON, hand_over_request
 from safepoint._engine.writes import Batch
-from safepoint._errors import OwnershipLost
+from safepoint._errors import OwnershipLost, StoreError
 from safepoint._verify.engine import errands, events, keeper, people, process, truth
 from safepoint._verify.engine.served import Move
 from safepoint._verify.engine.world import Check, Letter, World
@@ -42,15 +42,42 @@ def leave(world: World) -> None:
     people.stop(world, events.Stops(hand_over_request(1)))
 
 
-def give_up_opening(world: World) -> None:
-    """It has tried `max_attempts` times. Its stop keeps other hosts from going on trying."""
-    token = keeper.acquire(world)
-    made = opening.failure(
-        world.check.forks.state(world.disk), world.now, token, process.HOOK_ERROR
-    )
+def fail_to_open(world: World, is_outage: bool) -> None:
+    error = StoreError("The disk is full.") if is_outage else process.HOOK_ERROR
+    limit, failures, verdicts = world.check.scenario.max_attempts or 0, 0, []
+    for _ in range(limit):
+        failures, gives_up = giving_up.after_failure(failures, error, limit)
+        verdicts.append(gives_up)
+    world.judge("openings have failed", is_outage, verdicts)
+    if not any(verdicts):
+        return
+    token, state = keeper.acquire(world), world.check.forks.state(world.disk)
+    served = keeper.served(world).schedule
+    made = giving_up.failure(world.status or "", state, served, world.now, token, error)
+    world.judge("host gives up", bool(made))
+    if made:
+        _stop(world)
+        errands.begin(world, "failure", Batch(made, 0, "failed"))
+    else:
+        keeper.release(world)
+        world.end_process()
+
+
+def give_up_as_worker(world: World) -> None:
+    kept, was_due = keeper.served(world), truth.is_due(world)
+    steps = giving_up.dequeue(world.status or "", kept.token, kept.schedule, world.wall, False)
+    if steps.stops:
+        _stop(world)
+    if steps.fails and world.status == "idle":
+        keeper.acquire(world)
+        errands.begin(world, "failure", Batch((), 0, "failed"))
+    world.judge("worker has given up", kept.token is not None, was_due)
+
+
+def _stop(world: World) -> None:
+    """It keeps other hosts from going on trying."""
     truth.note_stop(world, pauses=False)
     keeper.stop(world, Letter("stop", "control", b""), pauses=False)
-    errands.begin(world, "failure", Batch(made, 0, "failed"))
 
 
 # Two hosts at once

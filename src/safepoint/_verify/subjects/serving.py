@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from safepoint._engine import fold, inbox, opening, recording, serving, writes
+from safepoint._engine import fold, giving_up, inbox, opening, recording, serving, writes
 from safepoint._engine.activation import Activation, Agent, Cause
 from safepoint._engine.commands import ShowMessage
 from safepoint._verify.engine import claims
@@ -18,6 +18,7 @@ served = partial(Scenario, max_attempts=3, refuses=False)
 one_of_each = partial(served, each_once=True)
 
 _STEER, _PAUSE = e.SendsThroughHost("steer"), e.StopsThroughStore(e.PAUSE.request)
+_UNOPENED = [e.HostCannotOpen(is_outage=True), e.HostCannotOpen(is_late=True)]
 _LOOK, _ASKER = reply("look"), role(reply("approved"))
 
 SCENARIOS = [
@@ -36,6 +37,8 @@ SCENARIOS = [
     one_of_each(role(reply("remind")), [e.CANCEL, _PAUSE, e.Signals()], 2, deepens=False),
     one_of_each(role(reply("expiring")), [e.TimePasses(), e.SEND], 2),
     one_of_each(role(instructions="Be kind."), [e.HostCannotOpen(), e.SEND, e.Crashes()], 2),
+    one_of_each(role(), [*_UNOPENED, _PAUSE], 2),
+    one_of_each(role(), [e.WorkerGivesUp(), e.ModelFails(), e.SEND], 2, requeues=True),
     one_of_each(role(), [e.SEND._replace(again=True), e.CANCEL], 2),
     one_of_each(role(), [*e.FAILED_WRITES, e.SEND], 2),
     one_of_each(role(), [e.ModelFails(), e.CANCEL, e.SEND], 2, requeues=True),
@@ -149,9 +152,29 @@ def run_that_is_given_up_stays_due(real: Any, run: Activation) -> Any:
     run.queued.proposal = run.queued.proposal._replace(event=schedule.End(schedule.AT_ONCE))
 
 
-@variants.add(opening.failure, breaks=claims.outside.lost_owner_is_recorded_first)
+@variants.add(giving_up.failure, breaks=claims.outside.lost_owner_is_recorded_first)
 def failure_to_open_hides_a_crash(real: Any, *facts: Any) -> Any:
     return real(*facts)[-2:]
+
+
+@variants.add(giving_up.after_failure, breaks=claims.serving.last_try_alone_gives_up)
+def outage_of_the_store_fails_the_run(real: Any, failures: int, error: Any, limit: int) -> Any:
+    return real(failures, Exception(), limit)
+
+
+@variants.add(giving_up.failure, breaks=claims.serving.only_a_due_run_is_given_up)
+def run_at_rest_is_given_up(real: Any, status: str, state: Any, served: Any, *more: Any) -> Any:
+    return real(status, state, served._replace(phase=schedule.Phase.DUE), *more)
+
+
+@variants.add(giving_up.dequeue, breaks=claims.serving.given_up_run_leaves_the_queue)
+def worker_stops_the_run_of_another(real: Any, status: str, owner: Any, *more: Any) -> Any:
+    return real(status, None, *more)
+
+
+@variants.add(giving_up.dequeue, breaks=claims.serving.given_up_run_leaves_the_queue)
+def given_up_run_looks_queued(real: Any, *facts: Any) -> Any:
+    return real(*facts)._replace(fails=False)
 
 
 @variants.add(serving.has_never_run, breaks=claims.serving.sent_run_has_its_instructions)

@@ -12,7 +12,7 @@ from safepoint._api.queueing import enqueue
 from safepoint._api.remote import glance
 from safepoint._api.run import Run
 from safepoint._api.seam import definition_of, driver_of
-from safepoint._engine import outside, serving
+from safepoint._engine import giving_up, outside, serving
 from safepoint._engine.inputs import Edited, Opening
 from safepoint._engine.ledger import load
 from safepoint._engine.requests import hand_over_request
@@ -115,14 +115,13 @@ async def requeue(store: Store, run_id: str) -> None:
 
 
 async def give_up(store: Store, run_id: str, *, is_damaged: bool) -> None:
-    """Take the run out of the queue, as failed. A damaged journal is left as it is."""
+    """Take the run out of the queue, as failed."""
     info = (await glance(store, run_id)).info
-    if outside.live_token(info.status, info.owner) is not None:
-        return
-    if schedule.is_due(schedule_of(info), now().wall):
+    steps = giving_up.dequeue(info.status, info.owner, schedule_of(info), now().wall, is_damaged)
+    if steps.stops:
         nothing = Letter(uuid.uuid4().hex, "control", b"")
         await must_serve(store, "send()").stop_run(run_id, nothing, pauses=False)
-    if info.status == Status.IDLE and not is_damaged:
+    if steps.fails:
         await _set_status(store, run_id, Status.FAILED, lambda old: old is Status.IDLE)
 
 

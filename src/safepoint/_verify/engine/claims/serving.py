@@ -95,6 +95,27 @@ def crash_loop_ends(world: World, batch: Batch) -> bool | None:
     return (batch.status == "failed") == (is_spent and "prompted" not in world.facts)
 
 
+@claim("V2", "openings have failed")
+def last_try_alone_gives_up(world: World, is_outage: bool, verdicts: list[bool]) -> bool:
+    """A host gives up at its `max_attempts`-th failure to open a run, and never in an outage."""
+    return not any(verdicts[:-1]) and verdicts[-1] != is_outage
+
+
+@claim("V2", "host gives up")
+def only_a_due_run_is_given_up(world: World, fails_it: bool) -> bool:
+    """A host that gives up fails the run exactly if that is still due."""
+    return fails_it == truth.is_due(world)
+
+
+@claim("V2", "worker has given up")
+def given_up_run_leaves_the_queue(world: World, is_live: bool, was_due: bool) -> bool:
+    """A run that a worker gives up is neither due nor left as idle. A live one goes on."""
+    if is_live:
+        return truth.is_due(world) == was_due
+    is_left_idle = world.status == "idle" and keeper.served(world).errand is None
+    return not (_is_scheduled(world) or is_left_idle)
+
+
 @claim("V2", MODEL_BEGINS)
 def sent_run_has_its_instructions(world: World, offer: commands.CallModel) -> bool | None:
     """A run that a send has made gets the agent's instructions, even after a host gave up on it."""
