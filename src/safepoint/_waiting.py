@@ -24,9 +24,7 @@ class Condition:
         self._room = 0
 
     def notify(self) -> None:
-        for waiter in self.waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        wake(self.waiters)
         self.waiters.clear()
 
     def wait(self) -> Waiter:

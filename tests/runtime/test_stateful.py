@@ -8,7 +8,7 @@ from hypothesis import Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 import safepoint as sp
-from safepoint._api.seam import changed
+from safepoint._api.seam import with_definition
 from safepoint.testing import ControllerMachine, RunMachine
 from tests.support.runs import rule
 
@@ -51,7 +51,7 @@ class RerunsEveryCall(RunMachine):
     @asynccontextmanager
     async def activation(self, prompt, is_first):
         tools = [sp.tool(self.tool_call, name=name, idempotent=True) for name in ("t0", "t1")]
-        self._agent = changed(self._agent, tools=tuple(tools))
+        self._agent = with_definition(self._agent, tools=tuple(tools))
         async with super().activation(prompt, is_first) as run:
             yield run
 

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from safepoint._errors import SafepointError
 from safepoint.stores import _sqlite_locks
 from safepoint.stores._open import open_store
-from safepoint.stores._serving import LiveNews, Piece, Sending
+from safepoint.stores._serving import LiveUpdate, Piece, Sending
 from safepoint.testing._store_probe import Owner, message, start, together
 
 
@@ -40,7 +40,7 @@ async def stream(store):
     await store._send_letter("run", Sending(message("a"), "bot", {}, b"header"))
     owner = await Owner(store, "run").acquire()
     await owner.write(status="running")
-    news = [LiveNews([Piece("s", 0, "said")], [])]
+    news = [LiveUpdate([Piece("s", 0, "said")], [])]
     store._share_live(owner.claim, SimpleNamespace(take=lambda: news.pop() if news else None))
     say("streaming")
     sys.stdin.readline()

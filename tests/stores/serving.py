@@ -5,7 +5,7 @@ import queue
 
 from safepoint.machines.schedule import End, Resume
 from safepoint.stores import Letter, Write
-from safepoint.stores._serving import LiveNews, Piece, Sending, ServedWrite
+from safepoint.stores._serving import LiveUpdate, Piece, Sending, ServedWrite
 
 _ids = itertools.count()
 
@@ -23,7 +23,9 @@ class Source:
     def take(self):
         news = [self._news.get() for _ in range(self._news.qsize())]
         pieces = [each for each in news if isinstance(each, Piece)]
-        return LiveNews(pieces, [each for each in news if isinstance(each, str)]) if news else None
+        return (
+            LiveUpdate(pieces, [each for each in news if isinstance(each, str)]) if news else None
+        )
 
 
 class Owner:

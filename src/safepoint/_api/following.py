@@ -14,9 +14,10 @@ from safepoint._engine import serving
 from safepoint._errors import SafepointError
 from safepoint._journal.transcript import MessageTypes
 from safepoint.stores import RunInfo, Store
+from safepoint.stores._overrides import is_users_own
 from safepoint.stores._protocol import whole_journal
 from safepoint.stores._record import unknown_run
-from safepoint.stores._serving import Progress, as_serving, is_users_own, schedule_of
+from safepoint.stores._serving import Progress, as_serving, schedule_of
 
 _POLL_SECONDS = 0.05
 _STEPS_BETWEEN_YIELDS = 128  # a long replay must not hold up the runs on its event loop

@@ -7,7 +7,8 @@ from safepoint._api.remote import glance
 from safepoint._errors import UnknownRun
 from safepoint.machines.lifecycle import Status, as_seen
 from safepoint.stores import RunInfo, Store
-from safepoint.stores._serving import Labels, Listed, as_serving, is_users_own, must_serve
+from safepoint.stores._overrides import is_users_own
+from safepoint.stores._serving import Labels, Listed, as_serving, must_serve
 
 
 def check_status(status: str) -> str:

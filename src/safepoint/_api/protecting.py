@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from pydantic import BaseModel
 
 from safepoint._api.agent import Agent, Drain
-from safepoint._api.seam import changed, definition_of
+from safepoint._api.seam import definition_of, with_definition
 from safepoint._api.session import ForeignLoop, Session
 from safepoint._checks import check_name
 from safepoint._hooks import StopHook
@@ -84,7 +84,7 @@ def protect(
     if both := tools.named.keys() & definition_of(agent).as_root.tools.keys():
         raise ValueError(f"{min(both)!r} is among tools=, so it takes its options from @sp.tool")
     session = ForeignLoop(check_name("kind", kind), loop, tools, read_output or (lambda json: json))
-    return changed(agent, session=session)
+    return with_definition(agent, session=session)
 
 
 def options_by_tool(given: dict[str, Any]) -> dict[str, Options]:

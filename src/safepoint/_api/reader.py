@@ -41,7 +41,7 @@ class Reader:
         self._children = children
         self._position = 0
         self._open: dict[TextStream, _Place] = {}
-        self._unread: deque[_Place] = deque()  # those that had news at the last look, in turn
+        self._unread: deque[_Place] = deque()  # those that had changed at the last look, in turn
         self._last: _Place | None = None
         self._ended = False
 

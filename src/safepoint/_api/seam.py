@@ -17,7 +17,7 @@ def definition_of(agent: Agent) -> Definition:
     return agent._definition
 
 
-def changed(agent: Agent, **fields: Any) -> Agent:
+def with_definition(agent: Agent, **fields: Any) -> Agent:
     """A copy of the agent, with other values for some fields of its definition."""
     other = copy.copy(agent)
     other._definition = replace(agent._definition, **fields)

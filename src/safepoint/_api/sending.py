@@ -10,7 +10,8 @@ from safepoint._api.prompts import Prompt
 from safepoint._checks import check_labels, check_text
 from safepoint._errors import RunBusy
 from safepoint._journal import codec, records
-from safepoint.stores._serving import Labels, Sending, ServingStore, check_sending
+from safepoint.stores._overrides import check_sending
+from safepoint.stores._serving import Labels, Sending, ServingStore
 
 _PAUSE = 0.01  # for a start under this id to make its first write
 

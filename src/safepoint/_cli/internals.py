@@ -7,7 +7,7 @@ from safepoint._api.prompts import read_answers
 from safepoint._api.reader import Reader
 from safepoint._api.results import Result, result_of
 from safepoint._api.run import Run
-from safepoint._api.seam import changed, definition_of, driver_of
+from safepoint._api.seam import definition_of, driver_of, with_definition
 from safepoint._engine.inputs import Edited, Opening
 from safepoint._errors import Refused
 from safepoint._hooks import StopHook
@@ -50,7 +50,7 @@ def copy_with(
     own = definition_of(agent)
     if own.session is not None and instructions is not None:
         raise Refused("a protected agent takes no instructions: its loop has them")
-    return changed(
+    return with_definition(
         agent,
         store=own.store if store is None else store,
         store_is_implicit=own.store_is_implicit and store is None,

@@ -9,15 +9,9 @@ from typing import Any
 
 from safepoint._journal import codec, letters
 from safepoint.adapters._keys import keys_in_use
+from safepoint.stores._overrides import may_share_live
 from safepoint.stores._protocol import Claim, Letter, Store, Write, Written
-from safepoint.stores._serving import (
-    LiveNews,
-    LiveSource,
-    Piece,
-    Sending,
-    may_share_live,
-    must_serve,
-)
+from safepoint.stores._serving import LiveSource, LiveUpdate, Piece, Sending, must_serve
 
 MASK = "***"
 _KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -129,18 +123,18 @@ class _MaskedSource:
         self._keys = keys
         self._streams: dict[str, tuple[StreamMasker, int]] = {}  # with the length that is given
 
-    def take(self) -> LiveNews | None:
-        if (news := self._source.take()) is None:
+    def take(self) -> LiveUpdate | None:
+        if (update := self._source.take()) is None:
             return None
         pieces = []
-        for stream, _, text in news.pieces:
+        for stream, _, text in update.pieces:
             masker, offset = self._streams.get(stream) or (StreamMasker(self._keys), 0)
             if masked := masker.feed(text):
                 pieces.append(Piece(stream, offset, masked))
             self._streams[stream] = (masker, offset + len(masked))
-        for stream in news.dropped:
+        for stream in update.dropped:
             self._streams.pop(stream, None)
-        return LiveNews(pieces, news.dropped)
+        return LiveUpdate(pieces, update.dropped)
 
 
 class MaskingStore:

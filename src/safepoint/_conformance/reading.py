@@ -56,13 +56,13 @@ class Reader:
         for text in texts:
             lines = [line for line in text.splitlines() if without_markers(line) not in usual]
             note = "\n".join(lines)
-            news = "\n".join(line for line in lines if not self._is_a_reminder(line, usual))
+            added = "\n".join(line for line in lines if not self._is_a_reminder(line, usual))
             named = [mark for mark in own if _names(note, mark)]
             for mark in gone:
                 if mark in named:
                     about_it = "\n".join(line for line in lines if _names(line, mark))
                     yield mark, note if len(named) == 1 else about_it
-                elif mark in started and not named and self._hints_at(news, mark):
+                elif mark in started and not named and self._hints_at(added, mark):
                     yield mark, note
 
     def _is_a_reminder(self, line: str, usual: Collection[str]) -> bool:

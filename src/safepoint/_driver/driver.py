@@ -515,7 +515,7 @@ class Driver:
 
 
 def _slot_of(offer: Abortable) -> int | None:
-    """By which an `Abort` names it."""
+    """What an `Abort` names this work by, besides its agent. An agent has one other at a time."""
     if type(offer) is c.RunTool:
         return offer.slot
     return c.SESSION if type(offer) is c.RunSession else None

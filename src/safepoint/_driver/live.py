@@ -10,7 +10,8 @@ from safepoint._journal.content import text_of
 from safepoint._journal.live import Attempt, activation_name
 from safepoint._journal.records import Record
 from safepoint.stores import Claim
-from safepoint.stores._serving import LiveNews, Piece, ServingStore, may_share_live
+from safepoint.stores._overrides import may_share_live
+from safepoint.stores._serving import LiveUpdate, Piece, ServingStore
 
 Segment = tuple[bool, list[str]]
 """Whether it is thinking, and its chunks. It is complete once another follows it."""
@@ -84,7 +85,7 @@ class Live:
         while self._writing:
             self._writing.pop().is_saved = True
 
-    def take(self) -> LiveNews | None:
+    def take(self) -> LiveUpdate | None:
         if not (self._streaming or self._ended):
             return None
         pieces: list[Piece] = []
@@ -99,7 +100,7 @@ class Live:
         self._ended[: len(ended)] = unsaved
         for flight in streaming.values():
             self._take_from(flight, pieces)
-        return LiveNews(pieces, dropped) if pieces or dropped else None
+        return LiveUpdate(pieces, dropped) if pieces or dropped else None
 
     def _take_from(self, flight: _Flight, pieces: list[Piece]) -> None:
         text, thinking = flight.take()

@@ -18,7 +18,7 @@ Request = StopRequested | Signalled | Answered
 def update(run: Activation, inbox: Inbox) -> list[Request]:
     """Take in the inbox as it now is, and return the requests in its new letters."""
     if inbox.stamp <= run.stamp:
-        return []  # the watcher's news was overtaken by a write's
+        return []  # a write has already told of a later inbox
     try:
         bodies = {each.id: read_body(each) for each in inbox.letters if each.id not in run.letters}
     except DamagedData as error:

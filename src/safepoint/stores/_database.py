@@ -160,7 +160,7 @@ class Ask(NamedTuple):
         return divmod(self.mark.piece, _PIECES) if self.content else (None, None)
 
 
-class News(NamedTuple):
+class Update(NamedTuple):
     """All as it was at one instant."""
 
     pulse: Hashable
@@ -238,7 +238,7 @@ class Database(Protocol):
     def save_live(self, writes: Sequence[LiveWrite]) -> None:
         """Those of claims that this store still holds. Safe to repeat."""
 
-    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+    def follow(self, asks: Sequence[Ask]) -> dict[int, Update]:
         """By place in `asks`, for those with another pulse than their mark's, or with pieces."""
 
     def save_ledger(self, key: int, token: int, body: bytes) -> None:

@@ -88,9 +88,9 @@ class DurableStore:
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
     ) -> tuple[Claim, Snapshot]:
-        return await self._acquire(run_id, watcher, create, 0)
+        return await self._acquire_after(run_id, watcher, create, 0)
 
-    async def _acquire(
+    async def _acquire_after(
         self, run_id: str, watcher: Watcher, create: bool, after: int
     ) -> tuple[Claim, Snapshot]:
         def grant(row: Row) -> tuple[Claim, Snapshot]:

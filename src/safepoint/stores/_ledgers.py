@@ -12,7 +12,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from safepoint._engine import ledger
@@ -21,11 +21,9 @@ from safepoint._errors import DamagedData, StoreError
 from safepoint._journal import codec
 from safepoint._journal.transcript import MessageTypes
 from safepoint.stores import _ledger_codec
+from safepoint.stores._overrides import is_from, saves_verbatim
 from safepoint.stores._protocol import Claim, Snapshot, Store, Watcher, whole_journal
-from safepoint.stores._serving import home_of
-
-if TYPE_CHECKING:
-    from safepoint.stores._durable import DurableStore
+from safepoint.stores._serving import LedgerStore, as_ledger_store
 
 MOST_RUNS = 256
 MOST_BYTES = 32 << 20  # of their journals
@@ -96,13 +94,13 @@ async def acquire(
 ) -> tuple[Claim, Snapshot, int]:
     """`store.acquire`, and how many known entries it has left out. A user's method gives all."""
     if (known := ledgers_of(store).known(run_id)) and (own := _durable(store)):
-        return *await own._acquire(run_id, watcher, create, known), known  # noqa: SLF001
+        return *await own.acquire_after(run_id, watcher, create, known), known
     return *await store.acquire(run_id, watcher, create=create), 0
 
 
 async def read(store: Store, run_id: str) -> tuple[Snapshot, int]:
-    """The same for `store.read`."""
-    known = ledgers_of(store).known(run_id) if _is_built_in(store) else 0
+    """`store.read`, and how many entries it has left out because a kept ledger has them."""
+    known = ledgers_of(store).known(run_id) if saves_verbatim(store) else 0
     return await store.read(run_id, after=known), known
 
 
@@ -140,7 +138,7 @@ def save(store: Store, claim: Claim, folded: Folded) -> Folded:
         body = _ledger_codec.encode(folded.ledger, folded.length, folded.size, folded.last)
     except Exception:  # it is only a cache
         return folded._replace(save_at=2 * folded.size)
-    own._save_ledger(claim, body)  # noqa: SLF001
+    own.save_ledger(claim, body)
     return folded._replace(save_at=_next_save(folded.size, body))
 
 
@@ -155,7 +153,7 @@ async def _saved(
     if len(entries) < LEAST_SAVED or not (own := _durable(store)):
         return None
     try:
-        body = await own._load_ledger(run_id)  # noqa: SLF001
+        body = await own.load_ledger(run_id)
     except StoreError:
         return None
     whole = partial(ledger.load, run_id=run_id, types=types)
@@ -165,21 +163,17 @@ async def _saved(
     return Folded(saved, types, length, size, entries[length - 1], 0, _next_save(size, body))
 
 
-def _durable(store: Store) -> "DurableStore | None":
-    """The durable store behind it, unless a user's own methods may mask or encrypt."""
-    if any(home_of(store, name) != "safepoint.stores._durable" for name in ("acquire", "append")):
-        return None
-    own: DurableStore = store.acquire.__self__  # type: ignore[attr-defined]
-    return own
+def _durable(store: Store) -> LedgerStore | None:
+    """None also if it has another `acquire` or `append`, which may mask or encrypt."""
+    methods, module = ("acquire", "append"), "safepoint.stores._durable"
+    return as_ledger_store(store) if all(is_from(store, each, module) for each in methods) else None
 
 
 def _are_unchanged(store: Store, entries: Sequence[bytes], kept: Folded) -> bool:
     """A user's own `append` may have saved other bytes than it was given. All were then read."""
-    return _is_built_in(store) or zlib.adler32(b"".join(entries[: kept.length]), 0) == kept.checksum
-
-
-def _is_built_in(store: Store) -> bool:
-    return home_of(store, "append").startswith("safepoint.stores.")
+    return (
+        saves_verbatim(store) or zlib.adler32(b"".join(entries[: kept.length]), 0) == kept.checksum
+    )
 
 
 def _extended(folded: Folded, entries: Sequence[bytes], run_id: str) -> Folded:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from safepoint.stores._protocol import RunInfo
-from safepoint.stores._serving import LiveNews, LiveSource, Progress
+from safepoint.stores._serving import LiveSource, LiveUpdate, Progress
 
 LIVE_SECONDS = 0.025  # between two takes from a source
 FOLLOW_SECONDS = 1.0  # the longest that a follower waits
@@ -28,7 +28,7 @@ class Mark(NamedTuple):
         return info != self.info and replace(info, length=self.info.length) != self.info
 
 
-def take_from(source: LiveSource) -> LiveNews | None:
+def take_from(source: LiveSource) -> LiveUpdate | None:
     """A source's fault must not fail its run, or reach another."""
     try:
         return source.take()

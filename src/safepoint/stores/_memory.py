@@ -45,12 +45,12 @@ class _Run(RunRecord):
                 follower()
 
     def take_live(self) -> None:
-        if self.source is None or (news := take_from(self.source)) is None:
+        if self.source is None or (update := take_from(self.source)) is None:
             return
-        self.pieces += enumerate(news.pieces, self.last_piece + 1)
-        self.last_piece += len(news.pieces)
-        if news.dropped:
-            self.pieces = [each for each in self.pieces if each[1].stream not in news.dropped]
+        self.pieces += enumerate(update.pieces, self.last_piece + 1)
+        self.last_piece += len(update.pieces)
+        if update.dropped:
+            self.pieces = [each for each in self.pieces if each[1].stream not in update.dropped]
         self.wake(for_content=True)
 
     def progress(self, mark: Mark, content: bool) -> Progress:
@@ -225,7 +225,7 @@ class MemoryStore:
                     return progress
                 waiter, wake = signal()
                 run.followers[wake] = content
-                if content and run.source is not None:  # a source tells nobody of its news
+                if content and run.source is not None:  # a source does not say when it has more
                     left = min(left, LIVE_SECONDS)
             try:
                 with anyio.move_on_after(left):

@@ -7,7 +7,7 @@ from typing import cast
 
 from safepoint._errors import SafepointError
 from safepoint.stores import _live
-from safepoint.stores._database import Ask, Database, News, NoStore, verified_entries
+from safepoint.stores._database import Ask, Database, NoStore, Update, verified_entries
 from safepoint.stores._jobs import Job, copy_error, start_thread
 from safepoint.stores._live import Mark
 from safepoint.stores._record import unknown_run
@@ -29,7 +29,7 @@ class Follower(Job):
         self.move_to(Ask(run_id, mark, content))
 
     def move_to(self, ask: Ask) -> None:
-        """Also past changes that are no news to it."""
+        """Also past changes that it need not wake for."""
         run_id, mark, content = self.ask = ask
         self.known = run_id, content, mark.key, mark.pulse, mark.length, mark.piece
 
@@ -114,9 +114,9 @@ class Poller:
         except Exception as error:
             return dict.fromkeys(range(len(asks)), error)
         results: dict[int, Progress | Exception] = {}
-        for place, news in found.items():
+        for place, update in found.items():
             try:
-                results[place] = _progress(asks[place], news)
+                results[place] = _progress(asks[place], update)
             except SafepointError as error:
                 results[place] = error
         return results
@@ -131,18 +131,18 @@ def _tell(follower: Follower, found: Progress | Exception) -> None:
         follower.move_to(follower.ask._replace(mark=cast(Mark, found.mark)))
 
 
-def _progress(ask: Ask, news: News) -> Progress:
-    mark, row = ask.mark, news.row
+def _progress(ask: Ask, update: Update) -> Progress:
+    mark, row = ask.mark, update.row
     if row is None:
         assert mark.info is not None
-        after = Mark(mark.birth, mark.info, mark.length, news.last_piece, mark.key, mark.pulse)
-        return Progress(mark.info, [], news.pieces, after)
+        after = Mark(mark.birth, mark.info, mark.length, update.last_piece, mark.key, mark.pulse)
+        return Progress(mark.info, [], update.pieces, after)
     row.must_exist()
     if mark.info is not None and (mark.key, mark.birth) != (row.key, row.birth):
         raise unknown_run(ask.run_id)
     if row.length < mark.length:  # it was made again, or the database has been set back
         raise unknown_run(ask.run_id)
     info, length = row.info(), row.length if ask.content else mark.length
-    entries = verified_entries(ask.run_id, news.entries, length - mark.length)
-    after = Mark(row.birth, info, length, news.last_piece, row.key, news.pulse)
-    return Progress(info, entries, news.pieces, after)
+    entries = verified_entries(ask.run_id, update.entries, length - mark.length)
+    after = Mark(row.birth, info, length, update.last_piece, row.key, update.pulse)
+    return Progress(info, entries, update.pieces, after)

@@ -199,7 +199,7 @@ _PULSE = f"""(r.version + r.length) * 2
 _PIECES = """(
 SELECT json_agg(json_build_array(token, number, encode(stream, 'hex'), start, encode(body, 'hex')))
 FROM safepoint_pieces WHERE run = r.key AND (token, number) > (w.token, w.number))"""
-# For each ask that has news: its place from 1, and its new pieces unless its pulse has changed.
+# For each ask with an update: its place from 1, and its new pieces unless its pulse has changed.
 GLANCE = f"""
 SELECT coalesce(json_agg(json_build_array(place, CASE WHEN is_same THEN pieces END)), '[]')::text
 FROM (
@@ -211,7 +211,7 @@ FROM (
     OFFSET 0) found
 WHERE pieces IS NOT NULL OR NOT is_same
 """
-# All the news of each ask. A null length or token means that no content is wanted.
+# The whole update of each ask. A null length or token means that no content is wanted.
 FOLLOW = f"""
 SELECT w.place, {_PULSE}, {_PIECES}::text, e.checksums, e.bodies, {_NOW}, {RUN}
 FROM json_to_recordset(%(asks)s::json)

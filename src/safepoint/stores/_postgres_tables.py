@@ -18,8 +18,8 @@ from safepoint.stores._database import (
     Ask,
     LiveWrite,
     LoadRequest,
-    News,
     Row,
+    Update,
     check_format,
     decode,
     encode,
@@ -198,18 +198,18 @@ class Tables:
         values = {"dropped": json.dumps(dropped), "pieces": json.dumps(pieces)}
         self._fetch(serving.SAVE_LIVE, **values, holder=self.holder)
 
-    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+    def follow(self, asks: Sequence[Ask]) -> dict[int, Update]:
         asked = [(ask.mark.key, ask.mark.pulse, *ask.last_piece()) for ask in asks]
         arrays = (f"{{{json.dumps(column)[1:-1]}}}" for column in zip(*asked, strict=True))
         values = dict(zip(("keys", "pulses", "tokens", "numbers"), arrays, strict=True))
-        news, changed = {}, {}
+        updates, changed = {}, {}
         for number, pieces in json.loads(self._query(serving.GLANCE, **values)[0][0]):
             ask = asks[number - 1]
             if pieces is None:
                 changed[number - 1] = ask
             else:
-                news[number - 1] = News(ask.mark.pulse, None, (), *pieces_of(pieces, ask.mark))
-        return news | self._follow_changed(changed) if changed else news
+                updates[number - 1] = Update(ask.mark.pulse, None, (), *pieces_of(pieces, ask.mark))
+        return updates | self._follow_changed(changed) if changed else updates
 
     def save_ledger(self, key: int, token: int, body: bytes) -> None:
         if self._is_upgraded:
@@ -250,7 +250,7 @@ class Tables:
         prefix = "" if self._is_upgraded else serving.AS_UPGRADED
         return self._fetch(prefix + statement, **values)
 
-    def _follow_changed(self, asks: Mapping[int, Ask]) -> dict[int, News]:
+    def _follow_changed(self, asks: Mapping[int, Ask]) -> dict[int, Update]:
         asked = [
             {
                 "place": place,
@@ -260,13 +260,13 @@ class Tables:
             }
             for place, ask in asks.items()
         ]
-        found, news = self._query(serving.FOLLOW, asks=json.dumps(asked)), {}
+        found, updates = self._query(serving.FOLLOW, asks=json.dumps(asked)), {}
         for place, pulse, pieces, checksums, bodies, *run in found:
             run_id, mark, _ = asks[place]
             entries = list(zip(checksums, bodies, strict=True)) if bodies else []
             new_pieces = pieces_of(json.loads(pieces or "[]"), mark)
-            news[place] = News(pulse, _ticked(run_id, *run), entries, *new_pieces)
-        return news
+            updates[place] = Update(pulse, _ticked(run_id, *run), entries, *new_pieces)
+        return updates
 
     def _swap_all(self, statement: str, values: Mapping[str, Any]) -> list[Any]:
         try:

@@ -6,11 +6,12 @@ They are no public interface, so a store has each under a leading underscore.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import NamedTuple, Protocol, cast
 
 from safepoint._errors import Refused
 from safepoint.machines import schedule
-from safepoint.stores._protocol import Claim, Letter, RunInfo, Store, Write
+from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Store, Watcher, Write
 
 Labels = Mapping[str, str]
 
@@ -71,13 +72,13 @@ class Piece(NamedTuple):
     text: str
 
 
-class LiveNews(NamedTuple):
+class LiveUpdate(NamedTuple):
     pieces: Sequence[Piece]
     dropped: Sequence[str]  # the streams that no reader needs any more
 
 
 class LiveSource(Protocol):
-    def take(self) -> LiveNews | None:
+    def take(self) -> LiveUpdate | None:
         """All that is new since the last call. Quick, and safe from any one thread at a time."""
 
 
@@ -138,13 +139,32 @@ class ServingStore(Store, Protocol):
         """
 
 
-_METHODS = {name: f"_{name}" for name in vars(ServingStore) if not name.startswith("_")}
+class LedgerStore(Protocol):
+    """What the durable stores do so that a resume need not fold the whole journal."""
+
+    async def acquire_after(
+        self, run_id: str, watcher: Watcher, create: bool, after: int
+    ) -> tuple[Claim, Snapshot]:
+        """`acquire`, without the first `after` entries."""
+
+    def save_ledger(self, claim: Claim, body: bytes) -> None:
+        """In place of the run's last, if the claim still holds. It never fails or waits."""
+
+    async def load_ledger(self, run_id: str) -> bytes | None: ...
 
 
-class _Serving:
-    """A store, with those methods under the names that `ServingStore` gives them."""
+def _private_names(protocol: type) -> dict[str, str]:
+    return {name: f"_{name}" for name in vars(protocol) if not name.startswith("_")}
 
-    def __init__(self, store: Store) -> None:
+
+_SERVING = _private_names(ServingStore)
+_METHODS = _SERVING | _private_names(LedgerStore)
+
+
+class _WithPrivateMethods:
+    """A store, with those methods under the names that the protocols here give them."""
+
+    def __init__(self, store: object) -> None:
         self._store = store
 
     def __getattr__(self, name: str) -> object:
@@ -152,37 +172,13 @@ class _Serving:
 
 
 def as_serving(store: Store) -> ServingStore | None:
-    is_able = all(hasattr(store, name) for name in _METHODS.values())
-    return cast(ServingStore, _Serving(store)) if is_able else None
+    is_able = all(hasattr(store, name) for name in _SERVING.values())
+    return cast(ServingStore, _WithPrivateMethods(store)) if is_able else None
 
 
-def is_users_own(store: Store, method: str) -> bool:
-    """Whether a subclass or a wrapper has its own, which no faster way may go around."""
-    return not home_of(store, method).startswith("safepoint.")
-
-
-def home_of(store: Store, method: str) -> str:
-    """The module that defines it, whatever `functools.wraps` makes it say."""
-    return str(getattr(getattr(store, method), "__globals__", {}).get("__name__"))
-
-
-def may_share_live(store: ServingStore) -> bool:
-    """A user's own `append` may mask or encrypt, so no text goes to disk around it."""
-    return _is_in_memory(store) or not is_users_own(store, "append")
-
-
-def check_sending(store: ServingStore) -> None:
-    """A send saves its letter and a new run's first entry as they are."""
-    recodes = is_users_own(store, "append") and is_users_own(store, "acquire")
-    if (recodes or is_users_own(store, "post")) and not _is_in_memory(store):
-        raise Refused(
-            "send would go around this store's own post, or its own append and acquire: "
-            "use the store unchanged, or start, resume and follow_up"
-        )
-
-
-def _is_in_memory(store: ServingStore) -> bool:
-    return home_of(store, "share_live") == "safepoint.stores._memory"
+def as_ledger_store(store: Store) -> LedgerStore:
+    """The durable store whose `acquire` this one has. A wrapper may pass on no other method."""
+    return cast(LedgerStore, _WithPrivateMethods(cast(MethodType, store.acquire).__self__))
 
 
 def must_serve(store: Store, what: str) -> ServingStore:

@@ -19,12 +19,12 @@ class _Shared:
     def take(self) -> bool:
         """Says whether anything is unsaved."""
         _, _, pieces, dropped = self.unsaved
-        if (news := take_from(self.source)) is not None:
-            pieces += enumerate(news.pieces, self.count + 1)
-            self.count += len(news.pieces)
-            if news.dropped:
-                pieces[:] = [each for each in pieces if each[1].stream not in news.dropped]
-                dropped += news.dropped
+        if (update := take_from(self.source)) is not None:
+            pieces += enumerate(update.pieces, self.count + 1)
+            self.count += len(update.pieces)
+            if update.dropped:
+                pieces[:] = [each for each in pieces if each[1].stream not in update.dropped]
+                dropped += update.dropped
         return bool(pieces or dropped)
 
 

@@ -15,9 +15,9 @@ from safepoint.stores._database import (
     Ask,
     LiveWrite,
     LoadRequest,
-    News,
     NoStore,
     Row,
+    Update,
     decode,
     encode,
     labels_from,
@@ -160,22 +160,22 @@ class Tables:
             for statement in serving.FILE_NEW_PIECES:
                 self._all(statement)
 
-    def follow(self, asks: Sequence[Ask]) -> dict[int, News]:
+    def follow(self, asks: Sequence[Ask]) -> dict[int, Update]:
         alive = self._live_holders()
         holders = json.dumps(list(alive))
         asked = [
             (place, ask.mark.key or self._key_of(ask.run_id), ask.mark.pulse, *ask.last_piece())
             for place, ask in enumerate(asks)
         ]
-        news = {}
+        updates = {}
         for statement, values in serving.in_lists(self._thread.prefix + serving.FOLLOW, asked):
             ((found,),) = self._all(statement, holders, *values)
             for place, pulse, older, newer in json.loads(found):
                 ask = asks[place]
                 row, entries = (None, []) if pulse == ask.mark.pulse else self._followed(ask, alive)
                 pieces = pieces_of((older or []) + (newer or []), ask.mark)
-                news[place] = News(pulse, row, entries, *pieces)
-        return news
+                updates[place] = Update(pulse, row, entries, *pieces)
+        return updates
 
     def save_ledger(self, key: int, token: int, body: bytes) -> None:
         self._all(serving.SAVE_LEDGER, body, key, token, self.holder)

@@ -52,8 +52,8 @@ async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bo
 
     show_item = write_json if as_json else reply.show
     if follow:
-        async with aclosing(_news(store, run_id)) as news:
-            async for entries, text in news:
+        async with aclosing(_updates(store, run_id)) as updates:
+            async for entries, text in updates:
                 for item in timeline.extend(entries):
                     show_item(item)
                 if text and not as_json:
@@ -74,7 +74,7 @@ async def _show(store: Store, run_id: str, follow: bool, full: bool, as_json: bo
     screen.check()
 
 
-async def _news(store: Store, run_id: str) -> AsyncGenerator[tuple[Sequence[bytes], str], None]:
+async def _updates(store: Store, run_id: str) -> AsyncGenerator[tuple[Sequence[bytes], str], None]:
     """New entries, and then the new text of the root's reply in flight, until the run stops."""
     from safepoint._api import following
     from safepoint._api.replay import Replay

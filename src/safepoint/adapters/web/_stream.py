@@ -53,8 +53,8 @@ class Stream:
             if data := self._encode(chain(self._writer.begin(), first)):
                 yield data
             if not self._is_over():
-                async with aclosing(self._reader.follow()) as news:
-                    async for changes in news:
+                async with aclosing(self._reader.follow()) as updates:
+                    async for changes in updates:
                         if self._is_over():
                             break
                         if data := self._encode(self._frames(changes)):
