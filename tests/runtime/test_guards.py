@@ -32,6 +32,6 @@ def test_a_repeat_never_takes_the_key_of_a_mark_that_was_withdrawn():
     run = Activation(fingerprints={(PUT.name, PUT.arguments): ("same",)})
     for record in journal:
         fold.apply(run.state, record)
-    put = Call(0, PUT, None, "")
+    put = Call(0, PUT, None, "", "")
     assert repeats.lacking(run, [put]) == []
-    assert repeats.first_key(run, run.state.root, put) == "s-2-0-0"
+    assert repeats.find(run, run.state.root, put).of.key == "s-2-0-0"

@@ -1,6 +1,9 @@
 """The ways in which a model comes to make a call again, and the guard that holds each."""
 
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 import safepoint as sp
 from safepoint.testing import ScriptedModel, call
@@ -76,6 +79,104 @@ async def test_a_denied_repeat_stays_guarded_and_an_approval_is_for_one_call():
     assert (kinds(result), len(keys)) == (["repeat", "repeat"], 1)
     result = await answer(agent, result, True)
     assert (kinds(result), len(keys)) == (["repeat"], 2)
+
+
+def not_among(paid):
+    """A type of order that stops being valid once it is paid, and then cannot be compared."""
+
+    def check(order):
+        if order in paid:
+            raise ValueError("it is paid")
+        return order
+
+    return Annotated[int, AfterValidator(check)]
+
+
+@rule("H10")
+@pytest.mark.parametrize("options", [{}, {"idempotent": True}, {"resumable": True}], ids=str)
+async def test_a_call_that_only_may_be_a_repeat_is_asked_about_and_has_its_own_key(options):
+    paid, keys = [], []
+
+    async def pay(order):
+        paid.append(order)
+        return f"paid {order}"
+
+    async def charge(ctx: sp.ToolContext, order: not_among(paid)):
+        keys.append(ctx.idempotency_key)
+        receipt = await (ctx.step("pay", pay, order) if "resumable" in options else pay(order))
+        if order == 7:
+            raise sp.OutcomeUnknown("the bank is silent")
+        return receipt
+
+    script = [call("charge", order=order) for order in (7, 8, 9)]
+    agent = sp.Agent(ScriptedModel(script), tools=[sp.tool(charge, **options)])
+    result = await agent.run("Pay.", run_id="r")
+    assert (kinds(result), paid) == (["repeat"], [7])
+    assert result.questions[0].question == (
+        'An earlier charge({"order": 7}) may already have taken effect, and cannot be compared '
+        'with charge({"order": 8}). Run that as a new call?'
+    )
+    result = await answer(agent, result, True)
+    assert (paid, len(set(keys)), results(result.messages)[1].text) == ([7, 8], 2, "paid 8")
+    assert kinds(result) == ["repeat"]  # the first call's outcome is still unknown
+
+
+@rule("H10")
+async def test_equal_json_keeps_the_key_though_the_earlier_call_is_no_longer_valid():
+    keys, store = [], sp.MemoryStore()
+
+    async def charge(ctx: sp.ToolContext, order: int, currency: str):
+        keys.append(ctx.idempotency_key)
+
+    script = [call("charge", order=7), "Unsure.", call("charge", order=7, currency="EUR"), "Ok."]
+    model, before = ScriptedModel(script), unanswered_charge(keys, idempotent=True)
+    await sp.Agent(model, tools=[before], store=store).run("Pay.", run_id="r")
+    after = sp.tool(charge, idempotent=True, identity=("order",))
+    result = await resume(sp.Agent(model, tools=[after], store=store), "Again.")
+    assert (result.status, keys) == ("completed", [keys[0]] * 2)
+
+
+@rule("H10")
+async def test_a_read_only_call_that_only_may_be_a_repeat_runs_unasked():
+    seen, keys = [], []
+
+    async def look(ctx: sp.ToolContext, order: not_among(seen)):
+        seen.append(order)
+        keys.append(ctx.idempotency_key)
+        raise sp.OutcomeUnknown("no answer")
+
+    model = ScriptedModel([call("look", order=7), call("look", order=8), "Done."])
+    result = await sp.Agent(model, tools=[sp.tool(look, read_only=True)]).run("Look.")
+    assert (result.status, len(set(keys))) == ("completed", 2)
+
+
+@rule("H10")
+@pytest.mark.parametrize(("order", "keeps_the_key"), [(8, False), (7.0, True)])
+async def test_a_repeat_that_is_withdrawn_and_edited_has_the_key_of_what_it_has_become(
+    order, keeps_the_key
+):
+    async def cancel_at_the_repeats_mark(write):
+        if b'"key"' in write.entry:
+            run.cancel()
+
+    keys, store = [], Hooked()
+    charge, store.after = unanswered_charge(keys, idempotent=True), cancel_at_the_repeats_mark
+    model = ScriptedModel([call("charge", order=7), call("charge", order=7), "Done."])
+    async with sp.Agent(model, tools=[charge], store=store).start("Pay.", run_id="r") as run:
+        assert ((await run.wait()).status, len(keys)) == ("cancelled", 1)
+    agent = sp.Agent(model, tools=[charge.with_options(needs_approval=True)], store=store)
+    await answer(agent, await resume(agent), sp.Edit({"order": order}))
+    assert (keys[0] == keys[1]) == keeps_the_key
+
+
+@rule("H10")
+async def test_the_question_names_the_earlier_call_if_its_arguments_were_other():
+    script = [call("charge", order=7, note="a"), call("charge", order=7, note="b")]
+    agent = sp.Agent(ScriptedModel(script), tools=[unanswered_charge([], identity=("order",))])
+    assert (await agent.run("Pay.")).questions[0].question == (
+        'An earlier charge({"order": 7, "note": "a"}) may already have taken effect. '
+        'Run it again, as charge({"order": 7, "note": "b"})?'
+    )
 
 
 @rule("H11")

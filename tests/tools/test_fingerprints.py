@@ -21,6 +21,7 @@ from pydantic import AfterValidator, AnyUrl, BaseModel, Field, RootModel, Secret
 from typing_extensions import TypedDict
 
 import safepoint as sp
+from safepoint._engine.commands import IN_DOUBT
 from safepoint._tools.tool import implementation_of
 
 pytestmark = pytest.mark.rule("H10")
@@ -33,7 +34,9 @@ def prints(tool, arguments):
 
 def compare(tool, first, second):
     one, other = prints(tool, first), prints(tool, second)
-    return "in doubt" if not one or not other else "same" if {*one} & {*other} else "different"
+    if IN_DOUBT in one + other:
+        return "in doubt"
+    return "same" if {*one} & {*other} else "different"
 
 
 def taking(hint, default=...):
@@ -171,12 +174,12 @@ def doubled(value):
     ],
 )
 def test_values_that_cannot_be_compared_are_in_doubt(validator):
-    assert prints(taking(Annotated[int, AfterValidator(validator)]), {"x": 1}) == ()
+    assert prints(taking(Annotated[int, AfterValidator(validator)]), {"x": 1})[1:] == (IN_DOUBT,)
 
 
 @pytest.mark.parametrize("arguments", ["", "[]", "{", f'{{"x":{"[" * 5000}{"]" * 5000}}}'], ids=len)
 def test_arguments_that_cannot_be_read_are_in_doubt(arguments):
-    assert prints(taking(Any), arguments) == prints(with_schema({}), arguments) == ()
+    assert prints(taking(Any), arguments)[-1] == prints(with_schema({}), arguments)[-1] == IN_DOUBT
 
 
 ORDER = {
@@ -222,7 +225,7 @@ def test_a_schema_s_calls_are_compared_with_its_defaults_and_as_text(same, other
     [{"$ref": "other.json"}, {"$ref": "#/none"}, {"$ref": 7}, {"$ref": "#", "default": {"x": {}}}],
 )
 def test_a_schema_that_cannot_be_followed_leaves_calls_in_doubt(schema):
-    assert prints(with_schema({"properties": {"x": schema}}), {"x": {}}) == ()
+    assert prints(with_schema({"properties": {"x": schema}}), {"x": {}})[1:] == (IN_DOUBT,)
 
 
 def pay(order: int, currency: str = "EUR", note: str = ""): ...

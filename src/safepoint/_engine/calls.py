@@ -22,6 +22,7 @@ from safepoint._engine import (
 from safepoint._engine.activation import Activation, Activity, Agent, Body
 from safepoint._engine.commands import CheckArguments, CountThreads, RunTool
 from safepoint._engine.inputs import ArgumentsChecked, ThreadsCounted
+from safepoint._engine.repeats import Repeat
 from safepoint._engine.rules import ToolKind, ToolRules
 from safepoint._engine.state import Call
 from safepoint._journal import records
@@ -116,56 +117,69 @@ def judge(run: Activation, agent: Agent, call: Call) -> None:
         return
     tool = agent.rules.tools[call.request.name]
     kind = _kind(agent, call)
-    first_key = repeats.first_key(run, conversation, call) if kind is _FUNCTION else None
-    policy = policy_for(run, agent, call, tool, repeats_a_call=first_key is not None)
+    repeat = repeats.find(run, conversation, call) if kind is _FUNCTION else None
+    policy = policy_for(run, agent, call, tool, repeat)
     verdict = machine.judge(call.state, policy)
     if isinstance(verdict, machine.Settle):
         text = wording.GATED if policy.gated else wording.EXPIRED
         recording.settle(run, conversation, call, verdict, text)
     elif isinstance(verdict, machine.Ask):
-        ask(run, agent, call, tool, verdict.kind)
-    elif call.may_repeat_unasked and is_an_unasked_repeat(run, call, policy, first_key):
-        ask(run, agent, call, tool, QuestionKind.REPEAT)
+        ask(run, agent, call, tool, verdict.kind, repeat)
+    elif call.may_repeat_unasked and is_an_unasked_repeat(run, call, policy, repeat):
+        ask(run, agent, call, tool, QuestionKind.REPEAT, repeat)
     elif agent.threads and tool.sequential:
         recording.settle(run, conversation, call, machine.close(call.state), wording.THREAD_LIVES)
         children.forget_ended(run, agent)
     elif kind in _WITH_A_BODY:
-        key = None if call.attempts else first_key  # a call that has begun keeps the key it had
-        flags = (policy.repeatable, tool.read_only)
+        key = repeats.key_for(run, call, repeat)
+        flags = (policy.repeatable or tool.repeatable, tool.read_only)
         recording.add(run, records.start(agent.number, call.index, *flags, key, tool.resumable))
     else:
         apply_at_once(run, agent, call, kind)
 
 
 def policy_for(
-    run: Activation, agent: Agent, call: Call, tool: ToolRules, repeats_a_call: bool
+    run: Activation, agent: Agent, call: Call, tool: ToolRules, repeat: Repeat | None
 ) -> machine.Policy:
     # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
     resumes = call.is_resumable and call.attempts > 0 and tool.resumable
+    # An idempotent tool is safe to repeat only under the first key, which a doubt does not lend.
+    lacks_the_key = repeat is not None and not (repeat.is_sure or call.attempts or tool.read_only)
     by_its_loop = agent.session is not None and bool(agent.session.asks[call.index])
     return machine.Policy(
-        repeatable=tool.repeatable or resumes,
+        repeatable=(tool.repeatable and not lacks_the_key) or resumes,
         needs_approval=tool.needs_approval or by_its_loop or call.policy_asks is not None,
         expired=call.expires is not None and run.now.wall >= call.expires,
         gated=plan.gates(run.state.plan, harmless=tool.read_only),
-        repeats_unknown=repeats_a_call,
+        repeats_unknown=repeat is not None,
         ask_on_unknown=agent.asks_on_unknown,
     )
 
 
 def is_an_unasked_repeat(
-    run: Activation, call: Call, policy: machine.Policy, first_key: str | None
+    run: Activation, call: Call, policy: machine.Policy, repeat: Repeat | None
 ) -> bool:
     """Whoever edited the call has approved it, but could not know that this made it a repeat."""
-    is_a_repeat = policy.repeats_unknown and not (policy.repeatable or call.attempts)
-    return is_a_repeat and not repeats.was_warned(run, call, first_key)
+    if repeat is None or policy.repeatable or call.attempts:
+        return False
+    return not repeats.was_warned(run, call, repeat.of)
 
 
-def ask(run: Activation, agent: Agent, call: Call, tool: ToolRules, kind: QuestionKind) -> None:
+def ask(
+    run: Activation,
+    agent: Agent,
+    call: Call,
+    tool: ToolRules,
+    kind: QuestionKind,
+    repeat: Repeat | None,
+) -> None:
     expires = None
     if tool.approval_timeout is not None and kind is not QuestionKind.UNKNOWN:
         expires = run.now.wall + int(tool.approval_timeout * 1000)
-    text = wording.question_about(call.request, kind)
+    if kind is QuestionKind.REPEAT and repeat is not None:
+        text = wording.repeat_question(call.request, repeat.of.arguments, repeat.is_sure)
+    else:
+        text = wording.question_about(call.request, kind)
     by_its_loop = agent.session and agent.session.asks.get(call.index)
     if reason := call.policy_asks or (isinstance(by_its_loop, str) and by_its_loop):
         text = f"{reason} {text}"

@@ -22,6 +22,9 @@ SESSION = -2  # the slot of a session, in an `Abort`
 Signature = tuple[str, str]
 """A tool's name, and a call's arguments."""
 
+IN_DOUBT = ""
+"""Among the fingerprints of a call whose values cannot be compared."""
+
 
 # Offers. The driver asks `Engine.begin` at the last instant, and does the work only if told to.
 

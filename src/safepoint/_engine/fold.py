@@ -284,7 +284,8 @@ def _reply(state: State, record: Record) -> None:
         elif part[0] == "call":
             key = f"{state.salt}-{conversation.number}-{conversation.replies}-{len(calls)}"
             problem = part[4] if len(part) > 4 else None
-            calls.append(Call(len(calls), ToolCall(part[1], part[2], part[3]), problem, key))
+            request = ToolCall(part[1], part[2], part[3])
+            calls.append(Call(len(calls), request, problem, key, key))
             conversation.call_ids.add(part[1])
         elif part[0] != "opaque":
             raise UnknownKind(f"a reply's part of the unknown kind {part[0]!r:.40}")

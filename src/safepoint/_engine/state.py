@@ -72,7 +72,9 @@ class Step(NamedTuple):
     state: CallState = call.initial
     value: str | None = None
     error: str | None = None
-    steps: int = 0  # how many of the call's had begun when it ended, less those begun again since
+    # How many of the call's steps had begun when this one ended, less those begun again since.
+    # Fewer than now means that the tool went on after it.
+    steps: int = 0
 
 
 class ToolWait(NamedTuple):
@@ -98,7 +100,8 @@ class Call:
     index: int
     request: ToolCall  # with the arguments of the last edit
     problem: str | None  # why it can never run
-    key: str
+    own_key: str
+    key: str  # a repeat takes that of the call which it repeats
     state: call.State = call.initial
     attempts: int = 0  # its marks, less those that were withdrawn
     question: Question | None = None  # the open one

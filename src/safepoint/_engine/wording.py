@@ -34,7 +34,6 @@ LEASE_OVER = "The wait's time is up. The children go on running."
 
 _QUESTIONS = {
     QuestionKind.APPROVAL: "Run {}?",
-    QuestionKind.REPEAT: "An earlier {} may already have taken effect. Run it again?",
     QuestionKind.UNKNOWN: "{} started, and its outcome is unknown. Run it again?",
 }
 _WHY_NOT_AGAIN = {
@@ -49,6 +48,14 @@ _EDIT_SHOWN = 4_000
 
 def question_about(call: ToolCall, kind: QuestionKind) -> str:
     return _QUESTIONS[kind].format(f"{call.name}({call.arguments})")
+
+
+def repeat_question(call: ToolCall, earlier: str, is_sure: bool) -> str:
+    warning = f"An earlier {call.name}({earlier}) may already have taken effect"
+    new = f"{call.name}({call.arguments})"
+    if not is_sure:
+        return f"{warning}, and cannot be compared with {new}. Run that as a new call?"
+    return f"{warning}. Run it again{'' if earlier == call.arguments else f', as {new}'}?"
 
 
 def invalid(problem: str) -> str:

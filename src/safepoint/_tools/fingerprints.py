@@ -1,9 +1,8 @@
 """Tells whether two calls of a tool are the same call, for the repeat guard (H10).
 
 A call has two fingerprints: a digest of its JSON, and one of the values that the tool would get.
-Two calls are the same if they share one, or if either has none, which means "in doubt". Taking
-different calls for the same costs a question, and the reverse costs a repeated effect, so every
-choice here leans to "the same".
+Two calls are the same if they share one. Values that cannot be compared have `IN_DOUBT` in place of
+theirs, and a person is then asked.
 """
 
 import hashlib
@@ -12,6 +11,7 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
+from safepoint._engine.commands import IN_DOUBT
 from safepoint._journal import codec
 
 _MAX_DEPTH = 100
@@ -40,12 +40,14 @@ def fingerprints(
     identity: Collection[str] | None,
 ) -> tuple[str, ...]:
     """`comparable` gives the values of the arguments that count, as JSON in a normal form."""
+    found: list[str] = []
     try:
-        values = comparable(arguments, identity)
-        given = codec.parse_object(arguments) or {}
-        return _digest("json", only(identity, given)), _digest("values", values)
+        if (given := codec.parse_object(arguments)) is not None:
+            found.append(_digest("json", only(identity, given)))
+        found.append(_digest("values", comparable(arguments, identity)))
     except (Exception, SystemExit):  # a user's validator may raise anything
-        return ()
+        found.append(IN_DOUBT)
+    return tuple(found)
 
 
 def only(identity: Collection[str] | None, values: Mapping[str, Any]) -> dict[str, Any]:

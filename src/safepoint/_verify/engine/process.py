@@ -192,7 +192,9 @@ def begin(world: World, job: Job) -> None:
 def _checked(asked: commands.CheckArguments) -> inputs.ArgumentsChecked:
     problems = {slot: "no" if meaning(c.arguments) == INVALID else None for slot, c in asked.calls}
     meanings = {signature: meaning(signature[1]) for signature in asked.compare}
-    prints = {key: () if each == INCOMPARABLE else (each,) for key, each in meanings.items()}
+    prints = {
+        key: (each, *[commands.IN_DOUBT] * (each == INCOMPARABLE)) for key, each in meanings.items()
+    }
     return inputs.ArgumentsChecked(asked.agent, Sealed(problems), Sealed(prints))
 
 

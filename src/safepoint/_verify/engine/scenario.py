@@ -75,6 +75,7 @@ TOOLS = {
     "expiring": Tool(ToolRules(needs_approval=True, approval_timeout=APPROVAL_SECONDS), asks=True),
     "asking": Tool(ToolRules(), asks=True),
     "doubtful": Tool(ToolRules(), (Ending.CANNOT_TELL,)),
+    "doubtful_put": Tool(ToolRules(repeatable=True), (Ending.CANNOT_TELL,)),
     "fragile": Tool(ToolRules(), (Ending.RAISES, Ending.EXITS, Ending.COLLIDES)),
     "alone": Tool(ToolRules(sequential=True)),
     "timed": Tool(ToolRules(timeout=TIMEOUT_SECONDS)),

@@ -168,7 +168,7 @@ def cuts_tools_after_an_error(real: Function, run: Activation, top: Agent) -> No
 # Repeats, and what results say
 
 
-@_plant(repeats, "first_key", "an effect at most once", "respelled", "follow-up")
+@_plant(repeats, "find", "an effect at most once", "respelled", "follow-up")
 def compares_arguments_as_text(real: Function, run: Activation, asker: Any, call: Any) -> Any:
     guarded = run.state.guard_log.get(call.request.name, ())
     is_alike = any(guard.arguments == call.request.arguments for guard in guarded)
@@ -276,7 +276,7 @@ def hides_an_edit(real: Function, text: str, *arguments: object) -> str:
     return text
 
 
-@_plant(repeats, "first_key", "an effect at most once", "policies", "follow-up")
+@_plant(repeats, "find", "an effect at most once", "policies", "follow-up")
 def takes_an_edited_repeat_for_new(real: Function, run: Activation, asker: Any, call: Any) -> Any:
     return real(run, asker, replace(call, before_policies=None))
 

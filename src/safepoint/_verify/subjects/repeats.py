@@ -1,5 +1,6 @@
 """The engine with a model that repeats its calls, in other spellings and through sub-agents."""
 
+from dataclasses import replace
 from typing import Any
 
 from safepoint._engine import (
@@ -16,7 +17,9 @@ from safepoint._verify.engine import events as e
 from safepoint._verify.engine.composition import composition
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
+    Ruling,
     Scenario,
+    order,
     reply,
     role,
     use,
@@ -28,6 +31,8 @@ _PAY, _RESPELLED, _OTHER = use("pay", order=7), use("pay", order="7"), use("pay"
 _PUT = use("put", order=7)
 _CLERK = role([reply(_PAY), reply(_PUT)])
 _DOUBT = use("doubtful", order=7)
+_PUTS = [reply(use("doubtful_put", order=each)) for each in (7, 8, INCOMPARABLE)]
+_UNWATCHED = role(_PUTS[0], _PUTS[0], policy={"7": Ruling(ask="Sure?")}, has_policies=False)
 
 SCENARIOS = [
     Scenario(
@@ -36,6 +41,16 @@ SCENARIOS = [
             [reply(use("doubtful", order=order)) for order in ("7", 8, INCOMPARABLE)],
             reply(_DOUBT),
         )
+    ),
+    Scenario(role(_PUTS, _PUTS), budget=0),
+    # A repeat's mark is withdrawn, and a person then edits it into another call.
+    Scenario(
+        _UNWATCHED,
+        [e.IMMEDIATE, e.ResumesOtherwise("with its policy")],
+        2,
+        deepens=False,
+        edits=[order(8)],
+        variants={"with its policy": replace(_UNWATCHED.rules, has_policies=True)},
     ),
     Scenario(role(reply(_PAY, _OTHER), reply(_RESPELLED), reply(_PAY)), [e.Crashes()]),
     Scenario(
@@ -86,7 +101,7 @@ def only_equal_json_is_a_repeat(real: Any, run: Activation, checked: Any) -> Any
 
 @variants.add(calls.on_checked, breaks=claims.calls.repeat_waits_for_a_person)
 def incomparable_calls_differ(real: Any, run: Activation, checked: Any) -> Any:
-    prints = {signature: found or ("none",) for signature, found in checked.fingerprints.items()}
+    prints = {signature: found[:1] for signature, found in checked.fingerprints.items()}
     real(run, checked._replace(fingerprints=prints))
 
 
@@ -110,9 +125,25 @@ def reported_calls_stay_guarded(real: Any, state: Any, reported: Any, above: Any
     return None
 
 
-@variants.add(repeats.first_key, breaks=claims.calls.repeat_has_the_first_key)
-def repeat_gets_a_new_key(real: Any, run: Activation, asker: Any, request: Any) -> Any:
-    return real(run, asker, request) and "a new key"
+@variants.add(repeats.key_for, breaks=claims.calls.repeat_has_the_first_key)
+def repeat_gets_a_new_key(real: Any, *facts: Any) -> Any:
+    return None
+
+
+@variants.add(repeats.key_for, breaks=claims.calls.other_calls_have_their_own_keys)
+def doubt_lends_the_key(real: Any, run: Activation, marked: Any, repeat: Any) -> Any:
+    return real(run, marked, repeat and repeat._replace(is_sure=True))
+
+
+@variants.add(repeats.key_for, breaks=claims.calls.other_calls_have_their_own_keys)
+def edited_repeat_keeps_the_first_key(real: Any, run: Activation, marked: Any, repeat: Any) -> Any:
+    return repeat and real(run, marked, repeat)
+
+
+@variants.add(calls.policy_for, breaks=claims.calls.doubtful_repeat_waits_for_a_person)
+def idempotent_call_needs_no_key(real: Any, *facts: Any) -> Any:
+    *others, repeat = facts
+    return real(*others, repeat and repeat._replace(is_sure=True))
 
 
 @variants.add(wording.with_effects, breaks=claims.calls.parent_is_told_what_was_done)

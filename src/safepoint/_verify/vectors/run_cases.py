@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from safepoint._engine import commands, fold, inputs
+from safepoint._engine.commands import IN_DOUBT
 from safepoint._engine.state import State
 from safepoint._errors import SafepointError
 from safepoint._journal.records import Record
@@ -159,7 +160,8 @@ def _told_kind(exchange: Exchange) -> object:
             answers = frozenset(map(type, (told.opening.answers or {}).values()))
             detail = tuple(encoding.fields_of(told.opening, short=True)), answers
         case inputs.ArgumentsChecked():
-            detail = any(told.problems.values()), frozenset(map(bool, told.fingerprints.values()))
+            doubts = frozenset(IN_DOUBT in each for each in told.fingerprints.values())
+            detail = any(told.problems.values()), doubts
         case inputs.StopRequested():
             detail = told.request, told.agent > 0
         case inputs.HostAsked():

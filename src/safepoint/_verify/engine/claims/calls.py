@@ -206,20 +206,27 @@ def _is_a_short_object(arguments: object) -> bool:
 # The repeat guard
 
 
+def _meanings(deed: Deed) -> set[str]:
+    """Under each set of arguments that it has had."""
+    return set(map(meaning, (deed.arguments, *deed.earlier)))
+
+
 def is_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
-    """Under any of the sets of arguments that the deed has had."""
-    one, other = set(map(meaning, (deed.arguments, *deed.earlier))), set(map(meaning, spelled))
-    return bool(one & other) or INCOMPARABLE in one | other
+    return not _meanings(deed).isdisjoint(map(meaning, spelled))
+
+
+def may_be_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
+    return is_the_same(deed, spelled) or INCOMPARABLE in {*_meanings(deed), *map(meaning, spelled)}
 
 
 def unknown_to(world: World, agent: int, call: Call) -> list[Deed]:
-    """The earlier calls with the same effect of which the agent cannot know what they did."""
+    """The earlier calls that may have this one's effect, and whose result the agent cannot know."""
     conversations = world.stored.conversations
     found = []
     for deed in world.deeds:
         if deed.call == call.id or deed.tool != call.name or not deed.marks:
             continue
-        if not is_the_same(deed, spellings(call)):
+        if not may_be_the_same(deed, spellings(call)):
             continue
         unreported = {
             number
@@ -246,15 +253,43 @@ def repeat_waits_for_a_person(world: World, start: Record) -> bool | None:
 
 @claim("H10", "start")
 def repeat_has_the_first_key(world: World, start: Record) -> bool | None:
-    """A repeat runs under the key of the call that it repeats, and no other call takes
-    another's.
-    """
+    """A call that surely repeats a guarded one runs under that one's key."""
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS or world.deed(number, call).marks:
+        return None
+    keys = _keys_of_its_firsts(world, number, call)
+    return given(keys, start.get("key") in keys)
+
+
+@claim("H10", "start")
+def other_calls_have_their_own_keys(world: World, start: Record) -> bool | None:
+    """No call runs under the key of one that is not surely the same."""
     number, call = start.get("n", 0), world.stored.call_of(start)
     if call.name not in TOOLS:
         return None
     deed = world.deed(number, call)
-    keys = [] if deed.marks else [first.key for first in unknown_to(world, number, call)]
-    return given(keys or "key" in start, start.get("key") in keys)
+    if deed.marks or ("key" in start and start["key"] != call.key):
+        keys = [] if deed.marks else _keys_of_its_firsts(world, number, call)
+        return given("key" in start, start.get("key") in keys)
+    key = start.get("key") or deed.key or call.key
+    lenders = [each for each in world.deeds if each.key == key and each[:2] != deed[:2]]
+    return key == call.key or any(is_the_same(each, spellings(call)) for each in lenders)
+
+
+@claim("H10", "start")
+def doubtful_repeat_waits_for_a_person(world: World, start: Record) -> bool | None:
+    """An idempotent call that may be a repeat, but gets no key from it, does not run unasked."""
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS or TOOLS[call.name].rules.read_only:
+        return None
+    deed = world.deed(number, call)
+    is_doubtful = unknown_to(world, number, call) and not _keys_of_its_firsts(world, number, call)
+    return given(not deed.marks and is_doubtful, deed.approved)
+
+
+def _keys_of_its_firsts(world: World, number: int, call: Call) -> list[str]:
+    firsts = unknown_to(world, number, call)
+    return [first.key for first in firsts if is_the_same(first, spellings(call))]
 
 
 @claim("H10", "ask")

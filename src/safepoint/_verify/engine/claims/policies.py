@@ -5,7 +5,7 @@ from safepoint._engine.inputs import Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine import policies, store
-from safepoint._verify.engine.claims.calls import is_the_same, unknown_to
+from safepoint._verify.engine.claims.calls import may_be_the_same, unknown_to
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given
 from safepoint._verify.engine.claims.turns import in_line, is_held_back
 from safepoint._verify.engine.scenario import INVALID, TOOLS, Ruling, meaning
@@ -89,4 +89,6 @@ def edit_hides_no_repeat(world: World, start: Record) -> bool | None:
     if not call.is_edited or TOOLS[call.name].rules.repeatable or world.deed(number, call).marks:
         return None
     firsts = unknown_to(world, number, call)
-    return given(firsts, call.warned and any(is_the_same(first, call.warned) for first in firsts))
+    return given(
+        firsts, call.warned and any(may_be_the_same(first, call.warned) for first in firsts)
+    )
