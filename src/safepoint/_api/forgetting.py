@@ -3,9 +3,11 @@
 from contextlib import suppress
 
 from safepoint._api.owning import owning
-from safepoint._engine.outside import UNFINISHED_RUNS_KEPT, is_finished
+from safepoint._engine.outside import is_finished
 from safepoint._errors import Refused
 from safepoint.stores import Store
+
+UNFINISHED_RUNS_KEPT = 100
 
 
 class MadeUpRuns:

@@ -21,8 +21,8 @@ input changes some rows and wakes them. Each woken agent that waits for nothing 
 next act (`acts`) until it does wait, and so one input may run through the whole tree (`engine`).
 
 **Offers go stale.** A cancel may come between a command and its execution. So a model call, a tool,
-a step, a poll of the hooks or the policies, a compaction and a write are only offered, and the
-driver asks `begin` at the last instant.
+a step, a poll of the hooks or the policies, a compaction, a framework's loop and a write are only
+offered, and the driver asks `begin` at the last instant.
 
 **Stopping flows down** (`stopping`), and only ends flow up (`children`, `waits`). The root ends
 last (`ending`), when nothing is under way and all is saved.
@@ -31,6 +31,8 @@ Whatever has phases is a chart in `machines`. The modules here gather the facts 
 carry out their effects: `opening` and `answers` for the first write, `replies`, `retries` and
 `compaction` for the model, `scheduling`, `policies`, `calls`, `repeats`, `bodies` and `steps` for
 tools, and `inbox`, `hooks`, `loops`, `planning` and `host`. `sessions` answers a loop that is not
-ours. `serving` says when a run is due. `restoring`, `rewinding`, `outside` and `giving_up` decide
-for a process that runs no activation.
+ours, and `answering` takes people's answers while the run is active. `guards` and `resumables` are
+parts of the fold, and `ledger` reads a stored journal through it. `alarms` and `serving` say when a
+run is due. `restoring`, `rewinding`, `outside` and `giving_up` decide for a process that runs no
+activation.
 """

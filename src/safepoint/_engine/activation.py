@@ -80,14 +80,11 @@ class Act(StrEnum):
 class Activity(StrEnum):
     """What an agent waits for, apart from its calls, before it decides again."""
 
-    OFFERING_MODEL = "offering_model"
+    OFFERING = "offering"
     STREAMING = "streaming"
-    OFFERING_POLL = "offering_poll"
     POLLING = "polling"
-    OFFERING_POLICY = "offering_policy"
     CONSULTING = "consulting"
     CHECKING = "checking"
-    OFFERING_SESSION = "offering_session"
     PROPOSING = "proposing"
     STOPPING_CHILDREN = "stopping_children"
 
@@ -120,12 +117,12 @@ class Session:
     replies: int = 0  # how many of the turn's it has been given
     wants: ModelAsked | SessionEnded | None = None
     lost_its_reply: bool = False
-    # The calls of the last reply that it was given
-    asks: dict[int, bool | str] = field(
-        default_factory=dict
-    )  # it waits for these; true or a reason for an approval
-    seen: frozenset[int] = frozenset()  # it has asked for these
-    missed: frozenset[int] = frozenset()  # and has stopped waiting, with a result still to hear
+    # Of the last reply's calls, by slot: those that it waits for, each with whether it wants an
+    # approval or its reason for one; those that it has ever asked for; and those that it has
+    # stopped waiting for, with a result still to hear.
+    asks: dict[int, bool | str] = field(default_factory=dict)
+    seen: frozenset[int] = frozenset()
+    missed: frozenset[int] = frozenset()
 
 
 @dataclass(slots=True)
@@ -163,7 +160,7 @@ class Agent:
     charged: bool = False  # the loop has admitted the coming model call
     cut: bool = False  # steering has cut this round
     stalled: frozenset[int] = frozenset()  # the calls that were cut off, and stay open
-    held: frozenset[int] = frozenset()  # those that have had to wait for their turn
+    held_back: frozenset[int] = frozenset()  # those that have had to wait for their turn
     saves_each_result: bool = False
     problems: dict[int, str | None] = field(default_factory=dict)  # of the checked calls, by slot
     bodies: dict[int, Body] = field(default_factory=dict)
@@ -174,7 +171,8 @@ class Agent:
     timed: frozenset[int] = frozenset()  # the bodies whose timeouts are set
     threads: int | None = None  # the abandoned ones that live, if they have just been counted
     steps: dict[tuple[int, str], Body] = field(default_factory=dict)  # by slot and name
-    owed: dict[tuple[int, str], bool] = field(default_factory=dict)  # answers; true for a wait
+    # The steps and waits whose bodies await an answer, likewise. True for a wait.
+    owed: dict[tuple[int, str], bool] = field(default_factory=dict)
     # Its coming model call
     failures: int = 0  # the attempts that are spent
     summary_failures: int = 0  # those of the summary that comes before it
@@ -184,8 +182,8 @@ class Agent:
     halvings: int = 0
     overflows: int = 0  # in a row
     recovers: bool = False  # it is being shortened because of the last one
-    has_media: bool = False  # in its results, which may yet be left out
-    refusal: BaseException | None = None  # of its size, until the view has become shorter
+    has_media: bool = False  # its view's results hold some, which can be dropped as a last resort
+    refusal: BaseException | None = None  # the "too long" error, raised if the view stays so
     # Its loop, if that is not ours
     session: Session | None = None
     wants_a_reply: bool = False  # a session that was dropped here had asked for the model
@@ -258,7 +256,7 @@ class Activation(Recorder):
     agents: dict[int, Agent] = field(default_factory=dict)
     awake: dict[int, None] = field(default_factory=dict)  # the agents that have to look again
     stage: Stage = Stage.NEW
-    held: list[Input] = field(default_factory=list)  # until the opening or the ending is decided
+    deferred: list[Input] = field(default_factory=list)  # until the opening or the end is decided
     nonce: str = ""
     chosen_model: ModelRef | None = None
     manages_loop: bool = False

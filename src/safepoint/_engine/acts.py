@@ -1,14 +1,14 @@
 """Chooses what an agent does next (C9-C13, H1-H5, Q2, Q3, T3, S1, E1). See spec/next-act.md.
 
-These functions only look. They are asked when the agent waits for nothing, and again when a model
-call or a poll is about to begin.
+These functions only look. They are asked when the agent waits for nothing, and again when an
+offered model call, compaction, poll, policy or session is about to begin.
 """
 
 from safepoint._engine import alarms, compaction, scheduling, session_acts
 from safepoint._engine.activation import Act as Act
 from safepoint._engine.activation import Activation, Agent, Cause
 from safepoint._engine.state import ROOT
-from safepoint._engine.stopping import is_cancelling
+from safepoint._engine.stopping import is_being_cut, is_cancelling
 from safepoint._engine.writes import is_saved
 from safepoint.machines import latch, loop_manager, tree, turn
 
@@ -26,10 +26,10 @@ def with_open_calls(run: Activation, agent: Agent) -> Act:
     has_marks = any(i not in agent.bodies for i in marked) if agent.bodies else bool(marked)
     if halts(agent):
         return Act.WITHDRAW if has_marks else stop(run, agent)
-    if (agent.cut or (run.cutting and agent.number == ROOT)) and not is_cancelling(agent):
-        return Act.WITHDRAW if has_marks else Act.WAIT if agent.bodies else Act.CLOSE
-    if agent.cut:
+    if agent.cut and is_cancelling(agent):
         return Act.WITHDRAW if has_marks else stop(run, agent)
+    if agent.cut or is_being_cut(run, agent):
+        return Act.WITHDRAW if has_marks else Act.WAIT if agent.bodies else Act.CLOSE
     if agent.poll_owed:
         return poll(run, agent)
     if agent.conversation.parked and has_ready_call(run, agent):
@@ -67,7 +67,7 @@ def between_rounds(run: Activation, agent: Agent) -> Act:
         return with_nothing_to_do(run, agent)
     if halts(agent) or agent.rounds >= agent.rules.max_rounds:
         return stop(run, agent)
-    if agent.hook_owners and is_held(run, agent):
+    if agent.hook_owners and is_stopped_by_a_hook(run, agent):
         return stop(run, agent)
     if agent.dormant:
         return Act.START_CHILDREN
@@ -139,7 +139,7 @@ def halts(agent: Agent) -> bool:
     return tree.stops_at(agent.control, turn.is_after_model(place), turn.is_after_tools(place))
 
 
-def is_held(run: Activation, agent: Agent) -> bool:
+def is_stopped_by_a_hook(run: Activation, agent: Agent) -> bool:
     """Whether its own hooks or an ancestor's have voted to stop."""
     return any(latch.is_latched(run.agents[owner].latch) for owner in agent.hook_owners)
 

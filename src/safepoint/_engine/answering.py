@@ -23,9 +23,9 @@ def on_answers(run: Activation, sent: Answered) -> None:
         recording.add(run, records.receipt(sent.letter, taken=True))
         for question_id in filter(run.state.questions.__contains__, sent.answers):
             conversation, call, question = run.state.open_question(question_id)
-            answers.take(run, conversation, call, question, sent.answers[question_id])
+            answers.record(run, conversation, call, question, sent.answers[question_id])
             go_on(run, run.agents[conversation.number], call.index)
-    writes.has_to_wait(run, run.root)
+    writes.request_save(run, run.root)
     run.commands.append(DropLetter(sent.letter))
 
 
@@ -65,7 +65,7 @@ def on_leaving(run: Activation, agent: Agent) -> None:
 def free(run: Activation, agent: Agent, slots: frozenset[int]) -> None:
     agent.stalled -= slots
     if agent.bodies or agent.conversation.marked:  # they begin late, while others run
-        agent.held |= slots
+        agent.held_back |= slots
     if slots and agent.activity is Activity.STOPPING_CHILDREN:  # it is not about to stop after all
         agent.activity = None
     run.wake(agent)

@@ -18,7 +18,7 @@ def take_all(run: Recorder, answers: Answers) -> None:
         conversation, call, question = run.state.open_question(question_id)
         if question_id in answers:
             check(run, call, question, answers[question_id])
-            take(run, conversation, call, question, answers[question_id])
+            record(run, conversation, call, question, answers[question_id])
         elif has_expired(run, question):
             deny(run, conversation, call, wording.EXPIRED)
 
@@ -75,7 +75,7 @@ def fits(kind: QuestionKind, answer: object) -> bool:
     return isinstance(answer, str) and kind in (QuestionKind.ASK, QuestionKind.UNKNOWN)
 
 
-def take(
+def record(
     run: Recorder, conversation: Conversation, call: Call, question: Question, answer: Answer
 ) -> None:
     kind = question.kind

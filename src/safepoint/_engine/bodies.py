@@ -12,7 +12,7 @@ from safepoint.machines.call import Outcome, QuestionKind
 def begin(run: Activation, agent: Agent, call: Call, body: Body) -> bool:
     """The last instant at which a stop leaves the call "not run"."""
     is_unwanted = agent.session is not None and call.index not in agent.session.asks
-    is_stopped = agent.held and scheduling.is_stopped(agent, call.index)
+    is_stopped = agent.held_back and scheduling.is_stopped(agent, call.index)
     if is_unwanted or is_stopped or not acts.may_begin(agent):
         recording.add(run, records.withdraw(agent.number, call.index))
         leave(run, agent, call.index)
@@ -56,7 +56,7 @@ def leave(run: Activation, agent: Agent, slot: int) -> None:
     if agent.timed:
         clear_timeout(run, agent, slot)
     if agent.saves_each_result:
-        writes.has_to_wait(run, agent)
+        writes.request_save(run, agent)
     run.wake(agent)
 
 

@@ -52,7 +52,7 @@ def judge_waiting(run: Activation, agent: Agent) -> None:
         agent.activity = Activity.CHECKING
         run.commands.append(CountThreads(agent.number))
         return
-    if not agent.held and len(agent.conversation.waiting) > len(due):
+    if not agent.held_back and len(agent.conversation.waiting) > len(due):
         scheduling.hold_back(agent, due)
     for call in in_order_of_judging(agent, due):
         # A call may come under the guard while its siblings are judged.
@@ -94,7 +94,7 @@ def check(run: Activation, agent: Agent, calls: list[Call]) -> None:
             requests.append(call)
             if call.index not in agent.problems:
                 unchecked.append((call.index, call.request))
-    compare = tuple(repeats.lacking(run, requests)) if run.state.guard_log else ()
+    compare = tuple(repeats.lacking(run, requests))
     agent.activity = Activity.CHECKING
     run.commands.append(CheckArguments(agent.conversation.number, tuple(unchecked), compare))
 

@@ -191,7 +191,7 @@ def stop(run: Activation, child: Agent) -> None:
         status, text = "stopped", wording.child_stopped(limit, last_text)
     else:
         _step(child, life.Halt())
-        hand_over(run, child)
+        report_to_parent(run, child)
         return
     finish(run, child, status, text)
 
@@ -200,10 +200,10 @@ def finish(run: Activation, child: Agent, status: str, text: str) -> None:
     _step(child, life.Finish())
     recording.end_child(run, child.conversation, status, text)
     forget_ended(run, child)
-    hand_over(run, child)
+    report_to_parent(run, child)
 
 
-def hand_over(run: Activation, child: Agent) -> None:
+def report_to_parent(run: Activation, child: Agent) -> None:
     """The child's last records and what they mean for its parent's call share one write."""
     if child.slot is not None:
         parent = _parent(run, child)
@@ -229,7 +229,7 @@ def forget_ended(run: Activation, top: Agent) -> None:
 
 def leave(run: Activation, child: Agent) -> None:
     """Once its last records are saved, tell its cancel handles and its parent."""
-    if writes.has_to_wait(run, child):
+    if writes.request_save(run, child):
         return
     conversation, slot = child.conversation, child.slot
     _step(child, life.Leave())

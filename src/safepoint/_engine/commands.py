@@ -165,14 +165,18 @@ class Release(NamedTuple):
 
 
 class Abort(NamedTuple):
-    """Cancel a tool's body, or with no slot the agent's model stream, hooks or policies."""
+    """Cancel a tool's body; with `SESSION`, the agent's own loop; with no slot, its model stream,
+    compaction, hooks or policies.
+    """
 
     agent: int
     slot: int | None = None
 
 
 class Timer(NamedTuple):
-    """The lease of a wait or the timeout of a body, or with no slot the agent's deadline."""
+    """A wait's lease or a body's timeout; with `BACKOFF`, the pause between two attempts; with no
+    slot, the agent's deadline.
+    """
 
     agent: int
     slot: int | None = None

@@ -20,7 +20,7 @@ def measure(run: Activation, agent: Agent) -> None:
 
 
 def _keep(agent: Agent) -> int:
-    """What has not helped once is halved."""
+    """How many of the last messages to keep. It is halved after each further refusal."""
     rules = agent.rules.compact
     keep = 0 if rules is None else rules.keep
     return keep >> (agent.overflows - 1) if agent.recovers else keep
@@ -77,7 +77,7 @@ def calls_a_model(agent: Agent) -> bool:
 
 
 def offer(run: Activation, agent: Agent) -> None:
-    agent.activity = Activity.OFFERING_MODEL
+    agent.activity = Activity.OFFERING
     call = (agent.number, agent.model, retries.fallback(agent), agent.retry)
     run.commands.append(Compact(*call, _keep(agent), agent.recovers, agent.halvings))
 
@@ -96,7 +96,7 @@ def on_compacted(run: Activation, done: Compacted) -> None:
     if done.call is not None:
         count(run, agent, done.call)
     if done.is_whole:
-        take(run, agent, done)
+        record_view(run, agent, done)
     elif done.error is not None and not was_aborted:
         on_error(run, agent, done, done.error)
     run.wake(agent)
@@ -112,7 +112,7 @@ def count(run: Activation, agent: Agent, call: Replied) -> None:
         hooks.tell_latches(run, agent, latch.Count())
 
 
-def take(run: Activation, agent: Agent, done: Compacted) -> None:
+def record_view(run: Activation, agent: Agent, done: Compacted) -> None:
     """A summary shares its write with its usage, so one that was paid for is not made again."""
     refusal, agent.refusal = agent.refusal, None
     agent.compacts = agent.recovers = False

@@ -77,9 +77,8 @@ def end_record(run: Activation, cause: Cause) -> Record:
     root, now, polls = run.root, run.now.wall, run.polls
     asked = root.control.asked
     outcome = str(cancel.outcome(cancel.step(asked, cancel.Stopped())[0]))
-    if cause is Cause.ERROR:  # an error's message may quote a key, so only its type is kept
-        kind = type(run.error).__name__
-        return records.end(now, Status.FAILED.value, reason="error", detail=kind, polls=polls)
+    if cause is Cause.ERROR:
+        return records.failure(now, run.error, polls)
     if cause is Cause.CANCEL:
         stopped = [a.conversation for a in run.agents.values() if a.has_run or a is root]
         info = {

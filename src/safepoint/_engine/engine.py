@@ -29,7 +29,7 @@ from safepoint._engine import (
     wording,
     writes,
 )
-from safepoint._engine.activation import Activation, Activity, Agent, Stage
+from safepoint._engine.activation import Activation, Agent, Stage
 from safepoint._engine.acts import Act
 from safepoint._engine.commands import (
     BACKOFF,
@@ -74,14 +74,14 @@ class Engine:
     def handle(self, event: Input, now: Now) -> list[Command]:
         run = self.run
         run.now = now
-        take(run, event)
-        return settle(run)
+        dispatch(run, event)
+        return run_agents(run)
 
     def begin(self, offer: Offer, now: Now) -> tuple[bool, list[Command]]:
         """Whether the offered work begins, at this very instant."""
         run = self.run
         run.now = now
-        return BEGINNINGS[type(offer)](run, offer), settle(run)
+        return BEGINNINGS[type(offer)](run, offer), run_agents(run)
 
     def batch(self) -> writes.Batch:
         """What the write that has just begun holds."""
@@ -91,14 +91,14 @@ class Engine:
 # Inputs
 
 
-def take(run: Activation, event: Input) -> None:
-    if run.stage is not _RUNNING and has_to_wait(run, event):
-        run.held.append(event)
+def dispatch(run: Activation, event: Input) -> None:
+    if run.stage is not _RUNNING and must_defer(run, event):
+        run.deferred.append(event)
     else:
         HANDLERS[type(event)](run, event)
 
 
-def has_to_wait(run: Activation, event: Input) -> bool:
+def must_defer(run: Activation, event: Input) -> bool:
     """What cannot be judged until it is known whether the run opens, or goes on after all."""
     if isinstance(event, inputs.InboxChanged | inputs.OwnerChanged):
         return run.stage in (Stage.NEW, Stage.OPENING)
@@ -108,10 +108,10 @@ def has_to_wait(run: Activation, event: Input) -> bool:
     return changes_the_run and run.stage in (Stage.ENDING, Stage.RELEASING)
 
 
-def _take_held(run: Activation) -> None:
-    held, run.held = run.held, []
-    for event in held:
-        take(run, event)
+def _dispatch_deferred(run: Activation) -> None:
+    deferred, run.deferred = run.deferred, []
+    for event in deferred:
+        dispatch(run, event)
 
 
 def _on_open(run: Activation, opened: inputs.Open) -> None:
@@ -160,7 +160,7 @@ def _on_inbox(run: Activation, changed: inputs.InboxChanged) -> None:
 
 def _take_inbox(run: Activation, latest: inputs.Inbox) -> None:
     for request in inbox.update(run, latest):
-        take(run, request)
+        dispatch(run, request)
     if run.cutting:  # after the cancels, which win over a cut (Q2)
         stopping.cut(run, run.root)
 
@@ -172,15 +172,15 @@ def _on_owner_change(run: Activation, lost: inputs.OwnerChanged) -> None:
 
 def _on_written(run: Activation, written: inputs.Written) -> None:
     saving.on_written(run, written.accepted)
-    if run.held:
-        _take_held(run)
+    if run.deferred:
+        _dispatch_deferred(run)
     if written.inbox is not None:
-        take(run, inputs.InboxChanged(written.inbox))
+        dispatch(run, inputs.InboxChanged(written.inbox))
 
 
 def _on_released(run: Activation, event: inputs.Released) -> None:
     run.stage = Stage.OVER
-    _take_held(run)
+    _dispatch_deferred(run)
     ending.on_released(run)
 
 
@@ -236,43 +236,15 @@ HANDLERS: dict[type, Callable[[Activation, Any], None]] = {
 # Offers
 
 
-def _begin_model_call(run: Activation, offer: CallModel) -> bool:
+def _begin_act(
+    run: Activation, offer: CallModel | PollHooks | Compact | Consult | RunSession
+) -> bool:
     agent = run.agents[offer.agent]
-    if not still_stands(run, agent, Act.CALL_MODEL):
-        return _drop_offer(run, agent)
-    replies.begin(run, agent)
-    return True
-
-
-def _begin_poll(run: Activation, offer: PollHooks) -> bool:
-    agent = run.agents[offer.agent]
-    if not still_stands(run, agent, Act.POLL_HOOKS):
-        return _drop_offer(run, agent)
-    agent.activity = Activity.POLLING
-    return True
-
-
-def _begin_compaction(run: Activation, offer: Compact) -> bool:
-    agent = run.agents[offer.agent]
-    if not still_stands(run, agent, Act.COMPACT):
-        return _drop_offer(run, agent)
-    compaction.begin(run, agent)
-    return True
-
-
-def _begin_consulting(run: Activation, offer: Consult) -> bool:
-    agent = run.agents[offer.agent]
-    if not still_stands(run, agent, Act.JUDGE):
-        return _drop_offer(run, agent)
-    agent.activity = Activity.CONSULTING
-    return True
-
-
-def _begin_session(run: Activation, offer: RunSession) -> bool:
-    agent = run.agents[offer.agent]
-    if not still_stands(run, agent, Act.START_SESSION):
-        return _drop_offer(run, agent)
-    sessions.begin(run, agent)
+    if not still_stands(run, agent, act := _OFFERED_BY[type(offer)]):
+        agent.activity = None
+        run.wake(agent)
+        return False
+    STARTERS[act](run, agent)
     return True
 
 
@@ -281,23 +253,27 @@ def still_stands(run: Activation, agent: Agent, offered: Act) -> bool:
     return acts.next_act(run, agent) is offered
 
 
-def _drop_offer(run: Activation, agent: Agent) -> bool:
-    agent.activity = None
-    run.wake(agent)
-    return False
-
-
 def _begin_write(run: Activation, offer: Write) -> bool:
     writes.begin(run)
     return True
 
 
+_OFFERED_BY = {
+    CallModel: Act.CALL_MODEL,
+    PollHooks: Act.POLL_HOOKS,
+    Compact: Act.COMPACT,
+    Consult: Act.JUDGE,
+    RunSession: Act.START_SESSION,
+}
+STARTERS: dict[Act, Callable[[Activation, Agent], None]] = {
+    Act.CALL_MODEL: replies.begin,
+    Act.POLL_HOOKS: hooks.begin,
+    Act.COMPACT: compaction.begin,
+    Act.JUDGE: policies.begin,
+    Act.START_SESSION: sessions.begin,
+}
 BEGINNINGS: dict[type, Callable[[Activation, Any], bool]] = {
-    CallModel: _begin_model_call,
-    PollHooks: _begin_poll,
-    Compact: _begin_compaction,
-    Consult: _begin_consulting,
-    RunSession: _begin_session,
+    **dict.fromkeys(_OFFERED_BY, _begin_act),
     RunStep: steps.begin,
     RunTool: calls.begin_tool,
     Write: _begin_write,
@@ -307,7 +283,7 @@ BEGINNINGS: dict[type, Callable[[Activation, Any], bool]] = {
 # Acts
 
 
-def settle(run: Activation) -> list[Command]:
+def run_agents(run: Activation) -> list[Command]:
     """Let the agents act until each of them waits for something."""
     while run.awake:
         awake, run.awake = run.awake, {}
@@ -344,12 +320,12 @@ def is_free(run: Activation, agent: Agent) -> bool:
         agent.activity is None
         and run.stage is _RUNNING
         and agent.life.phase in _AT_WORK
-        and (bool(agent.held) if agent.bodies else not _awaits_results(run, agent))
+        and (bool(agent.held_back) if agent.bodies else not _awaits_results(run, agent))
     )
 
 
 def _awaits_results(run: Activation, agent: Agent) -> bool:
-    agent.saves_each_result = agent.saves_each_result and writes.has_to_wait(run, agent)
+    agent.saves_each_result = agent.saves_each_result and writes.request_save(run, agent)
     return agent.saves_each_result
 
 
@@ -365,7 +341,7 @@ def _complete(run: Activation, agent: Agent) -> None:
 
 
 def _stop(run: Activation, agent: Agent) -> None:
-    retries.give_up(run, agent)
+    retries.cancel_backoff(run, agent)
     if agent.number == ROOT:
         ending.stop(run, agent)
     else:
@@ -373,8 +349,8 @@ def _stop(run: Activation, agent: Agent) -> None:
 
 
 PERFORMERS: dict[Act, Callable[[Activation, Agent], object]] = {
-    Act.SAVE: writes.has_to_wait,
-    Act.WAIT: writes.has_to_wait,
+    Act.SAVE: writes.request_save,
+    Act.WAIT: writes.request_save,
     Act.CALL_MODEL: replies.offer,
     Act.MEASURE: compaction.measure,
     Act.COMPACT: compaction.offer,

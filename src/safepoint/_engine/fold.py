@@ -14,10 +14,10 @@ from safepoint._engine.state import (
     ROOT,
     Call,
     ChildEnd,
+    ChildWait,
     Conversation,
     Question,
     State,
-    Wait,
 )
 from safepoint._errors import DamagedData
 from safepoint._journal.history import child_address
@@ -337,7 +337,7 @@ def _child_end(state: State, record: Record) -> None:
 
 
 def _call(state: State, record: Record) -> tuple[Conversation, Call]:
-    conversation = state.conversations[record.get("n", ROOT)]
+    conversation = _conversation(state, record)
     if record["i"] < 0:
         raise IndexError(record["i"])
     return conversation, conversation.calls[record["i"]]
@@ -390,7 +390,7 @@ def _abort(state: State, record: Record) -> None:
 
 def _wait(state: State, record: Record) -> None:
     until = wait.Until(record["until"]).value
-    _call(state, record)[1].wait = Wait(
+    _call(state, record)[1].wait = ChildWait(
         record["t"], tuple(record["children"]), until, record["lease"]
     )
 

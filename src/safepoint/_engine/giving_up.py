@@ -39,8 +39,7 @@ def failure(
     run = Recorder(state, now)
     opening.take_over(run, False, "")
     recording.add(run, records.begin(now.wall, token, 0, None))
-    end = records.end(now.wall, Status.FAILED.value, reason="error", detail=type(error).__name__)
-    recording.add(run, end)
+    recording.add(run, records.failure(now.wall, error))
     return run.queued.records
 
 

@@ -17,7 +17,7 @@ def offer_poll(run: Activation, agent: Agent) -> None:
         return
     latches = ((owner, run.agents[owner].latch) for owner in agent.hook_owners)
     owners = tuple((owner, state.calls) for owner, state in latches if not latch.is_latched(state))
-    agent.activity = Activity.OFFERING_POLL
+    agent.activity = Activity.OFFERING
     run.commands.append(PollHooks(agent.number, agent.model, owners))
 
 
@@ -38,6 +38,10 @@ def release(run: Activation, agent: Agent) -> None:
         run.hook_holder = None
     if run.hook_holder is None and run.hook_queue:
         run.awake[next(iter(run.hook_queue))] = None
+
+
+def begin(run: Activation, agent: Agent) -> None:
+    agent.activity = Activity.POLLING
 
 
 def on_votes(run: Activation, voted: Voted) -> None:

@@ -37,7 +37,7 @@ def change(run: Activation, asked: HostChange) -> None:
     elif isinstance(asked, GrantLoop):
         loops.grant(run, asked)
     else:
-        loops.take(run, loop_events.Revoke())
+        loops.step(run, loop_events.Revoke())
     run.wake(run.root)
 
 

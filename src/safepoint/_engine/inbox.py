@@ -18,7 +18,7 @@ Request = StopRequested | Signalled | Answered
 def update(run: Activation, inbox: Inbox) -> list[Request]:
     """Take in the inbox as it now is, and return the requests in its new letters."""
     if inbox.stamp <= run.stamp:
-        return []  # a write has already told of a later inbox
+        return []  # a write has already brought a newer inbox
     try:
         bodies = {each.id: read_body(each) for each in inbox.letters if each.id not in run.letters}
     except DamagedData as error:
@@ -55,7 +55,7 @@ def on_signal(run: Activation, sent: Signalled) -> None:
         return
     if sent.id not in run.state.signals:
         recording.add(run, records.signal(run.now.wall, sent.id, sent.name, sent.value))
-        writes.has_to_wait(run, run.root)
+        writes.request_save(run, run.root)
     run.commands.append(DropLetter(sent.letter))
 
 

@@ -20,7 +20,7 @@ def current(run: Activation) -> loop_state.State:
     return run.state.loop or loop_manager.initial
 
 
-def take(run: Activation, event: loop_events.Event) -> Any:
+def step(run: Activation, event: loop_events.Event) -> Any:
     """Record the event if it changes anything, and return the loop's reply."""
     before = current(run)
     after, reply = loop_manager.step(before, event)
@@ -41,7 +41,7 @@ def activate(run: Activation, iterations: int | None) -> None:
     else:
         ceilings = current(run).ceilings
     run.manages_loop = True
-    take(run, ceilings)
+    step(run, ceilings)
 
 
 def start(run: Activation, objective: str, iterations: int) -> None:
@@ -54,7 +54,7 @@ def start(run: Activation, objective: str, iterations: int) -> None:
         operation_id=_derived_uuid(run, "start"),
         new_generation=_new_generation(run),
     )
-    verdict = take(run, command)
+    verdict = step(run, command)
     if verdict.refusal is not None:
         reason = verdict.document.get("detail", verdict.refusal)
         raise Refused(
@@ -66,7 +66,7 @@ def start(run: Activation, objective: str, iterations: int) -> None:
 def charge_round(run: Activation, root: Agent) -> None:
     conversation = root.conversation
     is_prompted = conversation.prompted or "steer" in run.queues
-    admission = take(run, loop_events.Round(is_prompted, conversation.unanswered))
+    admission = step(run, loop_events.Round(is_prompted, conversation.unanswered))
     root.charged = admission.admitted
     if admission.objective is not None:
         recording.add(run, records.user(ROOT, admission.objective, "objective"))
@@ -89,7 +89,7 @@ def judge(run: Activation, arguments: object, origin: loop_events.Origin) -> Ver
         work_open=run.state.has_open_work,
         output_limit=None if rules is None else rules.output_limit,
     )
-    verdict: Verdict = take(run, command)
+    verdict: Verdict = step(run, command)
     return verdict
 
 
@@ -107,7 +107,7 @@ def apply_command(run: Activation, root: Agent) -> None:
 def stop(run: Activation) -> None:
     if not run.manages_loop:
         activate(run, None)
-    take(run, loop_events.HostStop())
+    step(run, loop_events.HostStop())
 
 
 def grant(run: Activation, asked: GrantLoop) -> None:
@@ -120,7 +120,7 @@ def grant(run: Activation, asked: GrantLoop) -> None:
         iterations if asked.max_iterations is None else asked.max_iterations,
         rounds if asked.max_total_rounds is None else asked.max_total_rounds,
     )
-    take(run, event)
+    step(run, event)
 
 
 def completion() -> Record:

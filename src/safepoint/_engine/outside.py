@@ -16,7 +16,6 @@ from safepoint.machines import lifecycle, schedule
 from safepoint.machines.cancel import CancelOutcome
 from safepoint.machines.lifecycle import Status
 
-UNFINISHED_RUNS_KEPT = 100
 # For a signal's write that has a status, even if the run is not served: a send may come first.
 WOKEN = schedule.End(schedule.AT_ONCE)
 

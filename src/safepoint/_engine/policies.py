@@ -9,9 +9,13 @@ from safepoint.machines import call as machine
 
 
 def offer(run: Activation, agent: Agent, slot: int) -> None:
-    agent.activity = Activity.OFFERING_POLICY
+    agent.activity = Activity.OFFERING
     request = agent.conversation.calls[slot].request
     run.commands.append(Consult(agent.number, slot, request, agent.policy_owners))
+
+
+def begin(run: Activation, agent: Agent) -> None:
+    agent.activity = Activity.CONSULTING
 
 
 def on_verdict(run: Activation, verdict: Consulted) -> None:

@@ -31,8 +31,8 @@ _STREAM = turn.Stream()
 
 
 def offer(run: Activation, agent: Agent) -> None:
-    agent.activity = Activity.OFFERING_MODEL
-    fallback = retries.fallback(agent) if agent.failures else None
+    agent.activity = Activity.OFFERING
+    fallback = retries.fallback(agent)
     run.commands.append(CallModel(agent.conversation.number, agent.model, fallback, agent.retry))
 
 
@@ -62,7 +62,7 @@ def on_reply(run: Activation, reply: Replied) -> None:
         recording.add(run, record_of(run, agent, whole_or_cut))
         agent.failures = agent.overflows = 0
         if run.manages_loop and agent.number == ROOT and _has_answered(agent):
-            loops.take(run, loop_events.Answer())
+            loops.step(run, loop_events.Answer())
     if agent.rules.session is not None:
         sessions.on_reply(agent, reply.whole)
     scheduling.survey(agent)
@@ -135,7 +135,7 @@ def stand_in(agent: Agent, reply: Replied) -> ModelRef | None:
     """The model that made the reply, if that is not the conversation's."""
     if reply.by is not None and reply.by != agent.conversation.model:
         return reply.by
-    return retries.fallback_model(agent) if agent.failures else None
+    return retries.fallback_model(agent)
 
 
 def _is_last_written(parts: Sequence[object], position: int) -> bool:

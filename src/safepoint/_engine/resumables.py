@@ -54,7 +54,7 @@ def on_step(state: State, owner: Call, record: Record) -> None:
 
 
 def _recount(steps: dict[str, Step], by: int) -> None:
-    """A step that begins again makes the table no longer, yet it follows each that has ended."""
+    """Adjust the ended steps' counts when one begins again, which adds no row to the table."""
     ended = {name: step for name, step in steps.items() if step.state.phase is Phase.DONE}
     steps |= {name: step._replace(steps=max(step.steps + by, 0)) for name, step in ended.items()}
 

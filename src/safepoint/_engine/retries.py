@@ -63,8 +63,8 @@ def on_timer(run: Activation, agent: Agent) -> None:
     run.wake(agent)
 
 
-def give_up(run: Activation, agent: Agent) -> None:
-    """The agent stops. If it is started again, it has only the attempts that are left."""
+def cancel_backoff(run: Activation, agent: Agent) -> None:
+    """Clear the timer of the next attempt. The attempts that are spent stay spent."""
     if agent.backs_off:
         run.commands.append(ClearTimer(Timer(agent.number, BACKOFF)))
         agent.backs_off = False

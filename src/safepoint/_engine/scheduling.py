@@ -1,7 +1,7 @@
 """Whose turn it is among the calls of a reply (E1).
 
-A reply may have thousands of calls, and this is asked after each result. So only `survey` and
-`hold_back` look at all of them, once for a batch, and the other functions change nothing.
+A reply may have thousands of calls, and this is asked after each result. So for our own loop only
+`survey` and `hold_back` look at all of them, once for a batch. The other functions change nothing.
 """
 
 from bisect import bisect_left
@@ -16,7 +16,7 @@ from safepoint.machines.call import Phase
 
 def survey(agent: Agent) -> None:
     """The agent meets a batch, or meets it anew. A malformed call holds nothing back."""
-    agent.stalled = agent.held = agent.slotless = frozenset()
+    agent.stalled = agent.held_back = agent.slotless = frozenset()
     agent.alone, agent.to_vet = (), []
     if len(agent.conversation.calls) > 1:
         calls = agent.conversation.open_calls()
@@ -71,7 +71,9 @@ def asked_and_due(agent: Agent, session: Session) -> list[Call]:
 
 def hold_back(agent: Agent, first_due: list[Call]) -> None:
     """A call that is not among the first to be due has to wait for its turn."""
-    agent.held = frozenset({call.index for call in waiting(agent)} - {c.index for c in first_due})
+    agent.held_back = frozenset(
+        {call.index for call in waiting(agent)} - {c.index for c in first_due}
+    )
 
 
 def last_in_reach(agent: Agent) -> int:
@@ -91,4 +93,4 @@ def free_slots(agent: Agent) -> int | None:
 
 def is_stopped(agent: Agent, slot: int) -> bool:
     """Once after-model is asked for, a call that was held back does not begin."""
-    return slot in agent.held and agent.control.asked.after_model
+    return slot in agent.held_back and agent.control.asked.after_model

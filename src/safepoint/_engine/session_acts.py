@@ -8,8 +8,7 @@ chosen, its session is dropped, and another starts when there is work. None mean
 from safepoint._engine import scheduling
 from safepoint._engine.activation import Act, Activation, Agent, Body, Session
 from safepoint._engine.inputs import SessionEnded
-from safepoint._engine.state import ROOT
-from safepoint._engine.stopping import is_cancelling
+from safepoint._engine.stopping import is_being_cut
 from safepoint._engine.writes import is_saved
 from safepoint.machines import call, turn
 
@@ -59,8 +58,7 @@ def within_a_turn(run: Activation, agent: Agent, halts: bool) -> Act | None:
     if session is not None and isinstance(session.wants, SessionEnded):
         return Act.FINISH
     has_answered = conversation.turn.phase is turn.Phase.ANSWERED
-    is_cut = run.cutting and agent.number == ROOT and not is_cancelling(agent)
-    if is_cut or (halts and not has_answered):
+    if is_being_cut(run, agent) or (halts and not has_answered):
         return None
     if session is None:
         knows_its_wish = agent.wants_a_reply or conversation.turn.phase is turn.Phase.PARTIAL

@@ -1,6 +1,6 @@
 """Answers a loop that is not ours, from the journal or with new work (X1, X2)."""
 
-from safepoint._engine import recording, session_acts, stopping, wording, writes
+from safepoint._engine import bodies, recording, session_acts, stopping, wording, writes
 from safepoint._engine.activation import Activation, Activity, Agent, Body, Session
 from safepoint._engine.commands import SESSION, Abort, AnswerSession, RunSession
 from safepoint._engine.inputs import AskDropped, ModelAsked, SessionEnded, ToolAsked
@@ -87,9 +87,8 @@ def drop_tool_ask(run: Activation, agent: Agent, session: Session, slot: int) ->
     session.asks.pop(slot, None)
     if has_begun(agent, session, slot):
         session.missed |= {slot}
-    if not session_acts.has_result(agent, session, slot) and agent.bodies.get(slot) is Body.RUNNING:
-        agent.bodies[slot] = Body.TIMED_OUT
-        run.commands.append(Abort(agent.number, slot))
+    if slot in agent.bodies and not session_acts.has_result(agent, session, slot):
+        bodies.time_out(run, agent, slot)
 
 
 def diverge(run: Activation, agent: Agent, how: str) -> None:
@@ -130,13 +129,13 @@ def attend(run: Activation, agent: Agent, session: Session) -> None:
         return
     rounds, is_past = agent.conversation.rounds, not session_acts.has_caught_up(agent, session)
     for slot in [each for each in session.asks if session_acts.has_result(agent, session, each)]:
-        if is_past or not writes.has_to_wait(run, agent):
+        if is_past or not writes.request_save(run, agent):
             del session.asks[slot]
             run.commands.append(AnswerSession(agent.number, _last_round(agent, session)[slot].id))
     if not is_past or session.wants is None or session_acts.is_stale(session):
         return
     # What the loop does with an answer may take long, and may act.
-    if rounds[session.replies] or not writes.has_to_wait(run, agent):
+    if rounds[session.replies] or not writes.request_save(run, agent):
         run.commands.append(AnswerSession(agent.number, reply=session.replies))
         session.replies, session.wants, session.seen = session.replies + 1, None, frozenset()
 
@@ -145,7 +144,7 @@ def attend(run: Activation, agent: Agent, session: Session) -> None:
 
 
 def offer(run: Activation, agent: Agent) -> None:
-    agent.activity = Activity.OFFERING_SESSION
+    agent.activity = Activity.OFFERING
     run.commands.append(RunSession(agent.number))
 
 

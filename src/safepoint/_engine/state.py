@@ -33,7 +33,7 @@ class Question(NamedTuple):
     expires: int | None
 
 
-class Wait(NamedTuple):
+class ChildWait(NamedTuple):
     since: int
     children: tuple[str, ...]
     until: str
@@ -109,7 +109,7 @@ class Call:
     answers: tuple[tuple[int | None, str, str], ...] = ()  # position, question, answer
     expires: int | None = None  # when its approval does
     child: int | None = None
-    wait: Wait | None = None
+    wait: ChildWait | None = None
     # Policies and edits
     is_vetted: bool = False  # the policies' verdict on its present arguments is recorded
     policy_asks: str | None = None  # their question, or "" for the usual one

@@ -72,7 +72,7 @@ def on_wait(run: Activation, asked: WaitAsked) -> None:
 def attend(run: Activation, agent: Agent) -> None:
     """Answer the bodies that have asked, once all that the answers rely on is saved."""
     rely_on_repeats(run, agent)
-    if writes.has_to_wait(run, agent):
+    if writes.request_save(run, agent):
         return
     owed, agent.owed = agent.owed, {}
     for (slot, name), is_a_wait in owed.items():

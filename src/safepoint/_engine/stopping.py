@@ -22,6 +22,11 @@ def is_cancelling(agent: Agent) -> bool:
     return agent.control.asked.phase is not cancel.Phase.RUNNING
 
 
+def is_being_cut(run: Activation, agent: Agent) -> bool:
+    """Whether a message that interrupts waits for this agent. A cancel wins over it."""
+    return bool(run.cutting) and agent.number == ROOT and not is_cancelling(agent)
+
+
 def request(run: Activation, agent: Agent, asked: StopRequest, at: int | None = None) -> None:
     agent.cancel_asked |= asked.cancels
     run.hands_over |= asked.hands_over

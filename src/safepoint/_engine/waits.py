@@ -35,7 +35,7 @@ def attend(run: Activation, agent: Agent) -> None:
     """Register the waits that are saved, and give up those that nothing can wake."""
     for slot, waiting in list(agent.waits.items()):
         if waiting.state.phase is wait.Phase.IDLE:
-            if writes.has_to_wait(run, agent):
+            if writes.request_save(run, agent):
                 continue
             if writes.is_saved(run, agent):  # or else its write has failed
                 register(run, agent, slot)

@@ -30,8 +30,8 @@ def is_saved(run: Activation, agent: Agent) -> bool:
     return number not in run.queued.agents and (run.sent is None or number not in run.sent.agents)
 
 
-def has_to_wait(run: Activation, agent: Agent) -> bool:
-    """Have the agent's records saved, and say whether they will be. It is then woken."""
+def request_save(run: Activation, agent: Agent) -> bool:
+    """Have the agent's records saved. True if it must wait for that, and is then woken."""
     if is_saved(run, agent) or writer.is_broken(run.writer):
         return False
     _await(run, agent.conversation.number in run.queued.agents)

@@ -79,6 +79,11 @@ def end(
     return {"k": "end", "t": now, "status": status, **fields, **_given(polls=list(polls) or None)}
 
 
+def failure(now: int, error: BaseException | None, polls: Sequence[Any] = ()) -> Record:
+    """An error's message may quote a key, so only its type is kept."""
+    return end(now, "failed", reason="error", detail=type(error).__name__, polls=polls)
+
+
 def restore() -> Record:
     return {"k": "restore"}
 

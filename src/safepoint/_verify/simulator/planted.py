@@ -112,7 +112,7 @@ def keeps_a_withdrawal_in_memory(real: Function, run: Activation, record: Any) -
     (recording.apply if record["k"] == "withdraw" else real)(run, record)
 
 
-@_plant(writes, "has_to_wait", "a finished call is kept", "slow-sibling", "crash")
+@_plant(writes, "request_save", "a finished call is kept", "slow-sibling", "crash")
 def saves_results_with_their_batch(real: Function, run: Activation, agent: Agent) -> Any:
     return not agent.bodies and real(run, agent)
 

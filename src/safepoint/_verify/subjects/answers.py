@@ -81,7 +81,7 @@ def receipt_waits_for_the_next_write(real: Any, run: Activation, sent: Any) -> A
     run.commands[count:] = [each for each in run.commands[count:] if not isinstance(each, Write)]
 
 
-@variants.add(engine.has_to_wait, breaks=claims.writes.all_is_saved_at_the_end)
+@variants.add(engine.must_defer, breaks=claims.writes.all_is_saved_at_the_end)
 def answer_is_taken_after_the_last_write(real: Any, run: Activation, event: Any) -> Any:
     return real(run, event) and not isinstance(event, inputs.Answered)
 
@@ -93,9 +93,9 @@ def edit_in_a_letter_is_a_plain_yes(real: Any, answer: Any) -> Any:
 
 @variants.add(answering.free, breaks=claims.answers.answered_call_waits_for_no_sibling)
 def answered_call_waits_for_its_batch(real: Any, run: Activation, agent: Agent, slots: Any) -> Any:
-    held = agent.held
+    held = agent.held_back
     real(run, agent, slots)
-    agent.held = held
+    agent.held_back = held
 
 
 @variants.add(answering.free, breaks=claims.answers.answered_call_waits_for_no_sibling)

@@ -58,7 +58,7 @@ def siblings_poll_at_once(real: Any, run: Activation, agent: Agent) -> Any:
     return True
 
 
-@variants.add(acts.is_held, breaks=LEGALITY)
+@variants.add(acts.is_stopped_by_a_hook, breaks=LEGALITY)
 def only_its_own_hooks_hold_an_agent(real: Any, run: Activation, agent: Agent) -> Any:
     return latch.is_latched(agent.latch)
 

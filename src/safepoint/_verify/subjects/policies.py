@@ -95,7 +95,7 @@ def sub_agents_pass_unseen(real: Any, agent: Agent, due: Any) -> Any:
     return real(agent, [call for call in due if call.request.name != "clerk"])
 
 
-@variants.add(answers.take, breaks=claims.policies.policies_see_every_call)
+@variants.add(answers.record, breaks=claims.policies.policies_see_every_call)
 def persons_edit_passes_unseen(
     real: Any, run: Any, conversation: Any, call: Any, *more: Any
 ) -> Any:
@@ -129,7 +129,7 @@ def edit_is_not_validated(real: Any, run: Activation, agent: Agent, verdict: Any
     agent.problems = problems
 
 
-@variants.add(answers.take, breaks=claims.policies.edit_is_saved_as_given)
+@variants.add(answers.record, breaks=claims.policies.edit_is_saved_as_given)
 def edit_is_a_plain_yes(real: Any, *facts: Any) -> Any:
     *others, answer = facts
     real(*others, True if hasattr(answer, "arguments") else answer)

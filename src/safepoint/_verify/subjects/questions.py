@@ -115,7 +115,7 @@ def calls_are_judged_before_plan_mode_is_entered(real: Any, agent: Agent, waitin
 def prompt_approves_the_plan(real: Any, run: Activation, conversation: Any) -> Any:
     for asking in conversation.open_calls():
         if asking.question is not None and asking.question.kind is call.QuestionKind.PLAN:
-            answers.take(run, conversation, asking, asking.question, True)
+            answers.record(run, conversation, asking, asking.question, True)
     real(run, conversation)
 
 

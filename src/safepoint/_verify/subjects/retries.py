@@ -118,7 +118,7 @@ def hooks_count_only_first_attempts(real: Any, run: Activation, agent: Agent, ev
         run.root.latch = run.root.latch._replace(calls=run.root.latch.calls - 1)
 
 
-@variants.add(retries.give_up, breaks=claims.ends.leaves_nobody_waiting)
+@variants.add(retries.cancel_backoff, breaks=claims.ends.leaves_nobody_waiting)
 def stop_leaves_the_timer_set(real: Any, run: Activation, agent: Agent) -> Any:
     return None
 

@@ -78,7 +78,7 @@ def one_charge_serves_every_round(real: Any, run: Activation, agent: Agent) -> A
     agent.charged = True
 
 
-@variants.add(loops.take, breaks=LEGALITY)
+@variants.add(loops.step, breaks=LEGALITY)
 def answer_does_not_reach_the_loop(real: Any, run: Activation, event: Any) -> Any:
     return None if isinstance(event, loop_events.Answer) else real(run, event)
 

@@ -149,7 +149,7 @@ def every_later_attempt_counts_as_refused(real: Any, run: Activation, agent: Age
     run.commands[-1] = offer._replace(was_refused=agent.overflows > 0)
 
 
-@variants.add(compaction.take, breaks=claims.views.summary_is_saved_with_its_bill)
+@variants.add(compaction.record_view, breaks=claims.views.summary_is_saved_with_its_bill)
 def summary_stays_in_memory(real: Any, run: Activation, agent: Agent, done: Any) -> Any:
     real(run, agent, done._replace(messages=None) if done.call else done)
 

@@ -309,9 +309,9 @@ def body_goes_on_from_the_unsaved_record_of_a_repeat(real: Any, *facts: Any) -> 
 def answered_call_behind_a_mark_ignores_a_pause(
     real: Any, run: Activation, agent: Agent, slots: frozenset[int]
 ) -> Any:
-    held = agent.held
+    held = agent.held_back
     real(run, agent, slots)
-    agent.held = agent.held if agent.bodies else held
+    agent.held_back = agent.held_back if agent.bodies else held
 
 
 SUBJECT = Composition("walks", build, variants)

@@ -124,7 +124,7 @@ def host_is_not_told_of_a_failed_write(real: Any, run: Activation, ticket: Any) 
         real(run, ticket)
 
 
-@variants.add(engine.has_to_wait, breaks=claims.writes.all_is_saved_at_the_end)
+@variants.add(engine.must_defer, breaks=claims.writes.all_is_saved_at_the_end)
 def host_changes_an_ending_run(real: Any, run: Activation, event: Any) -> Any:
     return run.stage is not Stage.ENDING and real(run, event)
 
