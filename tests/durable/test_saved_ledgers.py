@@ -224,6 +224,13 @@ async def test_that_of_another_journal_is_thrown_away(store, turns):
     assert differences_from_fold(run, (await store.read("r")).entries) == []
 
 
+async def test_so_is_that_of_a_journal_of_the_very_same_size(store):
+    await chat(agent_on(store))
+    saved, entries = await store._load_ledger("r"), (await store.read("r")).entries
+    assert _ledger_codec.decode(saved, entries, {}, None) is not None
+    assert _ledger_codec.decode(saved, [each[::-1] for each in entries], {}, None) is None
+
+
 async def test_it_goes_with_its_run(store):
     await chat(agent := agent_on(store))
     await agent.runs.delete("r")

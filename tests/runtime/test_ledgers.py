@@ -7,8 +7,10 @@ import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import BaseModel
 
 import safepoint as sp
+from safepoint._api.owning import owning, status_write
 from safepoint._journal import codec
 from safepoint._verify.simulator.internals import differences_from_fold
 from safepoint.stores import _ledgers as ledgers
@@ -98,6 +100,29 @@ async def test_it_is_thrown_away_if_the_journal_is_another(path, others):
     for prompt in others:
         await resume(theirs, prompt)
     assert said((await resume(ours, "two")).messages) == ["cero", *others, "two"]
+
+
+async def test_a_last_entry_that_any_journal_could_have_proves_nothing(path):
+    ours, theirs = agent_on(sp.SqliteStore(path)), agent_on(store := sp.SqliteStore(path))
+    async with ours.serve() as host:
+        for prompt in ("one", "two"):
+            await theirs.run(prompt, run_id="r")
+            async with owning(store, "r") as (claim, stored):
+                await store.append(claim, status_write(stored, sp.Status.COMPLETED))
+            assert said((await host.wait("r")).messages) == [prompt]
+            await theirs.runs.delete("r")
+
+
+async def test_an_agent_with_other_message_types_folds_for_itself(store):
+    class Note(BaseModel):
+        text: str
+
+    await chat(untyped := agent_on(store), "hi")
+    await untyped.runs.follow_up("r", Note(text="Hello."))
+    await resume(untyped)
+    result = await resume(agent_on(store, message_types=[Note]), "one")
+    notes = [each.content[0].value for each in result.messages if each.role == "custom"]
+    assert notes == [Note(text="Hello.")]
 
 
 async def test_what_was_not_saved_is_not_kept():
