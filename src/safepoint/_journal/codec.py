@@ -16,6 +16,7 @@ import pydantic_core
 from safepoint._errors import DamagedData
 
 _STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+_NOT_JSON = object()
 
 
 def encode(value: Any, prefix: bytes = b"") -> bytes:
@@ -60,14 +61,23 @@ def is_deeper_than(limit: int, text: str) -> bool:
 
 def parse_object(text: str) -> dict[str, Any] | None:
     """The JSON object that `text` holds, or None if it holds anything else."""
+    value = _parse(text)
+    return value if isinstance(value, dict) else None
+
+
+def is_json(text: str) -> bool:
+    """Whether `text` holds exactly one JSON value."""
+    return _parse(text) is not _NOT_JSON
+
+
+def _parse(text: str) -> Any:
     try:
-        value = pydantic_core.from_json(text, allow_inf_nan=False)
+        return pydantic_core.from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError):
         try:  # pydantic refuses lone surrogates
-            value = json.loads(text, parse_constant=_refuse)
+            return json.loads(text, parse_constant=_refuse)
         except (ValueError, RecursionError):
-            return None
-    return value if isinstance(value, dict) else None
+            return _NOT_JSON
 
 
 def _refuse(constant: str) -> None:

@@ -33,7 +33,7 @@ def _is_an_object(arguments: str) -> str:
 
 
 def _is_json(text: str) -> str:
-    if codec.parse_object(f'{{"value": {text}}}') is None:
+    if not codec.is_json(text):
         raise ValueError("it must be the text of a JSON value")
     return text
 
