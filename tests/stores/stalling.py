@@ -1,6 +1,10 @@
 import threading
 from contextlib import contextmanager
 
+import anyio
+
+from safepoint.testing._store_probe import together
+
 
 @contextmanager
 def stalled(store):
@@ -11,3 +15,16 @@ def stalled(store):
         yield
     finally:
         go.set()
+
+
+async def in_one_batch(store, *calls):
+    results = []
+
+    async def gather():
+        results.extend(await together(*calls))
+
+    async with anyio.create_task_group() as tasks:
+        with stalled(store):
+            tasks.start_soon(gather)
+            await anyio.wait_all_tasks_blocked()
+    return results

@@ -11,25 +11,12 @@ import pytest
 from safepoint._errors import Refused, RunBusy, StoreError
 from safepoint.stores._open import open_store
 from safepoint.testing._store_probe import Owner, message, start, together, waiting
-from tests.stores.stalling import stalled
+from tests.stores.stalling import in_one_batch, stalled
 
 
 @pytest.fixture
 def anyio_backend():
     return "asyncio"  # the threads do not depend on it, and the checker runs on both
-
-
-async def in_one_batch(store, *calls):
-    results = []
-
-    async def gather():
-        results.extend(await together(*calls))
-
-    async with anyio.create_task_group() as tasks:
-        with stalled(store):
-            tasks.start_soon(gather)
-            await anyio.wait_all_tasks_blocked()
-    return results
 
 
 @pytest.mark.parametrize(

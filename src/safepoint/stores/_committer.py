@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from safepoint._errors import SafepointError, StoreError
+from safepoint._errors import DamagedData, SafepointError, StoreError
 from safepoint.machines import ownership
-from safepoint.stores._database import Database, LoadRequest, NoStore, Row, Unavailable
+from safepoint.stores._database import Database, LoadRequest, NoStore, Row, RowsLocked, Unavailable
 from safepoint.stores._jobs import Job, JobPool, Outage, copy_error, start_thread
 from safepoint.stores._poller import Poller
 from safepoint.stores._protocol import Claim, Inbox, Watcher
-from safepoint.stores._record import call_watcher, unknown_run
+from safepoint.stores._record import call_watcher, log_fault, unknown_run
 from safepoint.stores._serving import LiveSource
 from safepoint.stores._sharing import Sharing
 from safepoint.stores._signal import wake_all
@@ -24,6 +24,7 @@ from safepoint.stores._signal import wake_all
 _BATCH_JOBS = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
 _RETRY_SECONDS = 0.25
+_LONGEST_RETRY_SECONDS = 10
 _FIRST_POLL_SECONDS = 0.005
 _CONTENTION_SECONDS = 60
 
@@ -45,7 +46,9 @@ class Change(Job):
         "ends",
         "flush",
         "granted",
+        "is_release",
         "letter_id",
+        "met_damage",
         "only_extends",
         "run_id",
         "size",
@@ -63,6 +66,7 @@ class Change(Job):
         watcher: Watcher | None = None,
         creates: bool = False,
         ends: Claim | None = None,
+        is_release: bool = False,
         awaited: bool = True,
     ) -> None:
         super().__init__(function, awaited=awaited)
@@ -73,11 +77,21 @@ class Change(Job):
         self.watcher = watcher  # set on an acquire, whose result is a claim and a snapshot
         self.creates = creates
         self.ends = ends  # the claim that it gives up, unless its result is False
+        self.is_release = is_release  # unlike a delete, it ends the claim even if it fails
         self.granted: Claim | None = None
+        self.met_damage = False
         self.only_extends = False  # it changes nothing but to add one entry
 
 
 class Committer:
+    """Commits a store's changes in batches, and keeps track of the claims that the store holds.
+
+    For each batch it loads the rows, runs the changes on them, saves them, and only then tells the
+    callers and the watchers. Between batches it looks for what other stores have written to its
+    runs, and saves the releases that failed. Other threads hand it work through one queue, and
+    only its own thread changes its state.
+    """
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.pool = JobPool(database.readers)
@@ -88,9 +102,10 @@ class Committer:
         self._queue: queue.SimpleQueue[Change | Callable[[], None]] = queue.SimpleQueue()
         self._pending: deque[Change] = deque()
         self._by_key: dict[int | None, str] = {}
-        self._abandoned: set[Change] = set()
-        self._given_up: dict[str, set[int]] = {}  # tokens whose release is not yet in the database
-        self._to_retry: set[str] = set()
+        self._cancelled_acquires: set[Change] = set()
+        # By run: the tokens that nobody holds but the database may show as held, and since when.
+        self._unsaved_releases: dict[str, dict[int, float]] = {}
+        self._to_retry: dict[str, float] = {}  # the runs to load again, and from when
         self._next_poll = self._next_retry = 0.0
         self._outage = Outage()
         self._stopping = False
@@ -106,7 +121,7 @@ class Committer:
             if acquire.granted is not None:
                 self._give_up(acquire.granted)
             elif acquire.error is None:
-                self._abandoned.add(acquire)
+                self._cancelled_acquires.add(acquire)
 
         self._queue.put(give_up)
 
@@ -119,6 +134,8 @@ class Committer:
 
     def save_ledger(self, claim: Claim, body: bytes) -> None:
         def save() -> None:
+            if self._outage.error_for(job):  # the run resumes without its ledger, only more slowly
+                return
             if self.holds(claim) and (key := self.owned[claim.run_id].key) is not None:
                 try:
                     with self.database.transaction(write=True, flush=False):
@@ -126,6 +143,7 @@ class Committer:
                 except Exception as error:  # a run's own write reports the cause
                     self._outage.note(error)
 
+        job = Job(save, awaited=False)
         self._queue.put(save)
 
     def stop(self) -> None:
@@ -138,32 +156,52 @@ class Committer:
 
     def apply_releases(self, row: Row) -> Row:
         """Apply a release that the database has not heard of."""
-        for token in tuple(self._given_up.get(row.run_id, ())):
+        for token in tuple(self._unsaved_releases.get(row.run_id, ())):
             if row.holder == self.holder:
                 row.disown(ownership.Release(token))
         return row
 
     def _serve(self) -> None:
-        while self._pending or not self._stopping:
+        try:
+            while self._pending or not self._stopping:
+                self._serve_once()
+            self._save_live(self.owned)
+        finally:
+            self._close()
+
+    def _serve_once(self) -> None:
+        """Never raises: without this thread, every writer would wait for ever."""
+        try:
             self._receive()
             self._watch()
-            batch = self._next_batch()
+        except BaseException:
+            log_fault("a store failed to look for changes to its runs")
+            self._next_poll = time.monotonic() + 1
+        batch = self._next_batch()
+        try:
             self._save_live(change.run_id for change in batch)
             self._commit(batch)
-        self._save_live(self.owned)
-        self.poller.close()
-        self.pool.close()
-        self.database.close()
-        self._lose_all()
+        except BaseException as error:
+            log_fault("a store failed to finish a commit")
+            self._fail_batch(batch, error)
+
+    def _close(self) -> None:
+        for step in (self.poller.close, self.pool.close, self.database.close, self._lose_all):
+            try:
+                step()
+            except Exception:
+                log_fault("a store failed to close")
 
     def _receive(self) -> None:
         wait: float | None = None
         if self._pending:
             wait = 0
-        elif self._to_retry or self.owned:
+        elif self.owned:
             wait = min(self.database.poll_seconds, _RETRY_SECONDS)
             if (left := self._sharing.seconds_left()) is not None:
                 wait = min(wait, left)
+        elif self._to_retry:
+            wait = _RETRY_SECONDS
         try:
             item = self._queue.get(timeout=wait)
         except queue.Empty:
@@ -192,13 +230,14 @@ class Committer:
             keys = self.database.changed_keys()
             for key in list(self._by_key) if keys is None else keys:
                 if key in self._by_key:
-                    self._touch(self._by_key[key])
+                    self._reload(self._by_key[key])
         if self._to_retry and now >= self._next_retry and not self._stopping:
             self._next_retry = now + _RETRY_SECONDS
-            while self._to_retry:
-                self._touch(self._to_retry.pop())
+            for run_id in [run_id for run_id, due in self._to_retry.items() if due <= now]:
+                del self._to_retry[run_id]
+                self._reload(run_id)
 
-    def _touch(self, run_id: str) -> None:
+    def _reload(self, run_id: str) -> None:
         """Load the run, so that its watcher hears of changes and a pending release is saved."""
         self._pending.append(Change(run_id, lambda row: None, flush=False, awaited=False))
 
@@ -235,13 +274,15 @@ class Committer:
                 self._fail(change, unknown_run(change.run_id))
         except Exception as error:
             self._outage.note(error)
-            for change in fresh:
-                if len(fresh) == 1 or isinstance(error, Unavailable):
+            parts = _parts_to_retry(fresh, error)
+            if len(parts) > 1:
+                for part in parts:
+                    self._commit(part)
+            else:
+                for change in fresh:
                     self._fail(change, copy_error(error))
-                else:  # nothing was saved, and the fault may be one run's alone
-                    self._commit([change])
         else:
-            self._conclude(fresh, rows, again)
+            self._finish_batch(fresh, rows, again)
 
     def _extend(self, change: Change) -> bool:
         """Decide a lone append on the remembered row, and save it if that row is still true."""
@@ -277,9 +318,15 @@ class Committer:
         with database.transaction(write=True, create=create, flush=flush):
             if acquires:
                 self._register()
-            rows = {
-                run_id: self.apply_releases(row) for run_id, row in database.load(requests).items()
-            }
+            rows = database.load(requests)
+            for run_id, row in rows.items():
+                if (
+                    row.holder is not None
+                    and row.holder == self.holder
+                    and run_id not in self.owned
+                ):
+                    # Its release failed, or its grant was committed after the acquire had failed.
+                    row.disown(ownership.Release(row.owner_state.token))
             for change in batch:
                 row = rows[change.run_id]
                 if row.sealed:
@@ -287,6 +334,11 @@ class Committer:
                     continue
                 try:
                     change.result = change.function(row)
+                except DamagedData as error:
+                    change.error = error
+                    if not change.met_damage:  # a run deleted since the load has no entries either
+                        change.met_damage = True
+                        again.add(change)
                 except SafepointError as error:
                     change.error = error
             conflicts = database.save([row for row in rows.values() if row.is_changed()])
@@ -307,20 +359,21 @@ class Committer:
             return LoadRequest()
         return LoadRequest(True, [], (owned.claim.token, owned.inbox.stamp), owned.inbox.letters)
 
-    def _conclude(self, batch: list[Change], rows: dict[str, Row], again: set[Change]) -> None:
+    def _finish_batch(self, batch: list[Change], rows: dict[str, Row], again: set[Change]) -> None:
         done = [change for change in batch if change not in again] if again else batch
         for change in done:
             if change.ends is not None and change.result is not False:
                 self._forget(change.ends)
         for row in rows.values():
-            self._given_up.pop(row.run_id, None)
+            if row.run_id in self._unsaved_releases:
+                self._settle_releases(row)
             self._announce(row)
         if changed := {row.run_id for row in rows.values() if row.head() != row.loaded}:
             self.poller.note_changes(changed)
         for change in done:
             if change.watcher is not None and change.error is None:
                 self._grant(change, change.watcher, rows[change.run_id])
-            self._abandoned.discard(change)
+            self._cancelled_acquires.discard(change)
         wake_all(change.finish for change in done)
         for change in reversed(batch) if again else ():
             if change not in again:
@@ -331,6 +384,21 @@ class Committer:
             else:
                 busy = f"run {change.run_id!r} is being written to without a pause: try again"
                 self._fail(change, StoreError(busy))
+
+    def _settle_releases(self, row: Row) -> None:
+        """Forget the tokens that the saved row has reached. A higher one may yet be committed."""
+        now, limit = time.monotonic(), self.database.late_commit_seconds
+        in_doubt = {
+            token: since
+            for token, since in self._unsaved_releases[row.run_id].items()
+            if token > row.owner_state.token and now - since < limit
+        }
+        if in_doubt:
+            self._unsaved_releases[row.run_id] = in_doubt
+            pause = min((now - max(in_doubt.values())) / 2, _LONGEST_RETRY_SECONDS)
+            self._to_retry[row.run_id] = now + pause
+        else:
+            del self._unsaved_releases[row.run_id]
 
     def _announce(self, row: Row) -> None:
         owned = self.owned.get(row.run_id)
@@ -360,25 +428,39 @@ class Committer:
             self._next_poll = time.monotonic() + _FIRST_POLL_SECONDS
         self.owned[row.run_id] = Owned(claim, watcher, snapshot.inbox, row.key, remembered)
         self._by_key[row.key] = row.run_id
-        if acquire in self._abandoned:
+        if acquire in self._cancelled_acquires:
             self._give_up(claim)
 
     def _fail(self, change: Change, error: Exception) -> None:
         if change.watcher is not None and change.result is not None:
             # The grant may have been saved, though its answer was lost.
-            self._given_up.setdefault(change.run_id, set()).add(change.result[0].token)
-        elif change.ends is not None and not change.flush:
+            self._release_later(change.result[0])
+        elif change.ends is not None and change.is_release:
             self._give_up(change.ends)
-        if change.run_id in self.owned or change.run_id in self._given_up:
-            self._to_retry.add(change.run_id)
-        self._abandoned.discard(change)
+        if change.run_id in self.owned or change.run_id in self._unsaved_releases:
+            self._to_retry[change.run_id] = 0
+        self._cancelled_acquires.discard(change)
         change.error = error
         change.finish()
 
+    def _fail_batch(self, batch: list[Change], error: BaseException) -> None:
+        """After a fault at an unknown step, answer whoever may still be waiting."""
+        requeued = set(self._pending)
+        for change in batch:
+            if change.granted is not None or change.error is not None:
+                change.finish()
+            elif change not in requeued:
+                failure = StoreError(f"{copy_error(error)}; the change may or may not be saved")
+                failure.__cause__ = error
+                self._fail(change, failure)
+
     def _give_up(self, claim: Claim) -> None:
         if self._forget(claim):
-            self._given_up.setdefault(claim.run_id, set()).add(claim.token)
-            self._to_retry.add(claim.run_id)
+            self._release_later(claim)
+
+    def _release_later(self, claim: Claim) -> None:
+        self._unsaved_releases.setdefault(claim.run_id, {})[claim.token] = time.monotonic()
+        self._to_retry[claim.run_id] = 0
 
     def _forget(self, claim: Claim) -> bool:
         if not self.holds(claim):
@@ -391,8 +473,19 @@ class Committer:
         lost, self.owned = self.owned, {}
         self.holder = None
         self._by_key.clear()
-        self._given_up.clear()
+        self._unsaved_releases.clear()
         self._to_retry.clear()
         for run_id, owned in lost.items():
             self._sharing.remove(run_id)
             call_watcher(owned.watcher, None)
+
+
+def _parts_to_retry(batch: list[Change], error: Exception) -> list[list[Change]]:
+    """Split a failed batch, so that one run's fault fails no other. One part means no retry."""
+    if isinstance(error, Unavailable):
+        return [batch]
+    if isinstance(error, RowsLocked):  # the locked runs stay together, or their waits would add up
+        free = [change for change in batch if change.run_id not in error.run_ids]
+        locked = [change for change in batch if change.run_id in error.run_ids]
+        return [free, locked] if free else [batch]
+    return [[change] for change in batch]

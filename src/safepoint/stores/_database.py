@@ -5,7 +5,7 @@ lease, however many runs it owns.
 """
 
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -29,6 +29,12 @@ class NoStore(Exception):
 
 class Unavailable(StoreError):
     """The database did not answer. Trying again at once is useless, and may repeat a write."""
+
+
+class RowsLocked(StoreError):
+    """Nothing was saved, because another client has kept the rows of these runs locked."""
+
+    run_ids: Container[str] = ()
 
 
 @dataclass(slots=True)
@@ -186,6 +192,8 @@ class Database(Protocol):
     """In the unit of `Row.now`. Zero for a lock."""
     poll_seconds: float
     """How often to ask for `changed_keys`, unless the database calls `wake` itself."""
+    late_commit_seconds: float
+    """For how long after its error a save may still commit."""
     readers: int
     can_extend: bool
 

@@ -83,7 +83,7 @@ class DurableStore:
     def __init__(self, connect: Callable[[], Database]) -> None:
         code_digest()
         self._handle = _CommitterHandle(connect)
-        self._abandoned: set[str] = set()  # the runs with a write that nobody waits for
+        self._cancelled_appends: set[str] = set()  # the runs with a write that nobody waits for
 
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
@@ -127,7 +127,7 @@ class DurableStore:
         try:
             return cast(Written, await self._submit(change, claim).outcome())
         except anyio.get_cancelled_exc_class():
-            self._abandoned.add(claim.run_id)
+            self._cancelled_appends.add(claim.run_id)
             raise
 
     async def release(self, claim: Claim) -> None:
@@ -136,9 +136,9 @@ class DurableStore:
 
         # A release that fails is tried again in the background.
         with suppress(StoreError):
-            change = Change(claim.run_id, give_up, flush=False, ends=claim)
+            change = Change(claim.run_id, give_up, flush=False, ends=claim, is_release=True)
             await self._submit(change, claim).outcome()
-        self._abandoned.discard(claim.run_id)
+        self._cancelled_appends.discard(claim.run_id)
 
     async def read(self, run_id: str, *, after: int = 0) -> Snapshot:
         def snapshot(committer: Committer) -> Snapshot:
@@ -155,7 +155,7 @@ class DurableStore:
             except DamagedData:  # a run that is deleted meanwhile loses its entries too
                 return snapshot(committer)
 
-        if run_id in self._abandoned:  # its owner reads to learn whether that write landed
+        if run_id in self._cancelled_appends:  # its owner reads to learn whether that write landed
             await self._submit(Change(run_id, lambda row: None, flush=False)).outcome()
         found = await self._query(confirmed)
         if found is None:

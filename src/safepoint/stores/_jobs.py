@@ -8,7 +8,7 @@ from typing import Any
 
 from safepoint._errors import SafepointError, StoreError
 from safepoint._eventloop import Waiter
-from safepoint.stores._database import Unavailable
+from safepoint.stores._database import RowsLocked, Unavailable
 from safepoint.stores._signal import signal
 
 
@@ -31,10 +31,11 @@ class Job:
         return self.result
 
 
-def copy_error(error: Exception) -> SafepointError:
+def copy_error(error: BaseException) -> SafepointError:
     """The failure as one of safepoint's errors, which one task alone will raise."""
     if isinstance(error, SafepointError):
-        copy = StoreError(*error.args) if type(error) is Unavailable else type(error)(*error.args)
+        kind = StoreError if isinstance(error, Unavailable | RowsLocked) else type(error)
+        copy = kind(*error.args)
         copy.__cause__ = error.__cause__
     else:
         copy = StoreError(f"the store failed: {type(error).__name__}: {error}")

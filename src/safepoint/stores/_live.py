@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from safepoint.stores._protocol import RunInfo
+from safepoint.stores._record import log_fault
 from safepoint.stores._serving import LiveSource, LiveUpdate, Progress
 
 LIVE_SECONDS = 0.025  # between two takes from a source
@@ -33,7 +34,5 @@ def take_from(source: LiveSource) -> LiveUpdate | None:
     try:
         return source.take()
     except Exception:
-        import logging
-
-        logging.getLogger("safepoint").exception("a source of live text raised")
+        log_fault("a source of live text raised")
         return None

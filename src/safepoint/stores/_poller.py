@@ -5,7 +5,6 @@ import time
 from collections.abc import Container, Hashable
 from typing import cast
 
-from safepoint._errors import SafepointError
 from safepoint.stores import _live
 from safepoint.stores._database import Ask, Database, NoStore, Update, verified_entries
 from safepoint.stores._jobs import Job, copy_error, start_thread
@@ -87,13 +86,11 @@ class Poller:
         followers = list(self._followers.copy())
         if not followers:
             return
-        alike: dict[Hashable, list[Follower]] = {}
-        for follower in followers:
-            alike.setdefault(follower.known, []).append(follower)
-        groups = list(alike.values())
-        for place, found in self._look([group[0].ask for group in groups]).items():
-            for follower in groups[place]:
-                _tell(follower, found)
+        try:
+            self._update(followers)
+        except Exception as error:  # without this thread, every follower would wait for ever
+            for follower in followers:
+                follower.error = copy_error(error)
         now, answered = time.monotonic(), []
         for follower in followers:
             if not (follower.result or follower.error):
@@ -105,19 +102,26 @@ class Poller:
             answered.append(follower.finish)
         wake_all(answered)
 
+    def _update(self, followers: list[Follower]) -> None:
+        alike: dict[Hashable, list[Follower]] = {}
+        for follower in followers:
+            alike.setdefault(follower.known, []).append(follower)
+        groups = list(alike.values())
+        for place, found in self._look([group[0].ask for group in groups]).items():
+            for follower in groups[place]:
+                _tell(follower, found)
+
     def _look(self, asks: list[Ask]) -> dict[int, Progress | Exception]:
         try:
             with self._database.transaction():
                 found = self._database.follow(asks)
         except NoStore:
             return {place: unknown_run(ask.run_id) for place, ask in enumerate(asks)}
-        except Exception as error:
-            return dict.fromkeys(range(len(asks)), error)
         results: dict[int, Progress | Exception] = {}
         for place, update in found.items():
             try:
                 results[place] = _progress(asks[place], update)
-            except SafepointError as error:
+            except Exception as error:  # it fails only the followers of this run
                 results[place] = error
         return results
 

@@ -55,7 +55,10 @@ class Connection(psycopg.Connection[Any]):
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.ntuples else []
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._bounded(gen), *args, **kwargs)
+        try:
+            return super().wait(self._bounded(gen), *args, **kwargs)
+        except OSError as error:  # the statement may have been sent, as when a connection is lost
+            raise psycopg.OperationalError(str(error)) from error
 
     def _bounded(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         try:

@@ -13,6 +13,7 @@ from safepoint.machines import ownership
 from safepoint.stores import _postgres_sql as sql
 from safepoint.stores._jobs import start_thread
 from safepoint.stores._postgres_connection import Client, Server
+from safepoint.stores._record import log_fault
 
 _PING_SECONDS = 5
 _POLL_SECONDS = 0.05
@@ -56,7 +57,7 @@ class Lease:
         """Free the runs now, if the server can be told."""
         self._ended.set()
         client = Client(self._server, timeout=2)
-        with suppress(psycopg.Error):
+        with suppress(psycopg.Error, OSError):
             client.execute(sql.UNREGISTER, {"holder": self._holder})
         client.close()
 
@@ -69,6 +70,9 @@ class Lease:
                 pause = self._seconds / 5
             except psycopg.Error:
                 pause = min(self._seconds / 5, 0.1)
+            except Exception:
+                log_fault("a store failed to renew its lease")
+                client.close()
         client.close()
         self._wake()
 
@@ -92,6 +96,10 @@ class Lease:
             except psycopg.Error:
                 client.close()
                 self._ended.wait(0.1)
+            except Exception:
+                log_fault("a store failed to listen for changes to its runs")
+                client.close()
+                self._ended.wait(1)
         client.close()
 
     def _listen(self, client: Client) -> None:

@@ -287,6 +287,18 @@ WHERE datname = current_database() AND usename = current_user AND backend_xid IS
     AND query_start < clock_timestamp() - current_setting('lock_timeout')::interval
 """
 
+# A lock that is only waited for counts too, because later statements queue behind it.
+IS_TABLE_LOCKED = """
+SELECT 1 FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND l.mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
+    AND starts_with(c.relname::text, 'safepoint_') AND pg_table_is_visible(c.oid)
+LIMIT 1
+"""
+UNLOCKED_RUNS = """
+SELECT key FROM safepoint_runs WHERE key = ANY (%(keys)s::bigint[]) FOR UPDATE SKIP LOCKED
+"""
+
 SAVE_CHECKPOINT = """
 INSERT INTO safepoint_checkpoints VALUES (%(name)b, %(checksum)s, %(body)b)
 ON CONFLICT (sha256(name)) DO UPDATE SET checksum = excluded.checksum, body = excluded.body

@@ -19,6 +19,8 @@ from safepoint.stores._database import (
     LiveWrite,
     LoadRequest,
     Row,
+    RowsLocked,
+    Unavailable,
     Update,
     check_format,
     decode,
@@ -27,7 +29,7 @@ from safepoint.stores._database import (
     pieces_of,
 )
 from safepoint.stores._paging import Label, PageQuery
-from safepoint.stores._postgres_connection import Client, Server
+from safepoint.stores._postgres_connection import Client, Server, is_lost
 from safepoint.stores._postgres_lease import Lease
 from safepoint.stores._postgres_schema import migrate
 from safepoint.stores._protocol import Letter
@@ -40,6 +42,7 @@ class _PerThread(threading.local):
 
 class Tables:
     poll_seconds = 60.0
+    late_commit_seconds = 3600.0  # well beyond the time for which TCP sends a lost packet again
     readers = 3
     can_extend = False
 
@@ -73,7 +76,10 @@ class Tables:
         except psycopg.Error as error:
             if isinstance(error, errors.ObjectNotInPrerequisiteState):
                 self._is_set_up = False  # a migration may have found its table locked
-            raise self._server.explain(error) from error
+            failure = self._server.explain(error)
+            if isinstance(error, errors.LockNotAvailable) and self._is_table_locked():
+                failure = Unavailable(f"{failure}; another client has locked a table of the store")
+            raise failure from error
 
     def register(self, wake: Callable[[], None], held_keys: Callable[[], list[int]]) -> int:
         while (holder := self.holder) is None:
@@ -141,7 +147,7 @@ class Tables:
         only_extends = all(row.head() == row.loaded for row in rows)
         statement = sql.SAVE_SERVED if is_served else sql.EXTEND if only_extends else sql.SAVE
         saved = set()
-        for key, name, _ in self._swap_all(statement, values):
+        for key, name, _ in self._swap_all(statement, values, stored):
             saved.add(key)
             if name is not None:
                 new[name].key = key
@@ -268,13 +274,28 @@ class Tables:
             updates[place] = Update(pulse, _ticked(run_id, *run), entries, *new_pieces)
         return updates
 
-    def _swap_all(self, statement: str, values: Mapping[str, Any]) -> list[Any]:
+    def _swap_all(self, statement: str, values: Mapping[str, Any], stored: list[Row]) -> list[Any]:
         try:
             return self._thread.client.execute(statement, values)
-        except errors.LockNotAvailable:
-            if not self._fetch(sql.END_FROZEN, start=sql.SAVE_MARK):
+        except errors.LockNotAvailable as error:
+            if self._fetch(sql.END_FROZEN, start=sql.SAVE_MARK):
+                return []
+            if self._is_table_locked() or not (locked := self._locked_runs(stored)):
                 raise
-            return []
+            failure = RowsLocked(*self._server.explain(error).args)
+            failure.run_ids = locked
+            raise failure from error
+
+    def _is_table_locked(self) -> bool:
+        """Also true if the server cannot say, for then another try is as useless."""
+        try:
+            return bool(self._thread.client.execute(sql.IS_TABLE_LOCKED))
+        except psycopg.Error as error:
+            return is_lost(error)
+
+    def _locked_runs(self, rows: list[Row]) -> set[str]:
+        free = {key for (key,) in self._fetch(sql.UNLOCKED_RUNS, keys=[row.key for row in rows])}
+        return {row.run_id for row in rows if row.key not in free}
 
     def _set_up(self) -> None:
         client = self._thread.client

@@ -280,6 +280,11 @@ def call_watcher(watcher: Watcher, inbox_now: Inbox | None) -> None:
     try:
         watcher(inbox_now)
     except Exception:
-        import logging
+        log_fault("a store's watcher raised")
 
-        logging.getLogger("safepoint").exception("a store's watcher raised")
+
+def log_fault(what: str) -> None:
+    """Log the exception that is being handled, where no caller is there to raise it."""
+    import logging
+
+    logging.getLogger("safepoint").exception(what)

@@ -133,7 +133,7 @@ class SqliteFile:
         self, *, write: bool, create: bool = False, seconds: float | None = None
     ) -> Iterator[Connection]:
         """This thread's connection. What the block commits is safe if no error comes out of it."""
-        slot = self._slot()
+        slot, has_written = self._slot(), False
         try:
             for _ in range(_ATTEMPTS):
                 with slot.lock:
@@ -142,6 +142,7 @@ class SqliteFile:
                         try:
                             if self._is_usable(connection, write):
                                 yield connection
+                                has_written = write
                                 if not write or self._confirms(connection):
                                     return
                                 break
@@ -150,7 +151,10 @@ class SqliteFile:
                 self._connect(slot, create)
             _slots.disconnect_stale(self.path)
         except _FAILURES as error:
-            raise file_format.explain(error, self.path) from error
+            failure = file_format.explain(error, self.path)
+            if has_written:
+                failure = Unavailable(f"{failure}; the last write may or may not be saved")
+            raise failure from error
         raise Unavailable(
             str(self.fault or "")
             or f"a file of {self.path} was removed, replaced or hard-linked during a write, "

@@ -43,6 +43,7 @@ class _PerThread(threading.local):
 class Tables:
     lease = 0
     poll_seconds = 0.01
+    late_commit_seconds = 0.0
     readers = 1
     can_extend = True
 
@@ -199,14 +200,14 @@ class Tables:
         return self._thread.connection.execute(statement, (name,)).rowcount > 0
 
     def changed_keys(self) -> list[int]:
-        self._check_lock()
         try:
+            self._check_lock()
             with self._file.use(write=False, seconds=0) as connection:
                 found = connection.sql.execute(
                     "SELECT key, news FROM runs WHERE holder = ? AND news > ? ORDER BY news",
                     (self.holder, self._news_seen),
                 ).fetchall()
-        except (StoreError, NoStore):  # the next poll asks again, and the next write reports it
+        except (StoreError, NoStore, OSError):  # the next poll asks again, and a write reports it
             return []
         if found:
             self._news_seen = found[-1][1]
@@ -219,8 +220,8 @@ class Tables:
 
     def _check_lock(self) -> None:
         if self._lock is not None and self._lock.is_removed():
-            self._lock.release()
-            self._lock = self.holder = None
+            lock, self._lock, self.holder = self._lock, None, None
+            lock.release()
 
     def _all(self, statement: str, *values: Any) -> list[Any]:
         return self._thread.connection.execute(statement, values).fetchall()
