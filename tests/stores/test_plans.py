@@ -9,7 +9,7 @@ from contextlib import closing
 import anyio
 import pytest
 
-from safepoint.stores._database import Ask
+from safepoint.stores._following import FollowRequest
 from safepoint.stores._live import Mark
 from safepoint.stores._paging import PROBE_ROWS, Label, page_query
 from tests.stores.serving import make
@@ -63,7 +63,7 @@ def uses(database):
     for now in (0, RUNS):
         yield f"due at {now}", lambda now=now: database.due("bot", now, PAGE)
     yield "labels", lambda: database.labels("r7")
-    yield "follow", lambda: database.follow([Ask("r7", Mark(), True)])
+    yield "follow", lambda: database.follow([FollowRequest("r7", Mark(), True)])
 
 
 @pytest.mark.parametrize("analyzed", [False, True])

@@ -12,11 +12,12 @@ from typing import Any
 
 from safepoint._errors import DamagedData, SafepointError, StoreError
 from safepoint.machines import ownership
-from safepoint.stores._database import Database, LoadRequest, NoStore, Row, RowsLocked, Unavailable
+from safepoint.stores._database import Database, NoStore, RowsLocked, Unavailable
 from safepoint.stores._jobs import Job, JobPool, Outage, copy_error, start_thread
 from safepoint.stores._poller import Poller
 from safepoint.stores._protocol import Claim, Inbox, Watcher
 from safepoint.stores._record import call_watcher, log_fault, unknown_run
+from safepoint.stores._row import LoadRequest, Row
 from safepoint.stores._serving import LiveSource
 from safepoint.stores._sharing import Sharing
 from safepoint.stores._signal import wake_all
@@ -368,7 +369,7 @@ class Committer:
             if row.run_id in self._unsaved_releases:
                 self._settle_releases(row)
             self._announce(row)
-        if changed := {row.run_id for row in rows.values() if row.head() != row.loaded}:
+        if changed := {row.run_id for row in rows.values() if row.has_new_head()}:
             self.poller.note_changes(changed)
         for change in done:
             if change.watcher is not None and change.error is None:

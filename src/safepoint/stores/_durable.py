@@ -15,16 +15,8 @@ import anyio
 from safepoint._errors import DamagedData, StoreError
 from safepoint.machines import ownership
 from safepoint.stores._committer import Change, Committer
-from safepoint.stores._database import (
-    Database,
-    LoadRequest,
-    NoStore,
-    Row,
-    decode,
-    encode,
-    read_entries,
-    verified,
-)
+from safepoint.stores._database import Database, NoStore, read_entries
+from safepoint.stores._encoding import decode, encode, verified
 from safepoint.stores._jobs import Job
 from safepoint.stores._ledger_codec import code_digest
 from safepoint.stores._live import Mark
@@ -32,6 +24,7 @@ from safepoint.stores._paging import page_query
 from safepoint.stores._poller import Follower
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import oldest_due, ownership_lost, unknown_run
+from safepoint.stores._row import LoadRequest, Row
 from safepoint.stores._serving import Labels, Listed, LiveSource, Progress, Sending
 
 T = TypeVar("T")
@@ -201,11 +194,11 @@ class DurableStore:
     async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         def send(row: Row) -> bool:
             length = row.length
-            reaches = row.send(sending, floor=max(row.floor, row.owner_state.token))
+            has_receiver = row.send(sending, floor=max(row.floor, row.owner_state.token))
             if row.length > length:
                 row.added.append(sending.header)
                 row.sealed = True
-            return reaches
+            return has_receiver
 
         letter = sending.letter
         change = Change(run_id, send, size=len(letter.body), letter_id=letter.id, creates=True)

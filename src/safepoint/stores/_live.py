@@ -1,4 +1,4 @@
-"""What the stores have in common in sharing live text and in following a run (V3)."""
+"""The text that a run is still streaming, and how much of a run a follower has been given."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from safepoint.stores._protocol import RunInfo
 from safepoint.stores._record import log_fault
-from safepoint.stores._serving import LiveSource, LiveUpdate, Progress
+from safepoint.stores._serving import LiveSource, LiveUpdate, Piece, Progress
 
 LIVE_SECONDS = 0.025  # between two takes from a source
 FOLLOW_SECONDS = 1.0  # the longest that a follower waits
@@ -29,10 +29,26 @@ class Mark(NamedTuple):
         return info != self.info and replace(info, length=self.info.length) != self.info
 
 
-def take_from(source: LiveSource) -> LiveUpdate | None:
-    """A source's fault must not fail its run, or reach another."""
-    try:
-        return source.take()
-    except Exception:
-        log_fault("a source of live text raised")
-        return None
+class LiveBuffer:
+    """The pieces taken from a run's source, numbered from 1, less those of dropped streams."""
+
+    __slots__ = ("count", "pieces", "source")
+
+    def __init__(self, source: LiveSource | None = None) -> None:
+        self.source = source
+        self.pieces: list[tuple[int, Piece]] = []
+        self.count = 0
+
+    def take(self) -> LiveUpdate | None:
+        """Add what is new at the source, and return it."""
+        try:
+            update = None if self.source is None else self.source.take()
+        except Exception:  # a source's fault must not fail its run, or reach another
+            log_fault("a source of live text raised")
+            return None
+        if update is not None:
+            self.pieces += enumerate(update.pieces, self.count + 1)
+            self.count += len(update.pieces)
+            if update.dropped:
+                self.pieces = [each for each in self.pieces if each[1].stream not in update.dropped]
+        return update

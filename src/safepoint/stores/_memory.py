@@ -10,23 +10,21 @@ import anyio
 
 from safepoint.machines import ownership
 from safepoint.stores import _live
-from safepoint.stores._live import LIVE_SECONDS, Mark, take_from
+from safepoint.stores._live import LIVE_SECONDS, LiveBuffer, Mark
 from safepoint.stores._memory_index import Index
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import RunRecord, call_watcher, ownership_lost, unknown_run
-from safepoint.stores._serving import Labels, Listed, LiveSource, Piece, Progress, Sending
+from safepoint.stores._serving import Labels, Listed, LiveSource, Progress, Sending
 from safepoint.stores._signal import signal
 
 
 class _Run(RunRecord):
-    __slots__ = ("birth", "entries", "followers", "last_piece", "pieces", "source", "watcher")
+    __slots__ = ("birth", "entries", "followers", "live", "watcher")
 
     def __init__(self, run_id: str, birth: int) -> None:
         super().__init__(run_id)
         self.birth = birth
-        self.source: LiveSource | None = None
-        self.pieces: list[tuple[int, Piece]] = []
-        self.last_piece = 0
+        self.live = LiveBuffer()
         self.followers: dict[Callable[[], None], bool] = {}  # and whether each wants content
         self.entries: list[bytes] = []
         self.watcher: Watcher | None = None
@@ -45,13 +43,8 @@ class _Run(RunRecord):
                 follower()
 
     def take_live(self) -> None:
-        if self.source is None or (update := take_from(self.source)) is None:
-            return
-        self.pieces += enumerate(update.pieces, self.last_piece + 1)
-        self.last_piece += len(update.pieces)
-        if update.dropped:
-            self.pieces = [each for each in self.pieces if each[1].stream not in update.dropped]
-        self.wake(for_content=True)
+        if self.live.source is not None and self.live.take() is not None:
+            self.wake(for_content=True)
 
     def progress(self, mark: Mark, content: bool) -> Progress:
         if mark.birth not in (None, self.birth):
@@ -60,9 +53,9 @@ class _Run(RunRecord):
         if not content:
             return Progress(info, (), (), mark._replace(birth=self.birth, info=info))
         self.take_live()
-        first = bisect_right(self.pieces, mark.piece, key=itemgetter(0))
-        pieces = [piece for _, piece in self.pieces[first:]]
-        after = Mark(self.birth, info, self.length, self.last_piece)
+        first = bisect_right(self.live.pieces, mark.piece, key=itemgetter(0))
+        pieces = [piece for _, piece in self.live.pieces[first:]]
+        after = Mark(self.birth, info, self.length, self.live.count)
         return Progress(info, self.entries[mark.length :], pieces, after)
 
 
@@ -118,10 +111,10 @@ class MemoryStore:
         with self._lock:
             run = self._existing(run_id)
             stamp = run.stamp
-            reaches = run.post(letter)
+            has_receiver = run.post(letter)
             if run.stamp != stamp:
                 run.announce()
-            return reaches
+            return has_receiver
 
     async def withdraw(self, run_id: str, letter_id: str) -> bool:
         with self._lock:
@@ -159,23 +152,23 @@ class MemoryStore:
     async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         with self._lock:
             run = self._runs.get(run_id) or _Run(run_id, self._last_token)
-            stamp, reaches = run.stamp, run.send(sending, floor=self._last_token)
+            stamp, has_receiver = run.stamp, run.send(sending, floor=self._last_token)
             if run.length > len(run.entries):
                 run.entries.append(sending.header)
                 self._runs[run_id] = run
             if run.stamp != stamp:
                 self._note_change(run)
                 run.announce()
-            return reaches
+            return has_receiver
 
     async def _stop_run(self, run_id: str, letter: Letter, *, pauses: bool) -> bool:
         with self._lock:
             run = self._existing(run_id)
-            reaches = run.stop(letter, pauses=pauses)
+            has_receiver = run.stop(letter, pauses=pauses)
             self._note_change(run)
-            if reaches:
+            if has_receiver:
                 run.announce()
-            return reaches
+            return has_receiver
 
     async def _due_runs(self, agent: str, now: int, limit: int) -> Sequence[str]:
         with self._lock:
@@ -208,7 +201,7 @@ class MemoryStore:
             run = self._runs.get(claim.run_id)
             if run is not None and ownership.owner(run.owner_state) == claim.token:
                 run.take_live()
-                run.source = source
+                run.live.source = source
                 run.wake(for_content=True)
 
     async def _follow_run(
@@ -225,7 +218,9 @@ class MemoryStore:
                     return progress
                 waiter, wake = signal()
                 run.followers[wake] = content
-                if content and run.source is not None:  # a source does not say when it has more
+                if (
+                    content and run.live.source is not None
+                ):  # a source does not say when it has more
                     left = min(left, LIVE_SECONDS)
             try:
                 with anyio.move_on_after(left):
@@ -268,7 +263,7 @@ class MemoryStore:
     def _disown(self, run: _Run, event: ownership.Release | ownership.Die) -> None:
         if run.disown(event):
             run.take_live()
-            run.watcher = run.source = None
+            run.watcher = run.live.source = None
             if run.length:
                 self._note_change(run)
             else:

@@ -1,4 +1,4 @@
-"""Finds a MemoryStore's runs by label, by status and by when they are due (V4).
+"""Finds a MemoryStore's runs by label, by status and by when they are due.
 
 Only runs without an owner are kept in order. The owned ones are few and change often, so each
 query looks at all of them, and a write pays nothing.

@@ -1,4 +1,4 @@
-"""What a database is asked for a page of runs (V4)."""
+"""Turns a listing's labels, status and limit into the ranges of an index that a database reads."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The one thread of a store that looks out for all who follow runs, with one query (V3)."""
+"""The thread that polls the database for all who wait on a run's progress, with one query."""
 
 import threading
 import time
@@ -6,7 +6,9 @@ from collections.abc import Container, Hashable
 from typing import cast
 
 from safepoint.stores import _live
-from safepoint.stores._database import Ask, Database, NoStore, Update, verified_entries
+from safepoint.stores._database import Database, NoStore
+from safepoint.stores._encoding import verified_entries
+from safepoint.stores._following import FollowRequest, Update
 from safepoint.stores._jobs import Job, copy_error, start_thread
 from safepoint.stores._live import Mark
 from safepoint.stores._record import unknown_run
@@ -19,17 +21,17 @@ _FEW = 32  # with more followers, a poll costs too much to make it early
 
 
 class Follower(Job):
-    __slots__ = ("ask", "deadline", "given", "known")
+    __slots__ = ("deadline", "given", "known", "request")
 
     def __init__(self, run_id: str, mark: Mark, content: bool) -> None:
         super().__init__(mark.is_behind)
         self.given = mark
         self.deadline = self.since + _live.FOLLOW_SECONDS
-        self.move_to(Ask(run_id, mark, content))
+        self.move_to(FollowRequest(run_id, mark, content))
 
-    def move_to(self, ask: Ask) -> None:
+    def move_to(self, request: FollowRequest) -> None:
         """Also past changes that it need not wake for."""
-        run_id, mark, content = self.ask = ask
+        run_id, mark, content = self.request = request
         self.known = run_id, content, mark.key, mark.pulse, mark.length, mark.piece
 
 
@@ -58,7 +60,7 @@ class Poller:
     def note_changes(self, run_ids: Container[str]) -> None:
         """Spares those who wait for an end in this same process the time until the next poll."""
         if len(followers := self._followers) <= _FEW and any(
-            each.ask.run_id in run_ids for each in followers.copy()
+            each.request.run_id in run_ids for each in followers.copy()
         ):
             self._hurried.set()
 
@@ -94,7 +96,7 @@ class Poller:
         now, answered = time.monotonic(), []
         for follower in followers:
             if not (follower.result or follower.error):
-                mark = follower.ask.mark
+                mark = follower.request.mark
                 if mark.info is None or not (is_last or follower.deadline <= now):
                     continue
                 follower.result = Progress(mark.info, [], [], mark)
@@ -107,20 +109,20 @@ class Poller:
         for follower in followers:
             alike.setdefault(follower.known, []).append(follower)
         groups = list(alike.values())
-        for place, found in self._look([group[0].ask for group in groups]).items():
+        for place, found in self._look([group[0].request for group in groups]).items():
             for follower in groups[place]:
                 _tell(follower, found)
 
-    def _look(self, asks: list[Ask]) -> dict[int, Progress | Exception]:
+    def _look(self, requests: list[FollowRequest]) -> dict[int, Progress | Exception]:
         try:
             with self._database.transaction():
-                found = self._database.follow(asks)
+                found = self._database.follow(requests)
         except NoStore:
-            return {place: unknown_run(ask.run_id) for place, ask in enumerate(asks)}
+            return {place: unknown_run(request.run_id) for place, request in enumerate(requests)}
         results: dict[int, Progress | Exception] = {}
         for place, update in found.items():
             try:
-                results[place] = _progress(asks[place], update)
+                results[place] = _progress(requests[place], update)
             except Exception as error:  # it fails only the followers of this run
                 results[place] = error
         return results
@@ -132,21 +134,21 @@ def _tell(follower: Follower, found: Progress | Exception) -> None:
     elif follower.given.is_behind(found):
         follower.result = found
     else:
-        follower.move_to(follower.ask._replace(mark=cast(Mark, found.mark)))
+        follower.move_to(follower.request._replace(mark=cast(Mark, found.mark)))
 
 
-def _progress(ask: Ask, update: Update) -> Progress:
-    mark, row = ask.mark, update.row
+def _progress(request: FollowRequest, update: Update) -> Progress:
+    mark, row = request.mark, update.row
     if row is None:
         assert mark.info is not None
         after = Mark(mark.birth, mark.info, mark.length, update.last_piece, mark.key, mark.pulse)
         return Progress(mark.info, [], update.pieces, after)
     row.must_exist()
     if mark.info is not None and (mark.key, mark.birth) != (row.key, row.birth):
-        raise unknown_run(ask.run_id)
+        raise unknown_run(request.run_id)
     if row.length < mark.length:  # it was made again, or the database has been set back
-        raise unknown_run(ask.run_id)
-    info, length = row.info(), row.length if ask.content else mark.length
-    entries = verified_entries(ask.run_id, update.entries, length - mark.length)
+        raise unknown_run(request.run_id)
+    info, length = row.info(), row.length if request.content else mark.length
+    entries = verified_entries(request.run_id, update.entries, length - mark.length)
     after = Mark(row.birth, info, length, update.last_piece, row.key, update.pulse)
     return Progress(info, entries, update.pieces, after)

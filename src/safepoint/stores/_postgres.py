@@ -24,12 +24,12 @@ class PostgresStore(DurableStore):
     def __init__(self, url: str, *, lease: float | None = None) -> None:
         with needs_extra("postgres"):
             from safepoint.stores._postgres_connection import Server
-            from safepoint.stores._postgres_tables import Tables
+            from safepoint.stores._postgres_tables import PostgresDatabase
 
         url, lease_in_url = _split_lease(url)
         self._server = Server(url)
         seconds = _seconds(lease_in_url if lease is None else lease)
-        super().__init__(partial(Tables, self._server, seconds))
+        super().__init__(partial(PostgresDatabase, self._server, seconds))
 
     def __repr__(self) -> str:
         return f"<PostgresStore at {self._server.name}>"

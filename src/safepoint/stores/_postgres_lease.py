@@ -1,6 +1,5 @@
 """The two threads of a PostgreSQL store that owns runs: one renews its lease, one watches."""
 
-import os
 import queue
 import threading
 import time
@@ -11,6 +10,7 @@ import psycopg
 
 from safepoint.machines import ownership
 from safepoint.stores import _postgres_sql as sql
+from safepoint.stores._database import new_holder_id
 from safepoint.stores._jobs import start_thread
 from safepoint.stores._postgres_connection import Client, Server
 from safepoint.stores._record import log_fault
@@ -30,7 +30,7 @@ class Lease:
         wake: Callable[[], None],
         held_keys: Callable[[], list[int]],
     ) -> None:
-        self._holder = int.from_bytes(os.urandom(8)) >> 1
+        self._holder = new_holder_id()
         self._server = server
         self._seconds = seconds
         self._wake = wake

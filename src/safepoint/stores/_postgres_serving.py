@@ -6,7 +6,7 @@ such that only one index fits it.
 
 from typing import Any
 
-from safepoint.stores._database import encode
+from safepoint.stores._encoding import encode
 from safepoint.stores._paging import PROBE_ROWS, PageQuery, Range
 from safepoint.stores._postgres_sql import RUN, SAVE_MARK, SETUP_LOCK
 

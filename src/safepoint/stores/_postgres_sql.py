@@ -3,7 +3,7 @@
 Each is a transaction by itself, so no lock is held while a client decides.
 """
 
-from safepoint.stores._database import FORMAT
+from safepoint.stores._encoding import FORMAT
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 SETUP_LOCK = int.from_bytes(b"sfpt")

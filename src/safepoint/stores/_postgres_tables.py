@@ -14,25 +14,15 @@ from safepoint._errors import StoreError
 from safepoint.machines import inbox, ownership
 from safepoint.stores import _postgres_serving as serving
 from safepoint.stores import _postgres_sql as sql
-from safepoint.stores._database import (
-    Ask,
-    LiveWrite,
-    LoadRequest,
-    Row,
-    RowsLocked,
-    Unavailable,
-    Update,
-    check_format,
-    decode,
-    encode,
-    labels_from,
-    pieces_of,
-)
+from safepoint.stores._database import RowsLocked, Unavailable
+from safepoint.stores._encoding import check_format, decode, encode, labels_from
+from safepoint.stores._following import FollowRequest, LiveWrite, Update, pieces_of
 from safepoint.stores._paging import Label, PageQuery
 from safepoint.stores._postgres_connection import Client, Server, is_lost
 from safepoint.stores._postgres_lease import Lease
 from safepoint.stores._postgres_schema import migrate
 from safepoint.stores._protocol import Letter
+from safepoint.stores._row import LoadRequest, Row
 from safepoint.stores._serving import Labels
 
 
@@ -40,7 +30,7 @@ class _PerThread(threading.local):
     client: Client
 
 
-class Tables:
+class PostgresDatabase:
     poll_seconds = 60.0
     late_commit_seconds = 3600.0  # well beyond the time for which TCP sends a lost packet again
     readers = 3
@@ -113,9 +103,7 @@ class Tables:
             if name is not None:
                 rows[run_id].waiting[decode(name)] = Letter(decode(name), queue, body, token)
         for run_id, row in rows.items():
-            request = requests[run_id]
-            if (row.owner_state.token, row.stamp) == request.known:
-                row.waiting = {letter.id: letter for letter in request.letters}
+            requests[run_id].fill_inbox(row)
             row.disown(ownership.Tick(row.now))
         self._load_gone(
             [(rows[r], i) for r, request in requests.items() for i in request.letter_ids]
@@ -144,7 +132,7 @@ class Tables:
             "new_runs": json.dumps(swaps[len(stored) :]),
             **_contents([(key, row) for key, row in keyed if not row.is_empty()]),
         }
-        only_extends = all(row.head() == row.loaded for row in rows)
+        only_extends = not any(row.has_new_head() for row in rows)
         statement = sql.SAVE_SERVED if is_served else sql.EXTEND if only_extends else sql.SAVE
         saved = set()
         for key, name, _ in self._swap_all(statement, values, stored):
@@ -204,17 +192,21 @@ class Tables:
         values = {"dropped": json.dumps(dropped), "pieces": json.dumps(pieces)}
         self._fetch(serving.SAVE_LIVE, **values, holder=self.holder)
 
-    def follow(self, asks: Sequence[Ask]) -> dict[int, Update]:
-        asked = [(ask.mark.key, ask.mark.pulse, *ask.last_piece()) for ask in asks]
+    def follow(self, requests: Sequence[FollowRequest]) -> dict[int, Update]:
+        asked = [
+            (request.mark.key, request.mark.pulse, *request.last_piece()) for request in requests
+        ]
         arrays = (f"{{{json.dumps(column)[1:-1]}}}" for column in zip(*asked, strict=True))
         values = dict(zip(("keys", "pulses", "tokens", "numbers"), arrays, strict=True))
         updates, changed = {}, {}
         for number, pieces in json.loads(self._query(serving.GLANCE, **values)[0][0]):
-            ask = asks[number - 1]
+            request = requests[number - 1]
             if pieces is None:
-                changed[number - 1] = ask
+                changed[number - 1] = request
             else:
-                updates[number - 1] = Update(ask.mark.pulse, None, (), *pieces_of(pieces, ask.mark))
+                updates[number - 1] = Update(
+                    request.mark.pulse, None, (), *pieces_of(pieces, request.mark)
+                )
         return updates | self._follow_changed(changed) if changed else updates
 
     def save_ledger(self, key: int, token: int, body: bytes) -> None:
@@ -256,19 +248,19 @@ class Tables:
         prefix = "" if self._is_upgraded else serving.AS_UPGRADED
         return self._fetch(prefix + statement, **values)
 
-    def _follow_changed(self, asks: Mapping[int, Ask]) -> dict[int, Update]:
+    def _follow_changed(self, requests: Mapping[int, FollowRequest]) -> dict[int, Update]:
         asked = [
             {
                 "place": place,
-                "hash": _hash(ask.run_id),
-                "length": ask.mark.length if ask.content else None,
-                **dict(zip(("token", "number"), ask.last_piece(), strict=True)),
+                "hash": _hash(request.run_id),
+                "length": request.mark.length if request.content else None,
+                **dict(zip(("token", "number"), request.last_piece(), strict=True)),
             }
-            for place, ask in asks.items()
+            for place, request in requests.items()
         ]
         found, updates = self._query(serving.FOLLOW, asks=json.dumps(asked)), {}
         for place, pulse, pieces, checksums, bodies, *run in found:
-            run_id, mark, _ = asks[place]
+            run_id, mark, _ = requests[place]
             entries = list(zip(checksums, bodies, strict=True)) if bodies else []
             new_pieces = pieces_of(json.loads(pieces or "[]"), mark)
             updates[place] = Update(pulse, _ticked(run_id, *run), entries, *new_pieces)
@@ -332,7 +324,7 @@ class Tables:
 
 def _is_served(row: Row) -> bool:
     """Whether it sets a schedule or a label."""
-    return bool(row.labels) or (row.agent is not None and row.head()[3] != row.loaded[3])
+    return bool(row.labels) or (row.agent is not None and row.has_new_listing())
 
 
 def _contents(keyed: Sequence[tuple[int | None, Row]]) -> dict[str, Any]:
@@ -393,20 +385,20 @@ def _ticked(run_id: str, now: int, *run: Any) -> Row:
 
 def _swap(key: int | None, row: Row, me: int | None, is_served: bool) -> dict[str, Any]:
     """What a stored run must still be, and what it becomes."""
-    same_owner = row.head()[:2] == row.loaded[:2]
+    same_owner = not row.has_new_owner()
     swap: dict[str, Any] = {
         "key": key,
         "version": row.version,
         # A letter does not depend on the length, so a busy owner cannot starve its sender.
-        "was_length": None if same_owner and not row.added else row.loaded_length,
+        "was_length": None if same_owner and not row.added else row.loaded.length,
         "until": row.owner_state.expires if same_owner and row.holder is not None else None,
-        "next_version": row.version + (row.head() != row.loaded),
+        "next_version": row.version + row.has_new_head(),
         "holder": row.holder,
         "token": row.owner_state.token,
         "stamp": row.stamp,
         "status": row.status,
         "added": len(row.added),
-        "updated_at": row.updated_at if row.head()[3] != row.loaded[3] else None,
+        "updated_at": row.updated_at if row.has_new_listing() else None,
         "void": row.is_empty(),
         "listener": row.holder_to_notify(me),
     }

@@ -141,27 +141,29 @@ class RunRecord:
         if has_owner and not self.length:
             raise RunBusy(f"run {self.run_id!r} is just being started: send again")
         check_agent(self.run_id, self.agent, sending.agent)
-        stamp, reaches = self.stamp, self._post(sending.letter)
+        stamp, has_receiver = self.stamp, self._post(sending.letter)
         if self.stamp == stamp:
-            return reaches
+            return has_receiver
         if not self.length:
             self.length, self.owner_state = 1, ownership.State(token=floor)
             self._set_status(Status.IDLE.value)
         self.agent, self.labels = sending.agent, {**self.labels, **sending.labels}
-        is_going = reaches or self.status == Status.IDLE
+        is_going = has_receiver or self.status == Status.IDLE
         now = time.time_ns() // 1_000_000 if now is None else now
         event = schedule.Send(self.stamp, now, is_going)
         self.schedule = schedule.step(self.schedule, event)[0]
-        if not reaches and self.schedule.phase is schedule.Phase.SENT:
+        if not has_receiver and self.schedule.phase is schedule.Phase.SENT:
             self._set_status(Status.IDLE.value)
-        return reaches
+        return has_receiver
 
     def stop(self, letter: Letter, *, pauses: bool) -> bool:
-        reaches = self.post(letter)
+        has_receiver = self.post(letter)
         self.schedule = schedule.step(self.schedule, schedule.Stop(pauses))[0]
-        if pauses and self.status == Status.IDLE and self.schedule.phase is schedule.Phase.STOPPED:
-            self._set_status(Status.SUSPENDED.value)
-        return reaches
+        if pauses and self.status == Status.IDLE:
+            listed = schedule.as_listed(self.schedule, Status.IDLE)
+            if listed is not Status.IDLE:
+                self._set_status(listed.value)
+        return has_receiver
 
     def post(self, letter: Letter) -> bool:
         self.must_exist()
@@ -171,10 +173,10 @@ class RunRecord:
         control = letter.queue == "control"
         token = (letter.token or 0) if control else self.owner_state.token
         address = ownership.Address(token, self.status in lifecycle.ACTIVE)
-        reaches = ownership.Effect.REACH in ownership.step(self.owner_state, address)[1]
+        has_receiver = ownership.Effect.REACH in ownership.step(self.owner_state, address)[1]
         alike = sum((other.queue == "control") == control for other in self.waiting.values())
         size = letter.counted_size if isinstance(letter, LetterWithMedia) else len(letter.body)
-        event = inbox.Post(control, size, alike, reaches)
+        event = inbox.Post(control, size, alike, has_receiver)
         effects = self._move(letter.id, event, letter)
         if inbox.Effect.REFUSE_SIZE in effects:
             raise Refused(
@@ -186,7 +188,7 @@ class RunRecord:
                 f"run {self.run_id!r} has {alike:,} {'requests' if control else 'messages'} "
                 "waiting, which is the limit: let the run take them, or withdraw some"
             )
-        return reaches
+        return has_receiver
 
     def withdraw(self, letter_id: str) -> bool:
         self.must_exist()

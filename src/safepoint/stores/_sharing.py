@@ -1,31 +1,30 @@
-"""Takes the live text of the runs that a store owns, and saves it all together (V3)."""
+"""Saves the text that a store's runs are still streaming, so that other processes can show it."""
 
 import time
 from collections.abc import Iterable
 
-from safepoint.stores._database import Database, LiveWrite
-from safepoint.stores._live import LIVE_SECONDS, take_from
+from safepoint.stores._database import Database
+from safepoint.stores._following import LiveWrite
+from safepoint.stores._live import LIVE_SECONDS, LiveBuffer
 from safepoint.stores._serving import LiveSource
 
 
 class _Shared:
-    __slots__ = ("count", "source", "unsaved")
+    """What is unsaved of one claim's live text."""
+
+    __slots__ = ("dropped", "key", "live", "token")
 
     def __init__(self, source: LiveSource, key: int, token: int) -> None:
-        self.source = source
-        self.count = 0  # of the claim's pieces
-        self.unsaved = LiveWrite(key, token, [], [])
+        self.live = LiveBuffer(source)
+        self.key, self.token = key, token
+        self.dropped: list[str] = []
 
-    def take(self) -> bool:
-        """Says whether anything is unsaved."""
-        _, _, pieces, dropped = self.unsaved
-        if (update := take_from(self.source)) is not None:
-            pieces += enumerate(update.pieces, self.count + 1)
-            self.count += len(update.pieces)
-            if update.dropped:
-                pieces[:] = [each for each in pieces if each[1].stream not in update.dropped]
-                dropped += update.dropped
-        return bool(pieces or dropped)
+    def take(self) -> LiveWrite | None:
+        if (update := self.live.take()) is not None:
+            self.dropped += update.dropped
+        if not (self.live.pieces or self.dropped):
+            return None
+        return LiveWrite(self.key, self.token, self.live.pieces, self.dropped)
 
 
 class Sharing:
@@ -41,7 +40,7 @@ class Sharing:
             self._runs[run_id] = _Shared(source, key, token)
         else:
             shared.take()
-            shared.source = source
+            shared.live.source = source
 
     def remove(self, run_id: str) -> None:
         self._runs.pop(run_id, None)
@@ -64,7 +63,7 @@ class Sharing:
             self._next = started + max(LIVE_SECONDS, 2 * (time.monotonic() - started))
 
     def _save(self, runs: Iterable[_Shared]) -> None:
-        if writes := [shared.unsaved for shared in runs if shared.take()]:
+        if writes := [write for shared in runs if (write := shared.take())]:
             with self._database.transaction(write=True, flush=False):
                 self._database.save_live(writes)
             for write in writes:

@@ -15,7 +15,7 @@ class SqliteStore(DurableStore):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         try:
-            from safepoint.stores._sqlite_tables import Tables
+            from safepoint.stores._sqlite_tables import SqliteDatabase
         except ModuleNotFoundError as error:
             if error.name != "fcntl":
                 raise
@@ -29,7 +29,7 @@ class SqliteStore(DurableStore):
             raise Refused(f"{given!r} is no path for a store: name a file, or use MemoryStore")
         # Resolved now, so that a later chdir, or another name for the file, finds the same locks.
         self.path = os.path.realpath(os.path.expanduser(given))
-        super().__init__(partial(Tables, self.path))
+        super().__init__(partial(SqliteDatabase, self.path))
 
     def __repr__(self) -> str:
         return f"SqliteStore({self.path!r})"

@@ -9,13 +9,16 @@ from typing import Any
 
 from safepoint._errors import DamagedData, StoreError
 from safepoint.stores import _sqlite_locks
-from safepoint.stores._database import FORMAT, NoStore, Unavailable, check_format
+from safepoint.stores._database import NoStore, Unavailable
+from safepoint.stores._encoding import FORMAT, check_format
 from safepoint.stores._sqlite_locks import Busy, wait_until
 
 LOG_BYTES = 16 * 1024 * 1024  # SQLite cuts a longer log back to this
 
 _DEFAULT_FOLDER = ".safepoint"
 _APPLICATION_ID = int.from_bytes(b"sfpt")
+# `store.news` counts the changes to the inboxes of runs that another store holds, and `runs.news`
+# is that count at a run's last such change. So a holder finds what is new by one indexed query.
 _SCHEMA = f"""
 CREATE TABLE store (floor INTEGER NOT NULL, news INTEGER NOT NULL);
 INSERT INTO store VALUES (0, 0);

@@ -10,6 +10,8 @@ import os
 import re
 from contextlib import suppress
 
+from safepoint.stores._database import new_holder_id
+
 _held: set[int] = set()
 
 
@@ -18,7 +20,7 @@ class HolderLock:
 
     def __init__(self, database: str) -> None:
         _sweep(database)
-        self.holder = int.from_bytes(os.urandom(8)) >> 1
+        self.holder = new_holder_id()
         self._path = _path(database, self.holder)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, _mode(database))
         _held.add(self._descriptor)

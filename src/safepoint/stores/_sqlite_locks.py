@@ -26,6 +26,7 @@ _SHARED = (0x40000002, 510)  # of the database: while held, nobody deletes the l
 _INDEX_IN_USE = (128, 1)  # of the index: while held, nobody resets the index
 _FIRST_READER = (123, 1)  # of the index: while held, no checkpoint writes to the database
 _LAST_READER = (127, 1)  # of the index: while held, the log is not overwritten from its start
+_ALL_READERS = (123, 5)  # of the index: from the first reader to the last
 _OPENING = (0x7F000000, 1)  # of the database
 _PRESENT = (0x7F000002, 1)  # of all three files
 
@@ -185,7 +186,7 @@ class LinuxLocks(Locks):
         if write:
             super().unlock(write=True)
         else:
-            _try_range(self._index, fcntl.F_UNLCK, (_FIRST_READER[0], 5))
+            _try_range(self._index, fcntl.F_UNLCK, _ALL_READERS)
 
     def checkpoint_state(self) -> bytes:
         header = os.pread(self._index, 132, 0)

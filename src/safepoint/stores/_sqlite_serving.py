@@ -10,7 +10,7 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from safepoint.stores._database import encode
+from safepoint.stores._encoding import encode
 from safepoint.stores._paging import PROBE_ROWS, PageQuery, Range
 
 RUN = (

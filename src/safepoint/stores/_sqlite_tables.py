@@ -11,20 +11,12 @@ from typing import Any
 from safepoint._errors import StoreError
 from safepoint.machines import inbox, ownership
 from safepoint.stores import _sqlite_serving as serving
-from safepoint.stores._database import (
-    Ask,
-    LiveWrite,
-    LoadRequest,
-    NoStore,
-    Row,
-    Update,
-    decode,
-    encode,
-    labels_from,
-    pieces_of,
-)
+from safepoint.stores._database import NoStore
+from safepoint.stores._encoding import decode, encode, labels_from
+from safepoint.stores._following import FollowRequest, LiveWrite, Update, pieces_of
 from safepoint.stores._paging import Label, PageQuery
 from safepoint.stores._protocol import Letter
+from safepoint.stores._row import LoadRequest, Row
 from safepoint.stores._serving import Labels
 from safepoint.stores._sqlite_file import SqliteFile
 from safepoint.stores._sqlite_format import execute_when_free, is_busy
@@ -40,7 +32,7 @@ class _PerThread(threading.local):
     prefix: str  # what its queries start with
 
 
-class Tables:
+class SqliteDatabase:
     lease = 0
     poll_seconds = 0.01
     late_commit_seconds = 0.0
@@ -53,7 +45,7 @@ class Tables:
         self._lock: HolderLock | None = None
         self._thread = _PerThread()
         self._file = SqliteFile(path)
-        self._news_seen = 0
+        self._news_seen = 0  # the highest `news` that a poll has found
         self._is_upgraded = False
         self._dead: set[int] = set()  # holders, which never come back
 
@@ -161,20 +153,27 @@ class Tables:
             for statement in serving.FILE_NEW_PIECES:
                 self._all(statement)
 
-    def follow(self, asks: Sequence[Ask]) -> dict[int, Update]:
+    def follow(self, requests: Sequence[FollowRequest]) -> dict[int, Update]:
         alive = self._live_holders()
         holders = json.dumps(list(alive))
         asked = [
-            (place, ask.mark.key or self._key_of(ask.run_id), ask.mark.pulse, *ask.last_piece())
-            for place, ask in enumerate(asks)
+            (
+                place,
+                request.mark.key or self._key_of(request.run_id),
+                request.mark.pulse,
+                *request.last_piece(),
+            )
+            for place, request in enumerate(requests)
         ]
         updates = {}
         for statement, values in serving.in_lists(self._thread.prefix + serving.FOLLOW, asked):
             ((found,),) = self._all(statement, holders, *values)
             for place, pulse, older, newer in json.loads(found):
-                ask = asks[place]
-                row, entries = (None, []) if pulse == ask.mark.pulse else self._followed(ask, alive)
-                pieces = pieces_of((older or []) + (newer or []), ask.mark)
+                request = requests[place]
+                row, entries = (
+                    (None, []) if pulse == request.mark.pulse else self._followed(request, alive)
+                )
+                pieces = pieces_of((older or []) + (newer or []), request.mark)
                 updates[place] = Update(pulse, row, entries, *pieces)
         return updates
 
@@ -245,13 +244,17 @@ class Tables:
         found = self._all("SELECT key FROM runs WHERE name = ?", encode(run_id))
         return found[0][0] if found else None
 
-    def _followed(self, ask: Ask, alive: dict[int, bool]) -> tuple[Row, list[tuple[int, bytes]]]:
+    def _followed(
+        self, request: FollowRequest, alive: dict[int, bool]
+    ) -> tuple[Row, list[tuple[int, bytes]]]:
         statement = f"SELECT birth, {serving.RUN} FROM runs r WHERE name = :name"
-        for birth, key, *columns in self._query(statement, name=encode(ask.run_id)):
-            row = self._probed(_row(ask.run_id, key, *columns), alive)
+        for birth, key, *columns in self._query(statement, name=encode(request.run_id)):
+            row = self._probed(_row(request.run_id, key, *columns), alive)
             row.birth = birth
-            return row, self.entries(key, ask.mark.length, row.length) if ask.content else []
-        return Row(ask.run_id), []
+            return row, self.entries(
+                key, request.mark.length, row.length
+            ) if request.content else []
+        return Row(request.run_id), []
 
     def _load(self, run_id: str, request: LoadRequest, alive: dict[int, bool]) -> Row:
         found = self._query(
@@ -260,9 +263,7 @@ class Tables:
         if not found:
             return Row(run_id, floor=self._all("SELECT floor FROM store")[0][0])
         row = _row(run_id, *found[0])
-        if (row.owner_state.token, row.stamp) == request.known:
-            row.waiting = {letter.id: letter for letter in request.letters}
-        else:
+        if not request.fill_inbox(row):
             for name, queue, body, token in self._all(
                 f"SELECT name, queue, {'body' if request.bodies else 'NULL'}, token FROM letters "
                 "WHERE run = ? AND phase = 'waiting' ORDER BY stamp",
@@ -298,20 +299,20 @@ class Tables:
         return {holder: True for holder in holders if self._is_alive(holder, {})}
 
     def _save(self, row: Row) -> None:
-        connection, head = self._thread.connection, row.head()
-        held = (*head[:3], row.length)
+        connection = self._thread.connection
+        held = (row.holder, row.owner_state.token, row.stamp, row.length)
         # An index is written whenever one of its columns is set, even to the same value.
         if row.key is None:
             row.key = connection.execute(
                 f"INSERT INTO runs (name, {_HELD}, {_LISTED}) VALUES (?{', ?' * 12})",
                 (encode(row.run_id), *held, row.status, row.updated_at, *row.schedule_columns()),
             ).lastrowid
-        elif head[3] != row.loaded[3]:
+        elif row.has_new_listing():
             connection.execute(
                 f"UPDATE runs SET ({_HELD}, {_LISTED}) = (?{', ?' * 11}) WHERE key = ?",
                 (*held, row.status, row.updated_at, *row.schedule_columns(), row.key),
             )
-        elif head != row.loaded:
+        elif row.has_new_head():
             self._all(f"UPDATE runs SET ({_HELD}) = (?, ?, ?, ?) WHERE key = ?", *held, row.key)
         else:
             self._all("UPDATE runs SET length = ? WHERE key = ?", row.length, row.key)
