@@ -15,16 +15,8 @@ import anyio
 from safepoint._errors import DamagedData, StoreError
 from safepoint.machines import ownership
 from safepoint.stores._committer import Change, Committer
-from safepoint.stores._database import (
-    Database,
-    LoadRequest,
-    NoStore,
-    Row,
-    decode,
-    encode,
-    read_entries,
-    verified,
-)
+from safepoint.stores._database import Database, NoStore, read_entries
+from safepoint.stores._encoding import decode, encode, verified
 from safepoint.stores._jobs import Job
 from safepoint.stores._ledger_codec import code_digest
 from safepoint.stores._live import Mark
@@ -32,6 +24,7 @@ from safepoint.stores._paging import page_query
 from safepoint.stores._poller import Follower
 from safepoint.stores._protocol import Claim, Letter, RunInfo, Snapshot, Watcher, Write, Written
 from safepoint.stores._record import oldest_due, ownership_lost, unknown_run
+from safepoint.stores._row import LoadRequest, Row
 from safepoint.stores._serving import Labels, Listed, LiveSource, Progress, Sending
 
 T = TypeVar("T")
@@ -83,7 +76,7 @@ class DurableStore:
     def __init__(self, connect: Callable[[], Database]) -> None:
         code_digest()
         self._handle = _CommitterHandle(connect)
-        self._abandoned: set[str] = set()  # the runs with a write that nobody waits for
+        self._cancelled_appends: set[str] = set()  # the runs with a write that nobody waits for
 
     async def acquire(
         self, run_id: str, watcher: Watcher, *, create: bool = False
@@ -127,7 +120,7 @@ class DurableStore:
         try:
             return cast(Written, await self._submit(change, claim).outcome())
         except anyio.get_cancelled_exc_class():
-            self._abandoned.add(claim.run_id)
+            self._cancelled_appends.add(claim.run_id)
             raise
 
     async def release(self, claim: Claim) -> None:
@@ -136,9 +129,9 @@ class DurableStore:
 
         # A release that fails is tried again in the background.
         with suppress(StoreError):
-            change = Change(claim.run_id, give_up, flush=False, ends=claim)
+            change = Change(claim.run_id, give_up, flush=False, ends=claim, is_release=True)
             await self._submit(change, claim).outcome()
-        self._abandoned.discard(claim.run_id)
+        self._cancelled_appends.discard(claim.run_id)
 
     async def read(self, run_id: str, *, after: int = 0) -> Snapshot:
         def snapshot(committer: Committer) -> Snapshot:
@@ -155,7 +148,7 @@ class DurableStore:
             except DamagedData:  # a run that is deleted meanwhile loses its entries too
                 return snapshot(committer)
 
-        if run_id in self._abandoned:  # its owner reads to learn whether that write landed
+        if run_id in self._cancelled_appends:  # its owner reads to learn whether that write landed
             await self._submit(Change(run_id, lambda row: None, flush=False)).outcome()
         found = await self._query(confirmed)
         if found is None:
@@ -201,11 +194,11 @@ class DurableStore:
     async def _send_letter(self, run_id: str, sending: Sending) -> bool:
         def send(row: Row) -> bool:
             length = row.length
-            reaches = row.send(sending, floor=max(row.floor, row.owner_state.token))
+            has_receiver = row.send(sending, floor=max(row.floor, row.owner_state.token))
             if row.length > length:
                 row.added.append(sending.header)
                 row.sealed = True
-            return reaches
+            return has_receiver
 
         letter = sending.letter
         change = Change(run_id, send, size=len(letter.body), letter_id=letter.id, creates=True)

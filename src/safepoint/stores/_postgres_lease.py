@@ -1,6 +1,5 @@
 """The two threads of a PostgreSQL store that owns runs: one renews its lease, one watches."""
 
-import os
 import queue
 import threading
 import time
@@ -11,8 +10,10 @@ import psycopg
 
 from safepoint.machines import ownership
 from safepoint.stores import _postgres_sql as sql
+from safepoint.stores._database import new_holder_id
 from safepoint.stores._jobs import start_thread
 from safepoint.stores._postgres_connection import Client, Server
+from safepoint.stores._record import log_fault
 
 _PING_SECONDS = 5
 _POLL_SECONDS = 0.05
@@ -29,7 +30,7 @@ class Lease:
         wake: Callable[[], None],
         held_keys: Callable[[], list[int]],
     ) -> None:
-        self._holder = int.from_bytes(os.urandom(8)) >> 1
+        self._holder = new_holder_id()
         self._server = server
         self._seconds = seconds
         self._wake = wake
@@ -56,7 +57,7 @@ class Lease:
         """Free the runs now, if the server can be told."""
         self._ended.set()
         client = Client(self._server, timeout=2)
-        with suppress(psycopg.Error):
+        with suppress(psycopg.Error, OSError):
             client.execute(sql.UNREGISTER, {"holder": self._holder})
         client.close()
 
@@ -69,6 +70,9 @@ class Lease:
                 pause = self._seconds / 5
             except psycopg.Error:
                 pause = min(self._seconds / 5, 0.1)
+            except Exception:
+                log_fault("a store failed to renew its lease")
+                client.close()
         client.close()
         self._wake()
 
@@ -92,6 +96,10 @@ class Lease:
             except psycopg.Error:
                 client.close()
                 self._ended.wait(0.1)
+            except Exception:
+                log_fault("a store failed to listen for changes to its runs")
+                client.close()
+                self._ended.wait(1)
         client.close()
 
     def _listen(self, client: Client) -> None:

@@ -3,7 +3,7 @@
 Each is a transaction by itself, so no lock is held while a client decides.
 """
 
-from safepoint.stores._database import FORMAT
+from safepoint.stores._encoding import FORMAT
 
 _NOW = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
 SETUP_LOCK = int.from_bytes(b"sfpt")
@@ -285,6 +285,18 @@ SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND backend_xid IS NOT NULL
     AND state = 'active' AND wait_event = 'ClientRead' AND starts_with(query, %(start)s)
     AND query_start < clock_timestamp() - current_setting('lock_timeout')::interval
+"""
+
+# A lock that is only waited for counts too, because later statements queue behind it.
+IS_TABLE_LOCKED = """
+SELECT 1 FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND l.mode IN ('ShareLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
+    AND starts_with(c.relname::text, 'safepoint_') AND pg_table_is_visible(c.oid)
+LIMIT 1
+"""
+UNLOCKED_RUNS = """
+SELECT key FROM safepoint_runs WHERE key = ANY (%(keys)s::bigint[]) FOR UPDATE SKIP LOCKED
 """
 
 SAVE_CHECKPOINT = """
