@@ -16,12 +16,14 @@ import importlib
 import json
 import sys
 import threading
+from datetime import datetime
 from pathlib import Path
 from types import ModuleType
+from typing import Annotated
 
 import anyio
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 import safepoint as sp
 from safepoint.adapters import _frameworks
@@ -119,6 +121,31 @@ async def test_a_repeat_is_asked_about_and_an_idempotent_call_keeps_its_key(
     assert (question.kind, effects) == ("repeat", {"pay": 1, "put": 2})
     assert (await resume(agent, answers={question.id: True})).output == "Done."
     assert (effects, len(set(effects.keys_seen))) == ({"pay": 2, "put": 2}, 2)
+
+
+@rule("H10")
+@pytest.mark.parametrize("identity", [None, ("order",)])
+@pytest.mark.parametrize(
+    ("hint", "first", "other", "again"),
+    [
+        (Annotated[str, AfterValidator(lambda text: text.upper())], "a", "b", "A"),
+        (datetime, "2030-01-01T00:00:00Z", "2030-01-02T00:00:00Z", "2030-01-01T01:00:00+01:00"),
+    ],
+    ids=["validator", "time"],
+)
+async def test_calls_are_compared_by_the_values_that_the_tool_would_get(
+    protected, server, identity, hint, first, other, again
+):
+    paid = []
+
+    async def pay(order: hint) -> str:
+        """Has an effect."""
+        paid.append(order)
+        raise sp.OutcomeUnknown("the bank is silent")
+
+    server.script(*(Call("pay", {"order": each}) for each in (first, other, again)), "Done.")
+    result = await protected(pay, tool_options={"pay": {"identity": identity}}).run("Go.")
+    assert ([question.kind for question in result.questions], len(paid)) == (["repeat"], 2)
 
 
 @rule("C9")

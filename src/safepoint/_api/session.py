@@ -127,16 +127,18 @@ class Session:
         live: Callable[[dict[str, Any], ToolContext], Any],
         *,
         parameters: Mapping[str, Any] | None = None,
+        validate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
         needs_approval: bool | str = False,
     ) -> SessionResult:
         """The result of a call of the last reply: the saved one, or else what `live` returns.
 
         `live` gets the arguments, which a person or a policy may have edited. `parameters` is
-        their JSON Schema, by which the repeat guard knows their defaults. `needs_approval` may be
-        the reason, with which the question then begins.
+        their JSON Schema, by which the repeat guard knows their defaults. `validate` gives the
+        values that the tool would get for any arguments, so that the guard can compare those too.
+        `needs_approval` may be the reason, with which the question then begins.
         """
         if call.name not in self._link.member.role.tools:
-            self._link.add_tool(self._tools.get(call.name, parameters))
+            self._link.add_tool(self._tools.get(call.name, parameters), validate)
         asked = inputs.ToolAsked(self._link.agent, call, needs_approval)
         if (await self._link.ask(asked, _errand(partial(_in_a_call, live)))).is_put_off:
             return SessionResult(

@@ -22,8 +22,9 @@ from safepoint._eventloop import in_own_context
 from safepoint._failures import on_content
 from safepoint._journal.models import ModelRef
 from safepoint._messages import ModelItem, Request, ToolCall
+from safepoint._tools.foreign import Validate, with_validator
 from safepoint._tools.results import sole
-from safepoint._tools.tool import Tool, implementation_of
+from safepoint._tools.tool import Tool
 from safepoint._waiting import Promise
 
 
@@ -69,9 +70,9 @@ class Link:
         self._is_over = True
         return ended
 
-    def add_tool(self, tool: Tool) -> None:
+    def add_tool(self, tool: Tool, validate: Validate | None) -> None:
         self.member.tools[tool.name] = tool
-        self.member.implementations[tool.name] = implementation_of(tool)
+        self.member.implementations[tool.name] = with_validator(tool, validate)
 
     async def ask(
         self, asked: inputs.ModelAsked | inputs.ToolAsked, errand: Errand

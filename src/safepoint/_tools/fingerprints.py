@@ -43,8 +43,8 @@ def fingerprints(
     found: list[str] = []
     try:
         if (given := codec.parse_object(arguments)) is not None:
-            found.append(_digest("json", only(identity, given)))
-        found.append(_digest("values", comparable(arguments, identity)))
+            found.append(digest("json", only(identity, given)))
+        found.append(digest("values", comparable(arguments, identity)))
     except (Exception, SystemExit):  # a user's validator may raise anything
         found.append(IN_DOUBT)
     return tuple(found)
@@ -72,5 +72,5 @@ def number_text(number: int | float | Decimal) -> str:
     return format(exact, "f" if abs(exact.adjusted()) < 400 else "e")
 
 
-def _digest(kind: str, value: Any) -> str:
+def digest(kind: str, value: Any) -> str:
     return hashlib.blake2b(canonical([kind, value]).encode(), digest_size=12).hexdigest()

@@ -1,10 +1,16 @@
 """The tools of a loop that is not ours, which are known by name and met one by one (X1)."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
+from safepoint._journal import codec
 from safepoint._tools import schemas
-from safepoint._tools.tool import Options, Tool
+from safepoint._tools.fingerprints import Budget, digest, only
+from safepoint._tools.tool import Implementation, Options, Tool, implementation_of
+from safepoint._tools.values import Defaults, Normalizer
+
+Validate = Callable[[dict[str, Any]], Mapping[str, Any]]
 
 
 class ForeignTool(Tool):
@@ -43,6 +49,25 @@ class ForeignTools:
             if parameters:  # a name that a model has made up is not remembered
                 self._met[name] = tool
         return tool
+
+
+def with_validator(tool: Tool, validate: Validate | None) -> Implementation:
+    """Two calls are then also the same if the loop's own validation gives them equal values."""
+    plain = implementation_of(tool)
+    if validate is None:
+        return plain
+
+    def fingerprints(arguments: str) -> tuple[str, ...]:
+        found = plain.fingerprints(arguments)
+        with suppress(Exception, SystemExit):  # the comparison by the schema still stands
+            values = only(tool.identity, validate(codec.parse_object(arguments) or {}))
+            # Under an alias a value has another name, and no values at all would equal any.
+            if values and values.keys() >= set(tool.identity or ()):
+                normal = Normalizer(Defaults({}), Budget(arguments)).normal(values)
+                found += (digest("validated", normal),)
+        return found
+
+    return plain._replace(fingerprints=fingerprints)
 
 
 def _lent(*_: object) -> NoReturn:

@@ -95,6 +95,13 @@ class Schemas:
         return made[1]
 
 
+def _validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The whole schema has every validator, but may need arguments that LangChain injects."""
+    whole, offered = tool.args_schema, tool.tool_call_schema
+    model = whole if whole.model_fields.keys() == offered.model_fields.keys() else offered
+    return dict(model.model_validate(arguments))
+
+
 async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schemas: Schemas) -> Any:
     session, call_id, name = turn.session, request.tool_call["id"] or "", request.tool_call["name"]
     if (saved := turn.calls.get(call_id)) is None:
@@ -121,6 +128,7 @@ async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schem
         call,
         live,
         parameters=schemas.of(request.tool),
+        validate=partial(_validated, request.tool),
         needs_approval=review is not None and (review.reason or True),
     )
     if request.tool is None and result.native is not None and result.native["registered"]:

@@ -8,12 +8,14 @@ import copy
 import inspect
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any, get_type_hints
 
 import agents as sdk
 import anyio
 from agents import agent_tool_state
 from agents import tool as sdk_tools
+from agents.function_schema import function_schema
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
@@ -60,6 +62,7 @@ class Tools:
                 call,
                 body.run,
                 parameters=tool.params_json_schema,
+                validate=partial(_validated, tool),
                 needs_approval=await _needs_approval(tool, context, call),
             )
             value = body.value_for(result)
@@ -247,6 +250,11 @@ def _for_the_model(result: SessionResult) -> Any:
     if isinstance(output, str):
         return output
     return [part | {"type": _items.kind_of(part)} for part in output]
+
+
+def _validated(tool: sdk.FunctionTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    schema = function_schema(tool.__wrapped__, use_docstring_info=False, strict_json_schema=False)
+    return dict(schema.params_pydantic_model.model_validate(arguments))
 
 
 async def _needs_approval(

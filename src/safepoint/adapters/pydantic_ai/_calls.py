@@ -1,8 +1,10 @@
 """Puts each tool call of a pydantic-ai run to the session."""
 
 import asyncio
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
@@ -80,6 +82,7 @@ class Calls(AbstractCapability[Any]):
                 body.call,
                 body.run,
                 parameters=tool_def.parameters_json_schema,
+                validate=partial(_validated, ctx, call.tool_name),
                 needs_approval=self._unapproved.get(call_id, False),
             )
         finally:
@@ -135,3 +138,9 @@ class Calls(AbstractCapability[Any]):
         """The session refuses a call that a hook has added or renamed."""
         saved = self.replies.calls.get(part.tool_call_id)
         return ToolCall(part.tool_call_id, part.tool_name, saved.arguments if saved else "{}")
+
+
+def _validated(ctx: RunContext[Any], name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    assert ctx.tool_manager is not None and ctx.tool_manager.tools is not None
+    validator = ctx.tool_manager.tools[name].args_validator
+    return dict(validator.validate_json(json.dumps(arguments), context=ctx.validation_context))
