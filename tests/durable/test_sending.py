@@ -4,6 +4,8 @@ import anyio
 import pytest
 
 import safepoint as sp
+from safepoint._api.queueing import enqueue
+from safepoint._engine.inputs import Opening
 from safepoint._verify import auditor
 from safepoint.testing import ScriptedModel, call
 from tests.durable.support import Ticket, stored
@@ -121,6 +123,50 @@ async def test_a_message_from_after_a_question_closes_it_once_the_siblings_have_
         gate.open()
         result = await host.wait("r")
     assert (result.text, outcomes(result.messages)) == ("Re: never mind", ["not_run", "ok"])
+
+
+@rule("V1")
+@pytest.mark.parametrize("how", ["cancel", "pause", "give up"])
+async def test_a_stop_lets_no_answer_pass_a_later_message(store, how):
+    effects = Effects()
+    agent = chat_agent(store, effects.tool("pay", needs_approval=True))
+    async with agent.serve() as idle:
+        await idle.send("r", "pay")
+        yes = {(await idle.wait("r")).questions[0].id: True}
+    await idle.send("r", "never mind")
+    if how == "give up":
+        async with agent.serve(deps=lambda run_id: 1 / 0, max_attempts=1) as host:
+            assert (await host.wait("r")).status == "failed"
+    else:
+        await getattr(agent.runs, how)("r")
+    with pytest.raises(sp.Refused, match="later message"):
+        await idle.answer("r", yes)
+    with pytest.raises(sp.Refused, match="later message"):
+        await agent.resume("r", answers=yes)
+    with pytest.raises(sp.Refused, match="later message"):
+        await enqueue(store, "r", Opening(answers=yes))
+    async with agent.serve() as host:
+        await host.send("r", "hello")
+        assert (said((await host.wait("r")).messages), effects) == (
+            ["pay", "never mind", "hello"],
+            {},
+        )
+
+
+@rule("V1")
+async def test_a_stop_leaves_a_question_open_that_came_after_the_message(store):
+    effects = Effects()
+    async with (
+        agent := chat_agent(store, effects.tool("pay", needs_approval=True))
+    ).serve() as idle:
+        pass
+    for message in ("pay", "next"):
+        await idle.send("r", message)
+    async with agent.serve() as host:
+        [question] = (await host.wait("r")).questions
+        await host.runs.cancel("r")
+        await host.answer("r", {question.id: True})
+        assert ((await host.wait("r")).text, effects) == ("Re: next", {"pay": 1})
 
 
 @rule("V1")

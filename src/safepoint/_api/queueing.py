@@ -20,6 +20,7 @@ async def enqueue(
         state = ledger.load(whole_journal(stored), run_id).state
         asked = asked if definition is None else definition.with_edits_checked(asked, state)
         served = schedule_of(stored.info)
+        opening.check_order(asked, served, stored.inbox.letters)
         records, status = opening.queue(state, asked, now(), uuid.uuid4().hex, served)
         write = Write(stored.info.length, codec.encode(records), stored.inbox.stamp, status)
         await store.append(claim, write)

@@ -39,7 +39,7 @@ def check_open(run: Recorder, answers: Answers) -> None:
 
 
 def superseded() -> NotOpen:
-    return NotOpen("a later message has closed this run's questions")
+    return NotOpen("a later message has closed this run's questions, or will when it goes on")
 
 
 def check(run: Recorder, call: Call, question: Question, answer: Answer) -> None:

@@ -3,6 +3,8 @@
 `Refused` is raised before anything is saved, so the run stays as it was.
 """
 
+from collections.abc import Iterable
+
 from safepoint._engine import (
     answers,
     children,
@@ -22,6 +24,7 @@ from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import ROOT, Conversation, State
 from safepoint._errors import Refused, RunBusy
 from safepoint._journal import data, records
+from safepoint._journal.letters import Letter
 from safepoint._journal.records import Record
 from safepoint.machines import lifecycle, schedule
 from safepoint.machines.lifecycle import Status
@@ -67,6 +70,7 @@ def record_opening(run: Activation, opened: Open) -> None:
         recording.add(run, records.data(data.changes({}, asked.data)))
     if is_first and rules.plan is not None and rules.plan.start:
         recording.add(run, planning.entering(rules.plan, run.now.wall))
+    check_order(asked, opened.schedule, opened.inbox.letters)
     record_input(run, asked, opened.schedule)
     if rules.depth > rules.max_depth:
         raise Refused(
@@ -105,6 +109,13 @@ def take_over(run: Recorder, is_new: bool, salt: str) -> None:
         recording.add(run, records.run(salt))
     elif run.state.status in lifecycle.ACTIVE:
         recording.add(run, records.end(run.now.wall, Status.FAILED.value, reason="owner_lost"))
+
+
+def check_order(asked: Opening, served: schedule.State, waiting: Iterable[Letter]) -> None:
+    """No answer passes a message that was sent before it."""
+    has_messages = any(letter.queue != "control" for letter in waiting)
+    if asked.answers and serving.is_to_be_closed(served, has_messages):
+        raise answers.superseded()
 
 
 def record_input(run: Recorder, asked: Opening, served: schedule.State) -> None:

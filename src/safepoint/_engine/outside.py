@@ -82,9 +82,7 @@ def add_signal(
 def check_answers(
     state: State, served: schedule.State, now: Now, given: Answers, has_idle_messages: bool
 ) -> None:
-    """Messages that wait with no live activation will close the questions in the next one."""
-    is_to_be_closed = has_idle_messages and served.phase is schedule.Phase.DUE and served.sent > 0
-    if serving.is_superseded(served) or is_to_be_closed:
+    if serving.is_superseded(served) or serving.is_to_be_closed(served, has_idle_messages):
         raise answers.superseded()
     answers.check_all(Recorder(state, now), given)
 

@@ -33,6 +33,15 @@ def is_superseded(served: schedule.State) -> bool:
     return served.phase is schedule.Phase.SENT
 
 
+def is_to_be_closed(served: schedule.State, has_idle_messages: bool) -> bool:
+    """Whether a sent message that no live activation has seen will close the open questions.
+
+    A stop or a crash has hidden which came first, so an answer must not pass it.
+    """
+    is_unsettled = served.phase in (schedule.Phase.DUE, schedule.Phase.STOPPED) and served.sent > 0
+    return has_idle_messages and is_unsettled
+
+
 def has_never_run(state: State) -> bool:
     """True also if a host has only recorded that it could not open the run."""
     root = state.root

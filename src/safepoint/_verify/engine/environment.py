@@ -296,6 +296,8 @@ def _owed_by_hosts(world: World) -> Sequence[Any]:
         return []
     if world.status is None and world.check.scenario.is_sent:
         return [events.FirstMessageComes()]
+    if world.stored.questions() and truth.has_unsettled_message(world):  # answers are refused
+        return [events.Resumes(())]
     return [
         events.AnswersAtRest(each.answers) if getattr(each, "answers", ()) else each
         for each in _owed_at_rest(world)

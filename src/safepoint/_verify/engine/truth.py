@@ -46,6 +46,14 @@ def is_due(world: World) -> bool:
     return truth.goes_on or truth.is_superseded or has_woken(world, world.wall)
 
 
+def has_unsettled_message(world: World) -> bool:
+    """One waits, and a crash or a stop has hidden whether it came before the open questions."""
+    truth = of(world)
+    is_unsettled = (truth.goes_on or truth.is_stopped) and truth.has_had_a_send
+    is_idle = keeper.live_token(world) is None
+    return is_unsettled and is_idle and bool(world.messages_in(world.inbox))
+
+
 def note_send(world: World, letter_id: str) -> None:
     """Before the store has it."""
     truth = of(world)

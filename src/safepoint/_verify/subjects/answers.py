@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from safepoint._engine import answering, answers, children, ending, engine, inputs, outside
+from safepoint._engine import answering, answers, children, ending, engine, inputs, outside, serving
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.commands import Write
 from safepoint._verify.engine import claims
@@ -23,7 +23,7 @@ SCENARIOS = [
     served(_BUSY_ASKER, [_ANSWER], refuses=True, edits=[order(8)]),
     one_of_each(role(reply("asking", "look")), [_ANSWER, e.Crashes()], 2),
     one_of_each(_BUSY_ASKER, [_ANSWER, e.SEND], 2),
-    one_of_each(_ASKER, [_ANSWER, e.SEND, e.CANCEL], 2),
+    one_of_each(_ASKER, [_ANSWER, e.SEND, e.CANCEL], 3, deepens=False),
     served(role(reply("clerk", "look"), children={"clerk": _BUSY_ASKER}), [_ANSWER], refuses=True),
     served(role(reply("approved", "clerk"), children={"clerk": _BUSY_ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("look"), background={"worker": _ASKER}), [_ANSWER]),
@@ -51,6 +51,11 @@ variants = Variants()
 def second_answer_is_acknowledged_too(real: Any, run: Any, given: Any) -> Any:
     if not isinstance(run, Activation):
         real(run, given)
+
+
+@variants.add(serving.is_to_be_closed, breaks=claims.answers.stop_lets_no_answer_pass_a_message)
+def stop_reopens_a_question(real: Any, served: Any, has_messages: bool) -> Any:
+    return served.phase is not schedule.Phase.STOPPED and real(served, has_messages)
 
 
 @variants.add(outside.check_answers, breaks=claims.answers.answer_is_refused_only_with_cause)

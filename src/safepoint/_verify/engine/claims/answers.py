@@ -35,10 +35,19 @@ def answer_is_refused_only_with_cause(world: World, answers: Answers, is_taken: 
     to a message.
     """
     may = _are_open(world, answers) and not _come_too_late(world, answers)
+    if truth.has_unsettled_message(world):
+        return not is_taken
+    return is_taken == (may and not truth.of(world).is_superseded)
+
+
+@claim("V1", "answers are checked")
+def stop_lets_no_answer_pass_a_message(
+    world: World, answers: Answers, is_taken: bool
+) -> bool | None:
+    """A stopped run takes no answer while a message waits that was sent after the question."""
     known, waiting = truth.of(world), {letter.id for letter in world.messages_in(world.inbox)}
-    if waiting and known.goes_on and known.has_had_a_send and keeper.live_token(world) is None:
-        return not is_taken  # the next activation cannot tell which came first
-    return is_taken == (may and not known.is_superseded)
+    is_stopped = known.is_stopped and keeper.live_token(world) is None
+    return given(is_stopped and known.late & waiting, not is_taken)
 
 
 @claim("A2", "receipt")
