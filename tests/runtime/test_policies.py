@@ -1,11 +1,13 @@
 """Policies that see each call before it starts, and people who deny or edit one."""
 
+import itertools
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator, SecretStr
 
 import safepoint as sp
+from safepoint._verify import auditor
 from safepoint.testing import ScriptedModel, call
 from tests.support.runs import crashed, outcomes, results, resume, rule
 
@@ -15,10 +17,12 @@ pytestmark = [pytest.mark.anyio, rule("E3")]
 class Bank(list):
     """Holds each payment, and cannot tell of those in `silent_on` whether they were made."""
 
+    keys = ()
+
     def tool(self, silent_on=(), **options):
         async def pay(ctx: sp.ToolContext, amount: int, note: str = ""):
             self.append(amount)
-            self.key = ctx.idempotency_key
+            self.keys += (ctx.idempotency_key,)
             if amount in silent_on:
                 raise sp.OutcomeUnknown
             return "Paid."
@@ -143,14 +147,58 @@ async def test_a_policys_edit_does_not_hide_a_repeat(bank):
     assert ([question.kind for question in result.questions], bank) == (["repeat"], [1])
 
 
+@rule("H10")
+@pytest.mark.parametrize("edits", [[2, 1], [1, 2]], ids=["first", "second"])
+async def test_two_calls_of_which_one_was_edited_share_no_key(bank, edits):
+    first, second = edits
+    amounts, store = iter([first, second, first]), sp.MemoryStore()
+    policy = [lambda pending: sp.Edit(pending.arguments | {"amount": next(amounts)})]
+    tool = bank.tool({first}, idempotent=True)
+    agent = sp.Agent(paying(1, 1, first), tools=[tool], before_call=policy, store=store)
+    result = await agent.run("Go.", run_id="r")
+    assert ([question.kind for question in result.questions], bank) == (["repeat"], [first])
+    await answer(agent, result, True)
+    assert bank == [first, second, first]
+    assert bank.keys[2] == bank.keys[0] != bank.keys[1]
+    assert auditor.audit((await store.read("r")).entries) == []
+
+
+def stamping():
+    notes = itertools.count()
+    return [lambda pending: sp.Edit(pending.arguments | {"note": str(next(notes))})]
+
+
+@rule("H10")
+@pytest.mark.parametrize("rewinds", [False, True])
+async def test_a_policy_that_stamps_each_call_leaves_its_repeats_the_key(bank, rewinds):
+    model = ScriptedModel(["Hello.", *[call("pay", amount=1)] * 3, "Done."])
+    agent = sp.Agent(model, tools=[bank.tool({1}, idempotent=True)], before_call=stamping())
+    await agent.run("Hi.", run_id="r")
+    checkpoint = await agent.runs.checkpoint("r")
+    await resume(agent, "Pay.")
+    if rewinds:
+        await agent.runs.restore(checkpoint, rewind=True)
+        await resume(agent, "Pay.")
+    assert (len(bank), len(set(bank.keys))) == (6 if rewinds else 3, 1)
+
+
+@rule("H10")
+async def test_a_stamp_does_not_give_a_call_the_key_of_one_that_a_person_changed(bank):
+    tool = bank.tool({2}, needs_approval=True)
+    agent = sp.Agent(paying(1, 1), tools=[tool], before_call=stamping())
+    result = await answer(agent, await agent.run("Go.", run_id="r"), sp.Edit({"amount": 2}))
+    await answer(agent, result, True)
+    assert (bank, len(set(bank.keys))) == ([2, 1], 2)
+
+
 async def test_an_edit_into_a_repeat_is_asked_about(bank):
     agent = sp.Agent(paying(1, 2), tools=[bank.tool({1}, needs_approval=True)])
     result = await answer(agent, await agent.run("Go.", run_id="r"), True)
-    first_key = bank.key
+    first_key = bank.keys[-1]
     result = await answer(agent, result, sp.Edit({"amount": 1}))
     assert ([question.kind for question in result.questions], bank) == (["repeat"], [1])
     await answer(agent, result, True)
-    assert (bank, bank.key) == ([1, 1], first_key)
+    assert (bank, bank.keys[-1]) == ([1, 1], first_key)
 
 
 async def test_an_edit_of_one_repeat_into_another_is_asked_about(bank):

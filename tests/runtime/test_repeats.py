@@ -113,8 +113,8 @@ async def test_a_call_that_only_may_be_a_repeat_is_asked_about_and_has_its_own_k
     result = await agent.run("Pay.", run_id="r")
     assert (kinds(result), paid) == (["repeat"], [7])
     assert result.questions[0].question == (
-        'An earlier charge({"order": 7}) may already have taken effect, and cannot be compared '
-        'with charge({"order": 8}). Run that as a new call?'
+        'An earlier charge({"order": 7}) may already have taken effect, and charge({"order": 8}) '
+        "may be the same. Run that as a new call?"
     )
     result = await answer(agent, result, True)
     assert (paid, len(set(keys)), results(result.messages)[1].text) == ([7, 8], 2, "paid 8")

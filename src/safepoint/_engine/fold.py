@@ -172,9 +172,12 @@ def _restored(state: State, record: Record) -> None:
     state.salt = record["salt"]
     state.root.replies += len(record.get("spent", ()))
     state.root.subtree_replies += len(record.get("spent", ()))
+    by_call: dict[tuple[str, str], list[str]] = {}
     for name, arguments, key in record.get("unknown", ()):
-        is_another_set = (key, None) in state.guards and state.format > 1
-        guards.guard_run(state, name, arguments, key, (arguments,) * is_another_set)
+        by_call.setdefault((name, key), []).append(arguments)
+    for (name, key), sets in by_call.items():
+        others = sets if (key, None) in state.guards else sets[1:]
+        guards.guard_run(state, name, sets[0], key, tuple(others) if state.format > 1 else ())
     if "kept" in record:
         resumables.merge(state, record["kept"])
 

@@ -20,9 +20,11 @@ def guard_run(
     """An edited call is guarded under each set of arguments that it has had (E3)."""
     first = state.guards.get((key, None))
     if first is not None and earlier:
-        others = dict.fromkeys((*first.earlier, arguments, *earlier))
+        known = (first.arguments, *first.earlier)
+        added = [each for each in dict.fromkeys((arguments, *earlier)) if each not in known]
         del state.guards[first.id]
-        arguments, earlier = first.arguments, tuple(x for x in others if x != first.arguments)
+        # The set from just before the first call's last edit stays last.
+        arguments, earlier = first.arguments, (*added, *first.earlier)
     _add(state, Guard((key, None), name, arguments, key, None, earlier))
 
 

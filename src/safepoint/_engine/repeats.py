@@ -4,8 +4,10 @@ Only a tool can tell whether two spellings of its arguments give it the same val
 supplies fingerprints. They are asked for only for a tool that has been guarded, and are indexed so
 that a look-up is no scan.
 
-Two calls are surely the same if they share one. If the values of either cannot be compared, they
-may be. That is enough to ask a person, but not to lend a key: its receiver would drop a new effect.
+A call surely repeats another if the two share a fingerprint as they run, or did just before the
+policies edited them. It only may do so if they share one in another way, or if either's values
+cannot be compared. That is enough to ask a person, but not to lend a key, for its receiver would
+drop a new effect.
 """
 
 from collections.abc import Iterable, Iterator
@@ -55,10 +57,10 @@ def find(run: Activation, asker: Conversation, call: Call) -> Repeat | None:
     name = call.request.name
     if name not in run.state.guard_log:
         return None
-    same = (guard for guard in _same(run, name, call.spellings) if binds(run, guard, asker))
+    same = (guard for guard in _same(run, call) if binds(run, guard, asker))
     if (first := next(same, None)) is None:
-        others = _incomparable(run, name, call.spellings)
-        return next((Repeat(guard, False) for guard in others if binds(run, guard, asker)), None)
+        alike = _alike(run, name, call.spellings)
+        return next((Repeat(guard, False) for guard in alike if binds(run, guard, asker)), None)
     # Two equal calls were two effects, so each of two repeats stands for one of them.
     taken = {each.key for each in asker.calls if each.attempts and each is not call}
     return Repeat(next((g for g in chain([first], same) if g.key not in taken), first), True)
@@ -73,29 +75,37 @@ def key_for(run: Activation, call: Call, repeat: Repeat | None) -> str | None:
     if call.key == call.own_key:
         return None
     # It took another's key for a mark that was withdrawn, and may have been edited since.
-    same = _same(run, call.request.name, call.spellings)
-    return None if any(guard.key == call.key for guard in same) else call.own_key
+    return None if any(guard.key == call.key for guard in _same(run, call)) else call.own_key
 
 
 def was_warned(run: Activation, call: Call, guard: Guard) -> bool:
     """Whether the person who edited the call had been asked about repeating that very one."""
-    asked = (run, call.request.name, call.warned_of)
-    return any(each.key == guard.key for each in chain(_same(*asked), _incomparable(*asked)))
+    return any(each.key == guard.key for each in _alike(run, call.request.name, call.warned_of))
 
 
-def _same(run: Activation, name: str, spellings: Iterable[str]) -> Iterator[Guard]:
+def _same(run: Activation, call: Call) -> Iterator[Guard]:
+    name = call.request.name
+    for edits, arguments in enumerate(call.spellings):
+        for each in run.fingerprints.get((name, arguments), ()):
+            for guard in run.matches.get((name, each), ()) if each != IN_DOUBT else ():
+                if had(run, guard, each, before_its_edit=edits > 0):
+                    yield guard
+
+
+def had(run: Activation, guard: Guard, fingerprint: str, *, before_its_edit: bool) -> bool:
+    """Whether the guarded call had this fingerprint as it ran, or just before its last edit."""
+    sets = guard.earlier[-1:] if before_its_edit else (guard.arguments,)
+    return any(fingerprint in run.fingerprints[guard.name, each] for each in sets)
+
+
+def _alike(run: Activation, name: str, spellings: Iterable[str]) -> Iterator[Guard]:
+    """Those that are the same as one of these, or may be."""
     for arguments in spellings:
-        for fingerprint in run.fingerprints.get((name, arguments), ()):
-            if fingerprint != IN_DOUBT:
-                yield from run.matches.get((name, fingerprint), ())
-
-
-def _incomparable(run: Activation, name: str, spellings: Iterable[str]) -> Iterator[Guard]:
-    for arguments in spellings:
-        if IN_DOUBT in run.fingerprints[name, arguments]:
+        fingerprints = run.fingerprints[name, arguments]
+        for each in (*fingerprints, IN_DOUBT):
+            yield from run.matches.get((name, each), ())
+        if IN_DOUBT in fingerprints:
             yield from run.state.guard_log[name]
-        else:
-            yield from run.matches.get((name, IN_DOUBT), ())
 
 
 def binds(run: Activation, guard: Guard, asker: Conversation) -> bool:

@@ -54,7 +54,7 @@ def repeat_question(call: ToolCall, earlier: str, is_sure: bool) -> str:
     warning = f"An earlier {call.name}({earlier}) may already have taken effect"
     new = f"{call.name}({call.arguments})"
     if not is_sure:
-        return f"{warning}, and cannot be compared with {new}. Run that as a new call?"
+        return f"{warning}, and {new} may be the same. Run that as a new call?"
     return f"{warning}. Run it again{'' if earlier == call.arguments else f', as {new}'}?"
 
 

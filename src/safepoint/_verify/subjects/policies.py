@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from safepoint._engine import acts, answers, calls, children, guards, policies, wording
+from safepoint._engine import acts, answers, calls, children, guards, policies, repeats, wording
 from safepoint._engine.activation import Activation, Agent
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
@@ -60,6 +60,12 @@ SCENARIOS = [
         role(reply(_DOUBT[7]), [reply(_DOUBT[n]) for n in (7, 8, 9)], policy=_TO_8),
         budget=0,
         edits=[order(9)],
+    ),
+    Scenario(
+        role(reply(_DOUBT[7]), reply(_DOUBT[7]), policy={"7": _ASK}),
+        budget=0,
+        edits=[order(8)],
+        refuses=False,
     ),
     Scenario(
         role(
@@ -150,6 +156,11 @@ def only_the_last_arguments_are_guarded(
     real: Any, state: Any, name: str, arguments: str, key: str, earlier: Any = ()
 ) -> Any:
     real(state, name, arguments, key)
+
+
+@variants.add(repeats.had, breaks=claims.calls.other_calls_have_their_own_keys)
+def replaced_arguments_lend_the_key(real: Any, *facts: Any, **more: Any) -> Any:
+    return True
 
 
 @variants.add(policies.record, breaks=claims.calls.starts_only_if_allowed)

@@ -206,17 +206,18 @@ def _is_a_short_object(arguments: object) -> bool:
 # The repeat guard
 
 
-def _meanings(deed: Deed) -> set[str]:
-    """Under each set of arguments that it has had."""
-    return set(map(meaning, (deed.arguments, *deed.earlier)))
-
-
-def is_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
-    return not _meanings(deed).isdisjoint(map(meaning, spelled))
+def is_the_same(deed: Deed, call: Call) -> bool:
+    """The call would run with what the deed ran with, or the policies have edited it from what
+    the deed was before its last edit.
+    """
+    pairs = zip((deed.arguments, *deed.earlier[-1:]), spellings(call), strict=False)
+    return any(meaning(one) == meaning(other) for one, other in pairs)
 
 
 def may_be_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
-    return is_the_same(deed, spelled) or INCOMPARABLE in {*_meanings(deed), *map(meaning, spelled)}
+    """Under any of the sets of arguments that the deed has had."""
+    one, other = set(map(meaning, (deed.arguments, *deed.earlier))), set(map(meaning, spelled))
+    return bool(one & other) or INCOMPARABLE in one | other
 
 
 def unknown_to(world: World, agent: int, call: Call) -> list[Deed]:
@@ -273,7 +274,7 @@ def other_calls_have_their_own_keys(world: World, start: Record) -> bool | None:
         return given("key" in start, start.get("key") in keys)
     key = start.get("key") or deed.key or call.key
     lenders = [each for each in world.deeds if each.key == key and each[:2] != deed[:2]]
-    return key == call.key or any(is_the_same(each, spellings(call)) for each in lenders)
+    return key == call.key or any(is_the_same(each, call) for each in lenders)
 
 
 @claim("H10", "start")
@@ -289,7 +290,7 @@ def doubtful_repeat_waits_for_a_person(world: World, start: Record) -> bool | No
 
 def _keys_of_its_firsts(world: World, number: int, call: Call) -> list[str]:
     firsts = unknown_to(world, number, call)
-    return [first.key for first in firsts if is_the_same(first, spellings(call))]
+    return [first.key for first in firsts if is_the_same(first, call)]
 
 
 @claim("H10", "ask")
