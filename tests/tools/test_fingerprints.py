@@ -21,7 +21,8 @@ from pydantic import AfterValidator, AnyUrl, BaseModel, Field, RootModel, Secret
 from typing_extensions import TypedDict
 
 import safepoint as sp
-from safepoint._engine.commands import IN_DOUBT
+from safepoint._engine.commands import IN_DOUBT, ROUGH
+from safepoint._tools.foreign import ForeignTool, with_validator
 from safepoint._tools.tool import implementation_of
 
 pytestmark = pytest.mark.rule("H10")
@@ -33,10 +34,15 @@ def prints(tool, arguments):
 
 
 def compare(tool, first, second):
-    one, other = prints(tool, first), prints(tool, second)
+    return verdict_on(prints(tool, first), prints(tool, second))
+
+
+def verdict_on(one, other):
     if IN_DOUBT in one + other:
         return "in doubt"
-    return "same" if {*one} & {*other} else "different"
+    if not (shared := {*one} & {*other}):
+        return "different"
+    return "alike" if all(each.startswith(ROUGH) for each in shared) else "same"
 
 
 def taking(hint, default=...):
@@ -124,8 +130,8 @@ UUID = "6f1e0c1e-0000-4000-8000-00000000000a"
         (Hidden, Hidden(), [NO_X, {"pin": 0}], {"pin": 1}),
         (Hidden, ..., [{"more": 1}, {"more": 1.0}], {"more": 2}),
         (Tree, Tree(below=[Tree()]), [NO_X, {"below": [{}]}], {"below": [{"n": 2}]}),
-        (Stamped, Field(default_factory=Stamped), [NO_X, {"n": 1}, {"id": UUID}], {"tags": []}),
-        (list[StampedClass], ..., [[{}], [{"n": 1, "on": "2001-01-01"}]], [{"n": 2}]),
+        (Stamped, Field(default_factory=Stamped), [NO_X, {"n": 1}], {"tags": []}),
+        (list[StampedClass], ..., [[{}], [{"n": 1}]], [{"n": 2}]),
         (dict[str, StampedDict], ..., [{"a": {}}, {"a": {"n": 1}}], {"a": {"n": 2}}),
         (StampedTuple, ..., [[], [1], {"n": 1}], [2]),
         (tuple[Stamped, Keyed], ..., [[{}, {"id": 1}], [{}, {"id": 1, "n": 1}]], [{}, {"id": 2}]),
@@ -141,12 +147,66 @@ def test_a_function_s_calls_are_compared_by_the_values_it_would_get(hint, defaul
     assert {compare(tool, a, {"x": other}) for a in calls} == {"different"}
 
 
-def test_an_argument_that_is_made_up_when_absent_does_not_count():
+def test_an_argument_that_is_made_up_when_absent_counts_only_for_the_key():
     @sp.tool
     def pay(order: int, request: Annotated[uuid.UUID, Field(default_factory=uuid.uuid4)]): ...
 
-    assert compare(pay, {"order": 7}, {"order": "7", "request": UUID}) == "same"
+    given = {"order": 7, "request": UUID}
+    assert compare(pay, {"order": 7}, {"order": "7"}) == "same"
+    assert compare(pay, given, {"order": "7", "request": UUID.upper()}) == "same"
+    assert compare(pay, {"order": 7}, given) == "alike"
+    assert compare(pay, given, given | {"request": str(uuid.UUID(int=0))}) == "alike"
     assert compare(pay, {"order": 7}, {"order": 8}) == "different"
+
+
+@pytest.mark.parametrize(
+    ("hint", "absent", "given"),
+    [(Stamped, {}, {"id": UUID}), (list[StampedClass], [{}], [{"on": "2001-01-01"}])],
+)
+def test_so_does_such_a_field_at_any_depth(hint, absent, given):
+    assert compare(taking(hint), {"x": absent}, {"x": given}) == "alike"
+
+
+class Payment(BaseModel, populate_by_name=True):
+    order: Annotated[str, AfterValidator(str.upper), Field(alias="orderId")]
+    limit: int | None = 5
+
+
+class StampedPayment(Payment):
+    id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize(
+    ("model", "identity", "first", "second", "verdict"),
+    [
+        (Payment, None, {"orderId": "a"}, {"order": "A", "limit": 5}, "same"),
+        (Payment, None, {"orderId": "a"}, {"orderId": "a", "limit": None}, "alike"),
+        (Payment, None, {"orderId": "a"}, {"orderId": "b"}, "different"),
+        (Payment, None, {"orderId": 7}, {"orderId": "b"}, "in doubt"),
+        (Payment, ["orderId"], {"order": "a"}, {"order": "b"}, "in doubt"),
+        (StampedPayment, None, {"orderId": "a"}, {"orderId": "a", "limit": 5}, "same"),
+        (StampedPayment, None, {"orderId": "a"}, {"orderId": "A"}, "alike"),
+        (StampedPayment, None, {"orderId": "a"}, {"orderId": "a", "limit": None}, "alike"),
+        (StampedPayment, None, {"orderId": "a"}, {"orderId": "b"}, "different"),
+    ],
+)
+def test_a_loop_s_own_validation_has_the_last_word(model, identity, first, second, verdict):
+    tool = ForeignTool("pay", model.model_json_schema(), {"identity": identity})
+    found = with_validator(tool, lambda given: dict(model.model_validate(given))).fingerprints
+    one, other = found(json.dumps(first)), found(json.dumps(second))
+    assert verdict_on(one, other) == verdict
+    assert verdict == "same" or not {each for each in one if each.isalnum()} & {*other}
+
+
+def test_a_validation_that_changes_nothing_leaves_it_to_the_schema():
+    found = with_validator(ForeignTool("pay", Payment.model_json_schema(), {}), dict).fingerprints
+    assert verdict_on(found('{"orderId": "a"}'), found('{"orderId": "a", "limit": 5}')) == "same"
+
+
+def test_an_identity_that_nothing_knows_of_makes_no_two_calls_the_same():
+    tool = ForeignTool("pay", {}, {"identity": ["ordr"]})
+    one, other = prints(tool, {"order": 7}), prints(tool, {"order": 8})
+    assert {*one} & {*other} == {IN_DOUBT}
 
 
 def cyclic(_):

@@ -24,6 +24,8 @@ Signature = tuple[str, str]
 
 IN_DOUBT = ""
 """Among the fingerprints of a call whose values cannot be compared."""
+ROUGH = "~"
+"""Begins a fingerprint that different calls may share."""
 
 
 # Offers. The driver asks `Engine.begin` at the last instant, and does the work only if told to.

@@ -4,8 +4,8 @@ Only a tool can tell whether two spellings of its arguments give it the same val
 supplies fingerprints. They are asked for only for a tool that has been guarded, and are indexed so
 that a look-up is no scan.
 
-A call surely repeats another if the two share a fingerprint as they run, or did just before the
-policies edited them. It only may do so if they share one in another way, or if either's values
+A call surely repeats another if the two share an exact fingerprint as they run, or did just before
+the policies edited them. It only may do so if they share one in another way, or if either's values
 cannot be compared. That is enough to ask a person, but not to lend a key, for its receiver would
 drop a new effect.
 """
@@ -15,7 +15,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from safepoint._engine.activation import Activation
-from safepoint._engine.commands import IN_DOUBT, Signature
+from safepoint._engine.commands import IN_DOUBT, ROUGH, Signature
 from safepoint._engine.state import Call, Conversation, Guard
 
 
@@ -86,10 +86,14 @@ def was_warned(run: Activation, call: Call, guard: Guard) -> bool:
 def _same(run: Activation, call: Call) -> Iterator[Guard]:
     name = call.request.name
     for edits, arguments in enumerate(call.spellings):
-        for each in run.fingerprints.get((name, arguments), ()):
-            for guard in run.matches.get((name, each), ()) if each != IN_DOUBT else ():
+        for each in filter(is_exact, run.fingerprints.get((name, arguments), ())):
+            for guard in run.matches.get((name, each), ()):
                 if had(run, guard, each, before_its_edit=edits > 0):
                     yield guard
+
+
+def is_exact(fingerprint: str) -> bool:
+    return fingerprint != IN_DOUBT and not fingerprint.startswith(ROUGH)
 
 
 def had(run: Activation, guard: Guard, fingerprint: str, *, before_its_edit: bool) -> bool:

@@ -1,17 +1,17 @@
 """Tells whether two calls of a tool are the same call, for the repeat guard (H10).
 
-A call has two fingerprints: a digest of its JSON, and one of the values that the tool would get.
-Two calls are the same if they share one. Values that cannot be compared have `IN_DOUBT` in place of
-theirs, and a person is then asked.
+A call's fingerprints are a digest of its JSON, and one of the values that the tool would get. Two
+calls are the same if they share one. A person is asked if they share only a rough one, or if either
+has `IN_DOUBT` because its values cannot be compared.
 """
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from safepoint._engine.commands import IN_DOUBT
+from safepoint._engine.commands import IN_DOUBT, ROUGH
 from safepoint._journal import codec
 
 _MAX_DEPTH = 100
@@ -36,18 +36,34 @@ class Budget:
 
 def fingerprints(
     arguments: str,
-    comparable: Callable[[str, Collection[str] | None], Mapping[str, Any]],
+    of_values: Callable[[str], Iterable[str]],
     identity: Collection[str] | None,
 ) -> tuple[str, ...]:
-    """`comparable` gives the values of the arguments that count, as JSON in a normal form."""
     found: list[str] = []
     try:
         if (given := codec.parse_object(arguments)) is not None:
-            found.append(digest("json", only(identity, given)))
-        found.append(digest("values", comparable(arguments, identity)))
+            # An argument that seems absent may have been given under another name.
+            is_named = given.keys() >= set(identity or ())
+            found.append(digest("json", only(identity, given) if is_named else given))
+        found += of_values(arguments)  # any that come before an exception stay
     except (Exception, SystemExit):  # a user's validator may raise anything
         found.append(IN_DOUBT)
     return tuple(found)
+
+
+def rough(kind: str, value: Any) -> str:
+    return ROUGH + digest(kind, value)
+
+
+def settled(one: Any, other: Any) -> Any:
+    """What two validations of one call agree on, which leaves out ids that each has made up."""
+    if one == other:
+        return one
+    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
+        return {key: settled(one[key], other[key]) for key in one}
+    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
+        return list(map(settled, one, other))
+    return ["varies"]
 
 
 def only(identity: Collection[str] | None, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,20 @@
 """The tools of a loop that is not ours, which are known by name and met one by one (X1)."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 from safepoint._journal import codec
 from safepoint._tools import schemas
-from safepoint._tools.fingerprints import Budget, digest, only
+from safepoint._tools.fingerprints import (
+    Budget,
+    InDoubt,
+    digest,
+    fingerprints,
+    only,
+    rough,
+    settled,
+)
 from safepoint._tools.tool import Implementation, Options, Tool, implementation_of
 from safepoint._tools.values import Defaults, Normalizer
 
@@ -35,6 +43,11 @@ class ForeignTool(Tool):
             )
         return names
 
+    def _fingerprints(self, arguments: str) -> Iterable[str]:
+        if not (self.parameters or self._prepare(arguments).keys() >= set(self.identity or ())):
+            raise InDoubt  # no schema vouches for the names in its identity
+        return super()._fingerprints(arguments)
+
 
 class ForeignTools:
     def __init__(self, options: Mapping[str, Options]) -> None:
@@ -52,22 +65,32 @@ class ForeignTools:
 
 
 def with_validator(tool: Tool, validate: Validate | None) -> Implementation:
-    """Two calls are then also the same if the loop's own validation gives them equal values."""
-    plain = implementation_of(tool)
+    """Where the loop's own validation changes a call's values, it has the last word."""
     if validate is None:
-        return plain
+        return implementation_of(tool)
+    of_values = partial(_validated_fingerprints, tool, validate)
+    compare = partial(fingerprints, of_values=of_values, identity=tool.identity)
+    return implementation_of(tool)._replace(fingerprints=compare)
 
-    def fingerprints(arguments: str) -> tuple[str, ...]:
-        found = plain.fingerprints(arguments)
-        with suppress(Exception, SystemExit):  # the comparison by the schema still stands
-            values = only(tool.identity, validate(codec.parse_object(arguments) or {}))
-            # Under an alias a value has another name, and no values at all would equal any.
-            if values and values.keys() >= set(tool.identity or ()):
-                normal = Normalizer(Defaults({}), Budget(arguments)).normal(values)
-                found += (digest("validated", normal),)
-        return found
 
-    return plain._replace(fingerprints=fingerprints)
+def _validated_fingerprints(tool: Tool, validate: Validate, arguments: str) -> Iterator[str]:
+    def normal(values: Mapping[str, Any]) -> Any:
+        if not values.keys() >= set(tool.identity or ()) and values != given:
+            raise InDoubt  # validation has given an argument another name
+        return Normalizer(Defaults({}), Budget(arguments)).normal(only(tool.identity, values))
+
+    given = codec.parse_object(arguments) or {}
+    by_schema = schemas.comparable(tool.parameters, arguments, tool.identity)
+    yield rough("values", by_schema)
+    # Each gets a copy, for a validator may change what it is given.
+    first, second = (validate(codec.parse_object(arguments) or {}) for _ in range(2))
+    values = settled(normal(first), again := normal(second))
+    if values != again:  # something is made up, and it is not known from what
+        yield from (digest("both", [by_schema, values]), rough("validated", values))
+        return
+    yield digest("validated", values)
+    if first == given:  # as with a tool that has only a schema, whose defaults then count
+        yield digest("values", by_schema)
 
 
 def _lent(*_: object) -> NoReturn:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
@@ -81,8 +81,8 @@ class FunctionTool(Tool, Generic[P, R]):
     def _prepare(self, arguments: str) -> dict[str, Any]:
         return self._signature.validate(arguments)
 
-    def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
-        return self._signature.comparable(arguments, identity)
+    def _fingerprints(self, arguments: str) -> Iterable[str]:
+        return self._signature.fingerprints(arguments, self.identity)
 
     def _argument_name(self, name: str) -> str:
         return self._signature.key_of(name)

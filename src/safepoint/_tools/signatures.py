@@ -17,7 +17,7 @@ from safepoint._journal import codec
 from safepoint._tools import callables, schemas
 from safepoint._tools.context import ToolContext
 from safepoint._tools.docstrings import split_docstring
-from safepoint._tools.fingerprints import Budget, InDoubt
+from safepoint._tools.fingerprints import Budget, InDoubt, digest, rough, settled
 from safepoint._tools.values import Defaults, Normalizer
 
 _MAX_FAULTS = 10
@@ -70,23 +70,28 @@ class Signature:
         keys = (key for field, key in self._keys.items() if self._names[field] == name)
         return name if name in self._keys.values() else next(keys, name)
 
-    def comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
-        """The values that count, in a form that is equal if the function would get the same."""
+    def fingerprints(self, arguments: str, identity: Collection[str] | None) -> list[str]:
+        """Of the values that count, which are equal if the function would get the same."""
 
-        def normal() -> Any:
+        def normal(*, with_varying: bool) -> Any:
             checked = self._check(arguments)
-            varying = self._defaults.varying(checked, self._keys.keys())
             values = {
                 key: getattr(checked, field)
                 for field, key in self._keys.items()
-                if field not in varying and (identity is None or key in identity)
+                if identity is None or key in identity
             }
-            normalizer = Normalizer(self._defaults, Budget(arguments))
-            return {key: normalizer.normal(value) for key, value in values.items()}
+            varying = map(self._keys.get, self._defaults.varying(checked, self._keys.keys()))
+            normalizer = Normalizer(self._defaults, Budget(arguments), with_varying=with_varying)
+            return normalizer.of_fields(values, set(varying))
 
-        if (values := normal()) != normal():  # a validator makes something up, such as an id
+        values = normal(with_varying=False)
+        if values != normal(with_varying=False):  # a validator makes something up, such as an id
             raise InDoubt
-        return values
+        if not self._defaults.may_vary:
+            return [digest("values", values)]
+        # What the model has given in place of a made-up default may make it another effect.
+        given = settled(normal(with_varying=True), normal(with_varying=True))
+        return [digest("values", [values, given]), rough("values", values)]
 
     @cached_property
     def _defaults(self) -> Defaults:

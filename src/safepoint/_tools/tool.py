@@ -2,14 +2,15 @@
 
 import copy
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
 
 from safepoint._checks import check_seconds, check_span
 from safepoint._journal import codec
 from safepoint._tools import schemas
 from safepoint._tools.context import ToolContext
-from safepoint._tools.fingerprints import fingerprints
+from safepoint._tools.fingerprints import digest, fingerprints
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -177,9 +178,7 @@ class Tool:
         return name
 
     def _implementation(self) -> Implementation:
-        def compare(arguments: str) -> tuple[str, ...]:
-            return fingerprints(arguments, comparable=self._comparable, identity=self.identity)
-
+        compare = partial(fingerprints, of_values=self._fingerprints, identity=self.identity)
         return Implementation(self._prepare, self._call, compare)
 
     def _prepare(self, arguments: str) -> dict[str, Any]:
@@ -188,9 +187,10 @@ class Tool:
             raise ValueError("they are not a JSON object")
         return values
 
-    def _comparable(self, arguments: str, identity: Collection[str] | None) -> Any:
+    def _fingerprints(self, arguments: str) -> Iterable[str]:
+        """Of the values that count."""
         self._prepare(arguments)  # a subclass may refuse more
-        return schemas.comparable(self.parameters, arguments, identity)
+        return [digest("values", schemas.comparable(self.parameters, arguments, self.identity))]
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}>"

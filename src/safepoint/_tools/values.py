@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import enum
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from decimal import Decimal
 from types import CodeType, FunctionType
 from typing import Any
@@ -23,6 +24,10 @@ class Defaults:
         # For each kind of record: its class, its fields, and those whose default may vary.
         self._records: list[tuple[type, set[str], set[str]]] = []
         self._read(schema, dict)
+
+    @property
+    def may_vary(self) -> bool:
+        return bool(self._records)
 
     def is_constant(self, value: Any) -> bool:
         return id(value) in self._constants
@@ -82,9 +87,20 @@ class Normalizer:
     must equal the date that the same text gives as an argument.
     """
 
-    def __init__(self, defaults: Defaults, budget: Budget) -> None:
+    def __init__(self, defaults: Defaults, budget: Budget, *, with_varying: bool = False) -> None:
+        self._with_varying = with_varying
         self._defaults = defaults
         self._budget = budget
+
+    def of_fields(self, fields: Mapping[Any, Any], varying: Set[Any], depth: int = 0) -> Any:
+        found = {}
+        for name, item in fields.items():
+            if name not in varying:
+                found[canonical(self.normal(name, depth))] = self.normal(item, depth)
+            elif self._with_varying:
+                with suppress(ValueError):  # a made-up value that no JSON can give
+                    found[canonical(name)] = self.normal(item, depth)
+        return found
 
     def normal(self, value: Any, depth: int = 0) -> Any:
         self._budget.spend(depth)
@@ -102,12 +118,7 @@ class Normalizer:
         if isinstance(value, datetime.datetime) and value.utcoffset() is not None:
             return pydantic_core.to_jsonable_python(value.astimezone(datetime.UTC))
         if (fields := _fields(value)) is not None:
-            varying = self._defaults.varying(value, fields.keys())
-            return {
-                canonical(self.normal(name, depth)): self.normal(item, depth)
-                for name, item in fields.items()
-                if name not in varying
-            }
+            return self.of_fields(fields, self._defaults.varying(value, fields.keys()), depth)
         if isinstance(value, Set):
             return sorted((self.normal(item, depth) for item in value), key=canonical)
         if isinstance(value, Sequence | Iterator):

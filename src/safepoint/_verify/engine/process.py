@@ -21,6 +21,7 @@ from safepoint._verify.engine.scenario import (
     Ending,
     Use,
     meaning,
+    roughly,
 )
 from safepoint._verify.engine.snapshots import Sealed
 from safepoint._verify.engine.world import Inbox, Job, Task, World
@@ -191,11 +192,14 @@ def begin(world: World, job: Job) -> None:
 
 def _checked(asked: commands.CheckArguments) -> inputs.ArgumentsChecked:
     problems = {slot: "no" if meaning(c.arguments) == INVALID else None for slot, c in asked.calls}
-    meanings = {signature: meaning(signature[1]) for signature in asked.compare}
-    prints = {
-        key: (each, *[commands.IN_DOUBT] * (each == INCOMPARABLE)) for key, each in meanings.items()
-    }
+    prints = {signature: _fingerprints(signature[1]) for signature in asked.compare}
     return inputs.ArgumentsChecked(asked.agent, Sealed(problems), Sealed(prints))
+
+
+def _fingerprints(arguments: str) -> tuple[str, ...]:
+    if meaning(arguments) == INCOMPARABLE:
+        return INCOMPARABLE, commands.IN_DOUBT
+    return meaning(arguments), commands.ROUGH + roughly(arguments)
 
 
 def tell_of_data(world: World) -> None:

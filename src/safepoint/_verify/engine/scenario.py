@@ -133,6 +133,11 @@ def meaning(arguments: str) -> str:
     return str(json.loads(arguments).get("order"))
 
 
+def roughly(arguments: str) -> str:
+    """A tool cannot tell whether the order "7?" is 7."""
+    return meaning(arguments).removesuffix("?")
+
+
 class Reply(NamedTuple):
     parts: tuple[Any, ...] = ("Done.",)
     usage: Usage | None = None

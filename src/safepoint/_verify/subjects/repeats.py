@@ -31,7 +31,7 @@ _PAY, _RESPELLED, _OTHER = use("pay", order=7), use("pay", order="7"), use("pay"
 _PUT = use("put", order=7)
 _CLERK = role([reply(_PAY), reply(_PUT)])
 _DOUBT = use("doubtful", order=7)
-_PUTS = [reply(use("doubtful_put", order=each)) for each in (7, 8, INCOMPARABLE)]
+_PUTS = [reply(use("doubtful_put", order=each)) for each in (7, "7?", 8, INCOMPARABLE)]
 _UNWATCHED = role(_PUTS[0], _PUTS[0], policy={"7": Ruling(ask="Sure?")}, has_policies=False)
 
 SCENARIOS = [
@@ -133,6 +133,11 @@ def repeat_gets_a_new_key(real: Any, *facts: Any) -> Any:
 @variants.add(repeats.key_for, breaks=claims.calls.other_calls_have_their_own_keys)
 def doubt_lends_the_key(real: Any, run: Activation, marked: Any, repeat: Any) -> Any:
     return real(run, marked, repeat and repeat._replace(is_sure=True))
+
+
+@variants.add(repeats.is_exact, breaks=claims.calls.other_calls_have_their_own_keys)
+def rough_likeness_lends_the_key(real: Any, fingerprint: str) -> Any:
+    return bool(fingerprint)
 
 
 @variants.add(repeats.key_for, breaks=claims.calls.other_calls_have_their_own_keys)

@@ -95,6 +95,10 @@ class Schemas:
         return made[1]
 
 
+def _has_a_model(tool: BaseTool | None) -> bool:
+    return hasattr(getattr(tool, "args_schema", None), "model_validate")
+
+
 def _validated(tool: Any, arguments: dict[str, Any]) -> dict[str, Any]:
     """The whole schema has every validator, but may need arguments that LangChain injects."""
     whole, offered = tool.args_schema, tool.tool_call_schema
@@ -128,7 +132,7 @@ async def ask_tool(turn: Turn, request: ToolCallRequest, handler: Handler, schem
         call,
         live,
         parameters=schemas.of(request.tool),
-        validate=partial(_validated, request.tool),
+        validate=partial(_validated, request.tool) if _has_a_model(request.tool) else None,
         needs_approval=review is not None and (review.reason or True),
     )
     if request.tool is None and result.native is not None and result.native["registered"]:

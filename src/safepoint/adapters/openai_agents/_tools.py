@@ -62,7 +62,7 @@ class Tools:
                 call,
                 body.run,
                 parameters=tool.params_json_schema,
-                validate=partial(_validated, tool),
+                validate=partial(_validated, tool) if hasattr(tool, "__wrapped__") else None,
                 needs_approval=await _needs_approval(tool, context, call),
             )
             value = body.value_for(result)

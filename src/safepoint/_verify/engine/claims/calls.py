@@ -13,6 +13,7 @@ from safepoint._verify.engine.scenario import (
     TOOLS,
     Ending,
     meaning,
+    roughly,
 )
 from safepoint._verify.engine.stored import Call, spellings
 from safepoint._verify.engine.world import Deed, World
@@ -216,7 +217,7 @@ def is_the_same(deed: Deed, call: Call) -> bool:
 
 def may_be_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
     """Under any of the sets of arguments that the deed has had."""
-    one, other = set(map(meaning, (deed.arguments, *deed.earlier))), set(map(meaning, spelled))
+    one, other = set(map(roughly, (deed.arguments, *deed.earlier))), set(map(roughly, spelled))
     return bool(one & other) or INCOMPARABLE in one | other
 
 
