@@ -50,5 +50,5 @@ class LiveBuffer:
             self.pieces += enumerate(update.pieces, self.count + 1)
             self.count += len(update.pieces)
             if update.dropped:
-                self.pieces = [each for each in self.pieces if each[1].stream not in update.dropped]
+                self.pieces[:] = [x for x in self.pieces if x[1].stream not in update.dropped]
         return update

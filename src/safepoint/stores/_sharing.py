@@ -12,19 +12,18 @@ from safepoint.stores._serving import LiveSource
 class _Shared:
     """What is unsaved of one claim's live text."""
 
-    __slots__ = ("dropped", "key", "live", "token")
+    __slots__ = ("live", "unsaved")
 
     def __init__(self, source: LiveSource, key: int, token: int) -> None:
         self.live = LiveBuffer(source)
-        self.key, self.token = key, token
-        self.dropped: list[str] = []
+        # Made once: one for each run at each take measurably delays the text of many streams.
+        self.unsaved = LiveWrite(key, token, self.live.pieces, [])
 
-    def take(self) -> LiveWrite | None:
+    def take(self) -> bool:
+        """Says whether anything is unsaved."""
         if (update := self.live.take()) is not None:
-            self.dropped += update.dropped
-        if not (self.live.pieces or self.dropped):
-            return None
-        return LiveWrite(self.key, self.token, self.live.pieces, self.dropped)
+            self.unsaved.dropped.extend(update.dropped)
+        return bool(self.unsaved.pieces or self.unsaved.dropped)
 
 
 class Sharing:
@@ -63,7 +62,7 @@ class Sharing:
             self._next = started + max(LIVE_SECONDS, 2 * (time.monotonic() - started))
 
     def _save(self, runs: Iterable[_Shared]) -> None:
-        if writes := [write for shared in runs if (write := shared.take())]:
+        if writes := [shared.unsaved for shared in runs if shared.take()]:
             with self._database.transaction(write=True, flush=False):
                 self._database.save_live(writes)
             for write in writes:
