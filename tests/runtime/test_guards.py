@@ -2,7 +2,8 @@
 
 import safepoint as sp
 from safepoint._engine import fold, repeats
-from safepoint._engine.activation import Activation
+from safepoint._engine.activation import Activation, Agent
+from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import Call
 from safepoint._journal import records
 from tests.support.runs import rule
@@ -32,6 +33,7 @@ def test_a_repeat_never_takes_the_key_of_a_mark_that_was_withdrawn():
     run = Activation(fingerprints={(PUT.name, PUT.arguments): ("same",)})
     for record in journal:
         fold.apply(run.state, record)
+    run.agents[0] = Agent(run.state.root, AgentRules(()), False, (), False)
     put = Call(0, PUT, None, "", "")
     assert repeats.lacking(run, [put]) == []
     assert repeats.find(run, run.state.root, put).of.key == "s-2-0-0"

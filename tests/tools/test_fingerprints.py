@@ -379,3 +379,21 @@ def test_fingerprints_are_short_and_the_same_in_another_process():
     printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True).split()
     assert tuple(printed) == prints(taking(set[str]), arguments)
     assert [len(digest) for digest in printed] == [24, 24]
+
+
+class Split(BaseModel):
+    ref: str
+    _account: str = ""
+
+    def model_post_init(self, context):
+        self._account, _, self.ref = self.ref.partition("/")
+
+
+def test_what_a_model_keeps_in_private_attributes_counts():
+    assert compare(taking(Split), {"x": {"ref": "a/1"}}, {"x": {"ref": "b/1"}}) == "different"
+
+
+def test_a_loop_s_validator_may_return_the_model_itself():
+    tool = ForeignTool("t", Split.model_json_schema(), {})
+    found = with_validator(tool, Split.model_validate).fingerprints
+    assert verdict_on(found('{"ref": "a/1"}'), found('{"ref": "a/2"}')) == "different"

@@ -127,15 +127,16 @@ class Session:
         live: Callable[[dict[str, Any], ToolContext], Any],
         *,
         parameters: Mapping[str, Any] | None = None,
-        validate: Callable[[dict[str, Any]], Mapping[str, Any]] | None = None,
+        validate: Callable[[dict[str, Any]], Any] | None = None,
         needs_approval: bool | str = False,
     ) -> SessionResult:
         """The result of a call of the last reply: the saved one, or else what `live` returns.
 
         `live` gets the arguments, which a person or a policy may have edited. `parameters` is
         their JSON Schema, by which the repeat guard knows their defaults. `validate` gives the
-        values that the tool would get for any arguments, so that the guard can compare those too.
-        `needs_approval` may be the reason, with which the question then begins.
+        values that the tool would get for any arguments, as a mapping or a pydantic model, so that
+        the guard can compare those too. `needs_approval` may be the reason, with which the question
+        then begins.
         """
         if call.name not in self._link.member.role.tools:
             self._link.add_tool(self._tools.get(call.name, parameters), validate)

@@ -94,18 +94,30 @@ def record_end(run: Activation, agent: Agent, call: Call, ended: ToolEnded) -> N
         suspend(run, agent, call, ended)
     elif call.key in run.state.steps:
         cannot_tell(run, agent, call, ended, f"It had taken steps when it raised {ended.failure}")
+    elif may_have_acted_before(agent, call):
+        why = f"A later attempt raised {ended.failure}"
+        cannot_tell(run, agent, call, ended, why, aside=f" ({why})")
     else:
         fail(run, agent, call, ended, ended.failure)
+
+
+def may_have_acted_before(agent: Agent, call: Call) -> bool:
+    """An attempt that raises says nothing of an earlier one that was cut off (H12)."""
+    is_harmless = agent.rules.tools[call.request.name].read_only or call.is_resumable
+    return call.state.doubt and not is_harmless
 
 
 def fail(run: Activation, agent: Agent, call: Call, ended: ToolEnded, why: str | None) -> None:
     finish(run, agent, call, ended, f"The tool failed. {why}", Outcome.FAILED)
 
 
-def cannot_tell(run: Activation, agent: Agent, call: Call, ended: ToolEnded, why: str) -> None:
+def cannot_tell(
+    run: Activation, agent: Agent, call: Call, ended: ToolEnded, why: str, aside: str = ""
+) -> None:
+    """`why` is for the model, and `aside` for a person."""
     if agent.asks_on_unknown:
         recording.add(run, records.abort(agent.number, call.index))
-        text = wording.question_about(call.request, QuestionKind.UNKNOWN)
+        text = wording.question_about(call.request, QuestionKind.UNKNOWN) + aside
         recording.ask(run, agent.conversation, call, QuestionKind.UNKNOWN, text)
     else:
         finish(run, agent, call, ended, f"{wording.UNKNOWN} {why}".strip(), Outcome.UNKNOWN)

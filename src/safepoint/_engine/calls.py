@@ -15,6 +15,7 @@ from safepoint._engine import (
     policies,
     recording,
     repeats,
+    resumables,
     scheduling,
     waits,
     wording,
@@ -143,17 +144,25 @@ def policy_for(
 ) -> machine.Policy:
     # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
     resumes = call.is_resumable and call.attempts > 0 and tool.resumable
-    # An idempotent tool is safe to repeat only under the first key, which a doubt does not lend.
-    lacks_the_key = repeat is not None and not (repeat.is_sure or call.attempts or tool.read_only)
+    is_held = repeat is not None and not call.attempts and needs_a_person(run, tool, repeat)
     by_its_loop = agent.session is not None and bool(agent.session.asks[call.index])
     return machine.Policy(
-        repeatable=(tool.repeatable and not lacks_the_key) or resumes,
+        repeatable=(tool.repeatable and not is_held) or resumes,
         needs_approval=tool.needs_approval or by_its_loop or call.policy_asks is not None,
         expired=call.expires is not None and run.now.wall >= call.expires,
         gated=plan.gates(run.state.plan, harmless=tool.read_only),
         repeats_unknown=repeat is not None,
         ask_on_unknown=agent.asks_on_unknown,
     )
+
+
+def needs_a_person(run: Activation, tool: ToolRules, repeat: Repeat) -> bool:
+    """Even if the tool is safe to repeat: that takes the first key, which a doubt does not lend,
+    and only a person lets a step that broke off run again.
+    """
+    if repeat.is_sure:
+        return tool.resumable and resumables.has_broken_off(run.state, repeat.of.key)
+    return not tool.read_only
 
 
 def is_an_unasked_repeat(

@@ -177,7 +177,7 @@ def _restored(state: State, record: Record) -> None:
         by_call.setdefault((name, key), []).append(arguments)
     for (name, key), sets in by_call.items():
         others = sets if (key, None) in state.guards else sets[1:]
-        guards.guard_run(state, name, sets[0], key, tuple(others) if state.format > 1 else ())
+        guards.guard_run(state, None, name, sets[0], key, tuple(others) if state.format > 1 else ())
     if "kept" in record:
         resumables.merge(state, record["kept"])
 
@@ -244,7 +244,8 @@ def _history(state: State, record: Record) -> None:
                 calls[part[1]] = part
             elif part[:1] == ["result"] and part[4] == Outcome.UNKNOWN:
                 name, arguments = calls[part[1]][2:]
-                guards.guard_run(state, name, arguments, f"{state.salt}-imported-{position}")
+                key = f"{state.salt}-imported-{position}"
+                guards.guard_run(state, ROOT, name, arguments, key, ())
     state.root.call_ids.update(calls)
 
 
@@ -366,6 +367,7 @@ def _policy(state: State, record: Record) -> None:
 
 def _edit(edited: Call, arguments: str) -> None:
     edited.earlier += (edited.request.arguments,)
+    edited.guards_when_asked = ()
     edited.request = replace(edited.request, arguments=arguments)
 
 
@@ -407,6 +409,8 @@ def _ask(state: State, record: Record) -> None:
     # A body that asks has started within its approval's time.
     asking.expires = None if kind is QuestionKind.ASK else record.get("expires", asking.expires)
     asking.questions_asked += 1
+    if kind is QuestionKind.REPEAT:
+        asking.guards_when_asked = guards.holding(state, conversation, asking.request.name)
     state.questions[record["id"]] = (conversation.number, asking.index)
     for member in state.lineage(conversation):
         member.open_questions += 1

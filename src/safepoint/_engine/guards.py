@@ -15,7 +15,7 @@ from safepoint.machines.call import Outcome
 
 
 def guard_run(
-    state: State, name: str, arguments: str, key: str, earlier: tuple[str, ...] = ()
+    state: State, agent: int | None, name: str, arguments: str, key: str, earlier: tuple[str, ...]
 ) -> None:
     """An edited call is guarded under each set of arguments that it has had (E3)."""
     first = state.guards.get((key, None))
@@ -24,8 +24,17 @@ def guard_run(
         added = [each for each in dict.fromkeys((arguments, *earlier)) if each not in known]
         del state.guards[first.id]
         # The set from just before the first call's last edit stays last.
-        arguments, earlier = first.arguments, (*added, *first.earlier)
-    _add(state, Guard((key, None), name, arguments, key, None, earlier))
+        agent, arguments, earlier = first.agent, first.arguments, (*added, *first.earlier)
+    _add(state, Guard((key, None), name, arguments, key, None, earlier, agent))
+
+
+def holding(state: State, asker: Conversation, name: str) -> tuple[Guard, ...]:
+    return tuple(guard for guard in state.guard_log.get(name, ()) if binds(state, guard, asker))
+
+
+def binds(state: State, guard: Guard, asker: Conversation) -> bool:
+    """A guard that was lifted stays in the log, and its call may since have got another key."""
+    return state.guards.get(guard.id) == guard and guard.scope not in asker.scopes
 
 
 def on_mark(state: State, conversation: Conversation, call: Call) -> None:
@@ -49,7 +58,8 @@ def on_result(state: State, conversation: Conversation, call: Call, outcome: Out
         # It may have completed, in a checkpoint from just before its answer was handed over.
         guard_effects(state, state.conversations[call.child])
     if outcome is Outcome.UNKNOWN:
-        guard_run(state, call.request.name, call.request.arguments, call.key, call.earlier)
+        name, arguments = call.request.name, call.request.arguments
+        guard_run(state, conversation.number, name, arguments, call.key, call.earlier)
     elif outcome is Outcome.OK:
         state.guards.pop((call.key, None), None)
         if effect := conversation.effects.get(call_id := _id_of(conversation, call)):
@@ -66,7 +76,7 @@ def on_child_end(state: State, child: Conversation, parent: Conversation, comple
 def guard_effects(state: State, child: Conversation) -> None:
     for call_id, effect in child.effects.items():
         state.guards.pop((call_id, child.number), None)
-        guard_run(state, effect.name, effect.arguments, effect.key, effect.earlier)
+        guard_run(state, call_id[0], effect.name, effect.arguments, effect.key, effect.earlier)
 
 
 def on_report(state: State, child: Conversation, parent: Conversation) -> None:
@@ -80,7 +90,7 @@ def _guard_within(state: State, knower: Conversation, call_id: CallId, effect: E
     if knower.scopes:
         scope = knower.scopes[-1]
         name, arguments, key, _, earlier = effect
-        _add(state, Guard((call_id, scope), name, arguments, key, scope, earlier))
+        _add(state, Guard((call_id, scope), name, arguments, key, scope, earlier, call_id[0]))
 
 
 def _add(state: State, guard: Guard) -> None:

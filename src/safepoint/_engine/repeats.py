@@ -5,17 +5,19 @@ supplies fingerprints. They are asked for only for a tool that has been guarded,
 that a look-up is no scan.
 
 A call surely repeats another if the two share an exact fingerprint as they run, or did just before
-the policies edited them. It only may do so if they share one in another way, or if either's values
-cannot be compared. That is enough to ask a person, but not to lend a key, for its receiver would
-drop a new effect.
+the policies edited them. It only may do so if they share one in another way, if either's values
+cannot be compared, or if their tools share only a name. That is enough to ask a person, but not to
+lend a key, for its receiver would drop a new effect.
 """
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from safepoint._engine import guards
 from safepoint._engine.activation import Activation
 from safepoint._engine.commands import IN_DOUBT, ROUGH, Signature
+from safepoint._engine.rules import AgentRules
 from safepoint._engine.state import Call, Conversation, Guard
 
 
@@ -57,13 +59,38 @@ def find(run: Activation, asker: Conversation, call: Call) -> Repeat | None:
     name = call.request.name
     if name not in run.state.guard_log:
         return None
-    same = (guard for guard in _same(run, call) if binds(run, guard, asker))
+    holding = (guard for guard in _same(run, call) if guards.binds(run.state, guard, asker))
+    same = (g for g in chain(holding, offered(run, call)) if is_of_its_tool(run, g, asker))
     if (first := next(same, None)) is None:
-        alike = _alike(run, name, call.spellings)
-        return next((Repeat(guard, False) for guard in alike if binds(run, guard, asker)), None)
+        alike = (g for g in _alike(run, name, call.spellings) if guards.binds(run.state, g, asker))
+        return next((Repeat(guard, False) for guard in alike), None)
     # Two equal calls were two effects, so each of two repeats stands for one of them.
     taken = {each.key for each in asker.calls if each.attempts and each is not call}
     return Repeat(next((g for g in chain([first], same) if g.key not in taken), first), True)
+
+
+def offered(run: Activation, call: Call) -> Iterator[Guard]:
+    """A person who allows a repeat counts on the first key, though its guard has ended since."""
+    if call.guards_when_asked:
+        yield from filter(set(call.guards_when_asked).__contains__, _same(run, call))
+
+
+def is_of_its_tool(run: Activation, guard: Guard, asker: Conversation) -> bool:
+    """Two agents may have different tools of one name, say for two tenants."""
+    if guard.agent == asker.number:
+        return True
+    maker = None if guard.agent is None else _rules_of(run, run.state.conversations[guard.agent])
+    makers = run.root.rules.family() if maker is None else [maker]
+    tools = (each.tools.get(guard.name) for each in (run.agents[asker.number].rules, *makers))
+    own, *others = (None if tool is None else tool.source for tool in tools)
+    return own is None or all(other in (own, None) for other in others)
+
+
+def _rules_of(run: Activation, conversation: Conversation) -> AgentRules | None:
+    rules: AgentRules | None = run.root.rules
+    for member in reversed(run.state.lineage(conversation)[:-1]):
+        rules = rules and rules.sub_agent(member.name)
+    return rules
 
 
 def key_for(run: Activation, call: Call, repeat: Repeat | None) -> str | None:
@@ -72,8 +99,8 @@ def key_for(run: Activation, call: Call, repeat: Repeat | None) -> str | None:
         return None
     if repeat is not None and repeat.is_sure:
         return repeat.of.key
-    if call.key == call.own_key:
-        return None
+    if call.key == call.own_key:  # naming it tells an auditor that the likeness was seen
+        return None if repeat is None else call.own_key
     # It took another's key for a mark that was withdrawn, and may have been edited since.
     return None if any(guard.key == call.key for guard in _same(run, call)) else call.own_key
 
@@ -110,8 +137,3 @@ def _alike(run: Activation, name: str, spellings: Iterable[str]) -> Iterator[Gua
             yield from run.matches.get((name, each), ())
         if IN_DOUBT in fingerprints:
             yield from run.state.guard_log[name]
-
-
-def binds(run: Activation, guard: Guard, asker: Conversation) -> bool:
-    """A guard that was lifted stays in the log, and its call may since have got another key."""
-    return run.state.guards.get(guard.id) == guard and guard.scope not in asker.scopes

@@ -74,20 +74,34 @@ def allow_again(state: State, key: str) -> None:
     """
     steps = state.steps.get(key, {})
     asked, answered = call.Ask(QuestionKind.UNKNOWN), call.Answer(QuestionKind.UNKNOWN)
-    for name, step in steps.items():
-        ended_the_call = step.state.outcome is Outcome.FAILED and step.steps >= len(steps)
-        if step.state.phase is Phase.WAITING or ended_the_call:
-            steps[name] = Step(moved(_CUT, asked, answered))
+    steps |= dict.fromkeys(broken_steps(state, key), Step(moved(_CUT, asked, answered)))
     in_use = {(each.key, name) for _, each in alarms.parked_calls(state) for name in each.awaits}
     state.tool_waits = {
         place: wait
         for place, wait in state.tool_waits.items()
-        if place[0] != key or place in in_use or not (_timed_out(wait) and wait.steps == len(steps))
+        if place[0] != key or place in in_use or not _timed_out_last(wait, len(steps))
     }
 
 
-def _timed_out(wait: ToolWait) -> bool:
-    return wait.is_over and wait.signal is not None and wait.value is None
+def has_broken_off(state: State, key: str) -> bool:
+    """Whether a repeat would only meet the saved failure again, until `allow_again`."""
+    count = len(state.steps.get(key, ()))
+    waits = (wait for (owner, _), wait in state.tool_waits.items() if owner == key)
+    return bool(broken_steps(state, key)) or any(_timed_out_last(wait, count) for wait in waits)
+
+
+def broken_steps(state: State, key: str) -> list[str]:
+    steps = state.steps.get(key, {})
+    return [
+        name
+        for name, step in steps.items()
+        if step.state.phase is Phase.WAITING
+        or (step.state.outcome is Outcome.FAILED and step.steps >= len(steps))
+    ]
+
+
+def _timed_out_last(wait: ToolWait, steps: int) -> bool:
+    return wait.is_over and wait.signal is not None and wait.value is None and wait.steps == steps
 
 
 # Waits and signals

@@ -1,6 +1,6 @@
 """What the engine knows of an agent and its tools: options and names, and none of their code."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class ToolRules:
     sequential: bool = False
     timeout: float | None = None
     resumable: bool = False
+    source: Hashable = None  # if known, it tells apart two agents' tools of one name
 
 
 _PLAIN_TOOL = ToolRules()
@@ -100,3 +101,11 @@ class AgentRules:
     def sub_agent(self, name: str) -> "AgentRules | None":
         tool = self.tools.get(name)
         return None if tool is None else tool.agent
+
+    def family(self) -> list["AgentRules"]:
+        """This agent and all beneath it, each once."""
+        members = [self]
+        for member in members:
+            beneath = dict.fromkeys(tool.agent for tool in member.tools.values())
+            members += (each for each in beneath if each is not None and each not in members)
+        return members

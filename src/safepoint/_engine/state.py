@@ -64,6 +64,7 @@ class Guard(NamedTuple):
     key: str
     scope: int | None  # the background child whose own agents do know of it
     earlier: tuple[str, ...] = ()  # other arguments under which it is guarded too
+    agent: int | None = None  # the one that made it, unless a restore has forgotten that
 
 
 class Step(NamedTuple):
@@ -117,6 +118,7 @@ class Call:
     before_policies: str | None = None  # those that the policies have replaced
     may_repeat_unasked: bool = False  # a person has edited it since the last question of a repeat
     warned_of: tuple[str, ...] = ()  # its spellings at that question
+    guards_when_asked: tuple[Guard, ...] = ()  # its tool's, unless it has been edited since
     # Steps and waits
     is_resumable: bool = False  # at each attempt, so all that it has done is in steps
     redoes_steps: bool = False  # a person has approved it as a repeat, for its next mark

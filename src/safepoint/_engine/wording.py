@@ -53,6 +53,8 @@ def question_about(call: ToolCall, kind: QuestionKind) -> str:
 def repeat_question(call: ToolCall, earlier: str, is_sure: bool) -> str:
     warning = f"An earlier {call.name}({earlier}) may already have taken effect"
     new = f"{call.name}({call.arguments})"
+    if not is_sure and earlier == call.arguments:
+        return f"{warning}, but through another agent's tool of that name. Run this as a new call?"
     if not is_sure:
         return f"{warning}, and {new} may be the same. Run that as a new call?"
     return f"{warning}. Run it again{'' if earlier == call.arguments else f', as {new}'}?"

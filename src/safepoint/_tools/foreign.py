@@ -18,7 +18,7 @@ from safepoint._tools.fingerprints import (
 from safepoint._tools.tool import Implementation, Options, Tool, implementation_of
 from safepoint._tools.values import Defaults, Normalizer
 
-Validate = Callable[[dict[str, Any]], Mapping[str, Any]]
+Validate = Callable[[dict[str, Any]], Mapping[str, Any] | Iterable[tuple[str, Any]]]
 
 
 class ForeignTool(Tool):
@@ -42,6 +42,9 @@ class ForeignTool(Tool):
                 f"it has {', '.join(known) or 'none'}"
             )
         return names
+
+    def _source(self) -> None:
+        """Its loop has the body."""
 
     def _fingerprints(self, arguments: str) -> Iterable[str]:
         if not (self.parameters or self._prepare(arguments).keys() >= set(self.identity or ())):
@@ -83,7 +86,7 @@ def _validated_fingerprints(tool: Tool, validate: Validate, arguments: str) -> I
     by_schema = schemas.comparable(tool.parameters, arguments, tool.identity)
     yield rough("values", by_schema)
     # Each gets a copy, for a validator may change what it is given.
-    first, second = (validate(codec.parse_object(arguments) or {}) for _ in range(2))
+    first, second = (dict(validate(codec.parse_object(arguments) or {})) for _ in range(2))
     values = settled(normal(first), again := normal(second))
     if values != again:  # something is made up, and it is not known from what
         yield from (digest("both", [by_schema, values]), rough("validated", values))

@@ -68,6 +68,9 @@ class FunctionTool(Tool, Generic[P, R]):
         vars(bound).update(_function=function, _needs_self=False, _is_fixed=True)
         return bound
 
+    def _source(self) -> Callable[..., Any]:
+        return self._function
+
     def _implementation(self) -> Implementation:
         if self._needs_self:
             raise TypeError(f"tool {self.name} is a method; take it from an instance of its class")

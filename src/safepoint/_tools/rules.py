@@ -1,8 +1,12 @@
 """A tool's options, as the engine sees them."""
 
+from collections.abc import Hashable
+from functools import partial
+from types import MethodType
+
 from safepoint._engine.rules import ToolKind, ToolRules
 from safepoint._tools import builtins
-from safepoint._tools.tool import Tool, scheduling_of
+from safepoint._tools.tool import Tool, scheduling_of, source_of
 
 
 class RulesOf(ToolRules):
@@ -49,3 +53,19 @@ class RulesOf(ToolRules):
     @property
     def resumable(self) -> bool:
         return scheduling_of(self._tool).resumable
+
+    @property
+    def source(self) -> Hashable:
+        return _mark_of(source_of(self._tool))
+
+
+def _mark_of(value: object) -> Hashable:
+    """Equal for one function with the same values bound to it. It runs no user's `__eq__`."""
+    if isinstance(value, partial):
+        keywords = frozenset((name, _mark_of(each)) for name, each in value.keywords.items())
+        return _mark_of(value.func), tuple(map(_mark_of, value.args)), keywords
+    if isinstance(value, MethodType):
+        return _mark_of(value.__func__), id(value.__self__)
+    if type(value) in (str, int, float):
+        return repr(value)
+    return None if value is None else id(value)

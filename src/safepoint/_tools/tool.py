@@ -34,7 +34,7 @@ class Implementation(NamedTuple):
     """The values for `call`, or an exception that tells the model what is wrong."""
     call: Callable[[dict[str, Any], ToolContext], Awaitable[Any]]
     fingerprints: Callable[[str], tuple[str, ...]]
-    """Two calls are the same if these share an item, or if either is empty. Never raises."""
+    """What the repeat guard compares. Never raises."""
 
 
 class Scheduling(NamedTuple):
@@ -177,6 +177,9 @@ class Tool:
     def _argument_name(self, name: str) -> str:
         return name
 
+    def _source(self) -> Callable[..., Any] | None:
+        return self._call
+
     def _implementation(self) -> Implementation:
         compare = partial(fingerprints, of_values=self._fingerprints, identity=self.identity)
         return Implementation(self._prepare, self._call, compare)
@@ -198,6 +201,11 @@ class Tool:
 
 def implementation_of(tool: Tool) -> Implementation:
     return tool._implementation()  # noqa: SLF001
+
+
+def source_of(tool: Tool) -> Callable[..., Any] | None:
+    """What its author gave as its body."""
+    return tool._source()  # noqa: SLF001
 
 
 def scheduling_of(tool: Tool) -> Scheduling:

@@ -141,7 +141,7 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if hasattr(type(value), "__pydantic_fields__"):
         declared = {name: getattr(value, name) for name in type(value).__pydantic_fields__}
-        return declared | (value.__pydantic_extra__ or {})
+        return declared | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True))
     return None

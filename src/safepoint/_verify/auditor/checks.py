@@ -94,7 +94,7 @@ class Check(Enum):
 
     # Repeats
     repeat_needs_approval = "H3", "The repeat of an unknown call is repeatable or approved."
-    repeat_keeps_its_key = "H3", "The repeat of an unknown call has the first one's key."
+    repeat_keeps_its_key = "H3", "A repeat has the first call's key, unless approved as a new call."
     key_has_a_source = "H3", "A call takes only the key of a guarded call of the same tool."
     unreported_work_is_guarded = (
         "H11",

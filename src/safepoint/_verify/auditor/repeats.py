@@ -16,16 +16,13 @@ class _Guard:
 
     def __init__(self) -> None:
         self.causes: dict[Signature, tuple[Record | None, Record]] = {}
-        self.last_sets: dict[str, list[Signature]] = {}  # by key: as it ran, and before its edit
         self.by_key: dict[str, set[Signature]] = defaultdict(set)
 
     def add(self, call: Signature, key: str, attempt: Record | None, cause: Record) -> None:
         self.causes.setdefault(call, (attempt, cause))
-        self.last_sets.setdefault(key, [call])
         self.by_key[key].add(call)
 
     def add_call(self, call: Call, attempt: Record | None, cause: Record) -> None:
-        self.last_sets.setdefault(call.key, call.last_sets)
         for each in call.guarded_as:
             self.add(each, call.key, attempt, cause)
 
@@ -34,12 +31,8 @@ class _Guard:
             return ()
         return next(filter(None, map(self.causes.get, call.compared_as)), ())
 
-    def has_the_same(self, call: Call) -> bool:
-        return any(map(call.is_the_same_as, self.last_sets.values()))
-
     def lift(self, call: Call) -> None:
         if self.causes:
-            self.last_sets.pop(call.key, None)
             for lifted in (call.signature, *self.by_key.pop(call.key, ())):
                 self.causes.pop(lifted, None)
 
@@ -88,24 +81,15 @@ class RepeatChecks:
         if call.conversation.parent:  # a background child's call is guarded while it runs
             self._sources.add((call.name, key))
         causes = self._unknown.causes_for(call)
+        is_declared_new = is_approved and start.get("key") == call.own_key  # it is only alike
         if (causes or is_borrowed) and not is_allowed:
             report(Check.repeat_needs_approval, start, *causes)
+        elif call.attempt or key in self._unknown.by_key or is_declared_new:
             return
-        has_a_used_key = is_borrowed or call.attempt or key in self._unknown.by_key
-        if has_a_used_key or (is_approved and not self._is_sure(call)):
-            return
-        if causes:
+        elif causes and not is_borrowed:
             report(Check.repeat_keeps_its_key, start, *causes)
-        elif unreported := self._unreported(call):
+        elif not is_borrowed and (unreported := self._unreported(call)):
             report(Check.unreported_work_is_guarded, start, *unreported)
-
-    def _is_sure(self, call: Call) -> bool:
-        """Whether it is the same as a call that is or was guarded, and not only alike."""
-        begun = (
-            one for each in call.compared_as for one in self._background.get(each, {}).values()
-        )
-        in_background = any(call.is_the_same_as(each.last_sets) for each in begun)
-        return in_background or any(x.has_the_same(call) for x in (self._unknown, self._abandoned))
 
     def _unreported(self, call: Call) -> tuple[Record | None, ...]:
         """The records of an equal call, if one was begun where this agent has not heard of it."""

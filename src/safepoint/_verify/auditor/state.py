@@ -65,14 +65,6 @@ class Call:
         was_edited = self.verdict and "arguments" in self.verdict.fields
         return [self.signature, *(self.earlier[-1:] if was_edited else ())]
 
-    @property
-    def last_sets(self) -> list[Signature]:
-        return [self.signature, *self.earlier[-1:]]
-
-    def is_the_same_as(self, last_sets: list[Signature]) -> bool:
-        """As both run, or as both were before their last edits, if this one's was a policy's."""
-        return any(one == other for one, other in zip(self.compared_as, last_sets, strict=False))
-
     def edit(self, record: Record) -> None:
         self.earlier.append(self.signature)
         self.arguments = record["arguments"]

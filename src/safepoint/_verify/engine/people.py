@@ -152,6 +152,8 @@ def open_run(world: World, asked: Opening, how: str = "") -> None:
     opened = inputs.Open(asked, state, status, world.inbox, token, "0")  # type: ignore[arg-type]
     if world.served is not None:
         world.facts |= {"prompted"} if truth.of(world).is_superseded else set()
+        if asked.answers and (truth.of(world).is_superseded or truth.has_unsettled_message(world)):
+            world.note("answers come too late")
         token = keeper.acquire(world, create=asked.is_start)
         opened = opened._replace(token=token, schedule=world.served.schedule)
     world.pending = (Job("Open", opened),)

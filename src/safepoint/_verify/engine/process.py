@@ -410,7 +410,8 @@ def endings(world: World, offer: commands.RunTool) -> Sequence[Ending]:
     if tool.asks and not offer.answers:
         return (Ending.ASKS,)
     same = [deed for deed in world.deeds if deed.tool == offer.call.name and deed.began]
-    return tool.first_endings if sum(deed.began for deed in same) == 1 else (Ending.RETURNS,)
+    by_attempt = {1: tool.first_endings, 2: tool.second_endings}
+    return by_attempt.get(sum(deed.began for deed in same), (Ending.RETURNS,))
 
 
 def on_tool_end(world: World, job: Job, ending: Ending, **more: Any) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -55,7 +55,8 @@ class Await(NamedTuple):
 
 class Tool(NamedTuple):
     rules: ToolRules
-    first_endings: tuple[Ending, ...] = (Ending.RETURNS,)  # a later attempt returns
+    first_endings: tuple[Ending, ...] = (Ending.RETURNS,)
+    second_endings: tuple[Ending, ...] = (Ending.RETURNS,)  # a later attempt returns
     asks: bool = False  # until it has its answer
     in_thread: bool = False  # which an abort abandons
     tasks: tuple[tuple[Do | Await, ...], ...] = ()  # of a resumable body; they run concurrently
@@ -76,6 +77,8 @@ TOOLS = {
     "asking": Tool(ToolRules(), asks=True),
     "doubtful": Tool(ToolRules(), (Ending.CANNOT_TELL,)),
     "doubtful_put": Tool(ToolRules(repeatable=True), (Ending.CANNOT_TELL,)),
+    "flaky": Tool(ToolRules(), second_endings=(Ending.RAISES,)),
+    "flaky_put": Tool(ToolRules(repeatable=True), second_endings=(Ending.RETURNS, Ending.RAISES)),
     "fragile": Tool(ToolRules(), (Ending.RAISES, Ending.EXITS, Ending.COLLIDES)),
     "alone": Tool(ToolRules(sequential=True)),
     "timed": Tool(ToolRules(timeout=TIMEOUT_SECONDS)),
@@ -85,6 +88,7 @@ TOOLS = {
     "order": _resumable((Do("charge"), Do("ship", repeatable=True))),
     "restock": _resumable((Do("ship", repeatable=True),)),
     "shaky_order": _resumable((Do("mail", _SHAKY, is_caught=True), Do("charge", _SHAKY))),
+    "safe_order": _resumable((Do("charge", _SHAKY),), repeatable=True),
     "timed_order": _resumable((Do("charge"),), timeout=TIMEOUT_SECONDS),
     "invoice": _resumable((Do("send"), Await("#0 paid", SIGNAL, WAIT_SECONDS))),
     "remind": _resumable((Await("#0 paid", SIGNAL, WAIT_SECONDS),)),
@@ -189,9 +193,12 @@ def role(
     policy: Mapping[str, Ruling] | None = None,
     child_timeout: float | None = None,
     manner: Manner | None = None,
+    source: str | None = None,
     **options: Any,
 ) -> Role:
     tools = {name: tool.rules for name, tool in TOOLS.items()}
+    if source is not None:
+        tools = {name: replace(rules, source=source) for name, rules in tools.items()}
     tools |= {name: ToolRules(kind, True, True) for name, kind in _BUILT_IN.items()}
     beneath = {**(children or {}), **(background or {})}
     for name, child in beneath.items():

@@ -4,7 +4,7 @@ from safepoint._engine import outside
 from safepoint._engine.inputs import Answer, Denial, Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
-from safepoint._verify.engine import contents, keeper, resumables, stored, truth
+from safepoint._verify.engine import contents, keeper, likeness, resumables, stored, truth
 from safepoint._verify.engine.scenario import PERSONS_ANSWER, TOOLS
 from safepoint._verify.engine.served import Answers
 from safepoint._verify.engine.world import Inbox, Letter, World
@@ -179,6 +179,8 @@ def _update_deeds(world: World, record: Record) -> None:
         for deed in world.deeds:
             if deed.agent in beneath and deed.marks and not TOOLS[deed.tool].rules.read_only:
                 world.set_deed(deed._replace(hidden=True))
+    if kind in ("ask", "answer", "policy"):
+        _note_offer(world, record)
     if kind not in ("start", "withdraw", "result"):
         return
     call = world.stored.call_of(record)
@@ -189,7 +191,8 @@ def _update_deeds(world: World, record: Record) -> None:
         _note_mark(world, kind, call.id)
     if kind == "start":
         key = record.get("key") or deed.key or call.key
-        deed = deed._replace(arguments=call.arguments, earlier=call.earlier)
+        source = world.role(number).rules.tools[call.name].source
+        deed = deed._replace(arguments=call.arguments, earlier=call.earlier, source=source)
         world.set_deed(deed._replace(marks=deed.marks + 1, key=key))
     elif kind == "withdraw":
         world.set_deed(deed._replace(marks=deed.marks - 1))
@@ -198,6 +201,15 @@ def _update_deeds(world: World, record: Record) -> None:
     elif "outcome" not in record:
         for first in [each for each in world.deeds if each.hidden and each.key == deed.key]:
             world.set_deed(first._replace(hidden=False))
+
+
+def _note_offer(world: World, record: Record) -> None:
+    number, call = record.get("n", 0), world.stored.call_of(record)
+    deed = world.deed(number, call)
+    if record.get("kind") == "repeat":
+        world.set_deed(deed._replace(offered=tuple(likeness.first_keys(world, number, call))))
+    elif "arguments" in record and deed.offered:
+        world.set_deed(deed._replace(offered=()))
 
 
 def _answer_caller(world: World, batch: Batch, agent: int, owner_lives: bool) -> None:

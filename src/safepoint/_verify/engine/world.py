@@ -76,6 +76,8 @@ class Deed(NamedTuple):
     answered: bool = False
     hidden: bool = False  # it may have acted, and the model has not been given its result
     earlier: tuple[str, ...] = ()  # its arguments before each edit
+    source: object = None  # of its tool
+    offered: tuple[str, ...] = ()  # the first keys when a person was asked, if not edited since
 
 
 class Checkpoint(NamedTuple):

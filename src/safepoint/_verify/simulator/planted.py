@@ -180,9 +180,9 @@ def forgets_what_a_cut_child_did(real: Function, state: State, child: Any) -> No
     return None
 
 
-@_plant(repeats, "binds", "an effect at most once", "background-twins", "follow-up")
-def exempts_background_work(real: Function, run: Activation, guard: Any, asker: Any) -> Any:
-    return guard.scope is None and real(run, guard, asker)
+@_plant(guards, "binds", "an effect at most once", "background-twins", "follow-up")
+def exempts_background_work(real: Function, state: Any, guard: Any, asker: Any) -> Any:
+    return guard.scope is None and real(state, guard, asker)
 
 
 @_plant(wording, "with_effects", "a parent is told", "capped-delegate", "follow-up")

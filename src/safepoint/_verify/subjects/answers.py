@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from safepoint._engine import answering, answers, children, ending, engine, inputs, outside, serving
+from safepoint._engine import (
+    answering,
+    answers,
+    children,
+    ending,
+    engine,
+    inputs,
+    opening,
+    outside,
+    serving,
+)
 from safepoint._engine.activation import Activation, Agent
 from safepoint._engine.commands import Write
 from safepoint._verify.engine import claims
@@ -15,6 +25,7 @@ from safepoint._verify.variants import Variants
 from safepoint.machines import schedule
 
 _ANSWER = e.AnswersThroughHost()
+_RESUME_WITH_ANSWER = e.ResumesOtherwise("approvals however late")
 _ASKER, _BUSY_ASKER = role(reply("approved")), role(reply("approved", "look"))
 _WORKERS = {"worker": _ASKER, "scout": role()}
 
@@ -24,6 +35,7 @@ SCENARIOS = [
     one_of_each(role(reply("asking", "look")), [_ANSWER, e.Crashes()], 2),
     one_of_each(_BUSY_ASKER, [_ANSWER, e.SEND], 2),
     one_of_each(_ASKER, [_ANSWER, e.SEND, e.CANCEL], 3, deepens=False),
+    one_of_each(_ASKER, [_RESUME_WITH_ANSWER, e.SEND, e.CANCEL], 3, deepens=False),
     served(role(reply("clerk", "look"), children={"clerk": _BUSY_ASKER}), [_ANSWER], refuses=True),
     served(role(reply("approved", "clerk"), children={"clerk": _BUSY_ASKER}), [_ANSWER]),
     served(role(reply("worker"), reply("look"), background={"worker": _ASKER}), [_ANSWER]),
@@ -56,6 +68,11 @@ def second_answer_is_acknowledged_too(real: Any, run: Any, given: Any) -> Any:
 @variants.add(serving.is_to_be_closed, breaks=claims.answers.stop_lets_no_answer_pass_a_message)
 def stop_reopens_a_question(real: Any, served: Any, has_messages: bool) -> Any:
     return served.phase is not schedule.Phase.STOPPED and real(served, has_messages)
+
+
+@variants.add(opening.check_order, breaks=claims.outside.bad_resume_is_refused_and_no_other)
+def resume_lets_an_answer_pass_a_message(real: Any, *facts: Any) -> Any:
+    return None
 
 
 @variants.add(outside.check_answers, breaks=claims.answers.answer_is_refused_only_with_cause)

@@ -152,10 +152,8 @@ def edit_approves_any_repeat(real: Any, *facts: Any) -> Any:
 
 
 @variants.add(guards.guard_run, breaks=claims.calls.repeat_waits_for_a_person)
-def only_the_last_arguments_are_guarded(
-    real: Any, state: Any, name: str, arguments: str, key: str, earlier: Any = ()
-) -> Any:
-    real(state, name, arguments, key)
+def only_the_last_arguments_are_guarded(real: Any, *facts: Any) -> Any:
+    real(*facts[:-1], ())
 
 
 @variants.add(repeats.had, breaks=claims.calls.other_calls_have_their_own_keys)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from safepoint._engine import (
+    bodies,
     calls,
     guards,
     repeats,
@@ -29,6 +30,7 @@ from safepoint.machines import call
 
 _PAY, _RESPELLED, _OTHER = use("pay", order=7), use("pay", order="7"), use("pay", order=8)
 _PUT = use("put", order=7)
+_FLAKY_PUT = use("flaky_put", order=7)
 _CLERK = role([reply(_PAY), reply(_PUT)])
 _DOUBT = use("doubtful", order=7)
 _PUTS = [reply(use("doubtful_put", order=each)) for each in (7, "7?", 8, INCOMPARABLE)]
@@ -43,6 +45,19 @@ SCENARIOS = [
         )
     ),
     Scenario(role(_PUTS, _PUTS), budget=0),
+    Scenario(role(reply(_FLAKY_PUT), reply(_FLAKY_PUT)), [e.Crashes(), e.IMMEDIATE]),
+    Scenario(role(reply("flaky"), asks_on_unknown=True), [e.Crashes()]),
+    # One of two repeats succeeds while the other still waits for its answer.
+    Scenario(role(reply(_DOUBT), reply(_DOUBT, _DOUBT)), budget=0, refuses=False),
+    Scenario(
+        role(
+            reply("clerk"),
+            [_PUTS[0], reply("teller")],
+            children={name: role(_PUTS[0], source="a bank") for name in ("clerk", "teller")},
+            source="another bank",
+        ),
+        budget=0,
+    ),
     # A repeat's mark is withdrawn, and a person then edits it into another call.
     Scenario(
         _UNWATCHED,
@@ -110,9 +125,9 @@ def calls_of_a_cut_sub_agent_are_forgotten(real: Any, state: Any, ended: Any) ->
     return None
 
 
-@variants.add(repeats.binds, breaks=claims.calls.repeat_waits_for_a_person)
-def background_calls_are_not_guarded(real: Any, run: Activation, guard: Any, asker: Any) -> Any:
-    return guard.scope is None and real(run, guard, asker)
+@variants.add(guards.binds, breaks=claims.calls.repeat_waits_for_a_person)
+def background_calls_are_not_guarded(real: Any, state: Any, guard: Any, asker: Any) -> Any:
+    return guard.scope is None and real(state, guard, asker)
 
 
 @variants.add(guards.on_report, breaks=claims.calls.repeat_waits_for_a_person)
@@ -149,6 +164,21 @@ def edited_repeat_keeps_the_first_key(real: Any, run: Activation, marked: Any, r
 def idempotent_call_needs_no_key(real: Any, *facts: Any) -> Any:
     *others, repeat = facts
     return real(*others, repeat and repeat._replace(is_sure=True))
+
+
+@variants.add(repeats.is_of_its_tool, breaks=claims.calls.other_calls_have_their_own_keys)
+def a_name_lends_the_key(real: Any, *facts: Any) -> Any:
+    return True
+
+
+@variants.add(repeats.offered, breaks=claims.calls.repeat_has_the_first_key)
+def late_answer_gets_a_new_key(real: Any, *facts: Any) -> Any:
+    return ()
+
+
+@variants.add(bodies.may_have_acted_before, breaks=claims.calls.failed_rerun_hides_no_effect)
+def last_attempt_speaks_for_all(real: Any, *facts: Any) -> Any:
+    return False
 
 
 @variants.add(wording.with_effects, breaks=claims.calls.parent_is_told_what_was_done)

@@ -166,9 +166,9 @@ def unwinding_counts_as_a_failure(
 
 @variants.add(calls.policy_for, breaks=claims.sessions.loops_approval_is_waited_for)
 def only_our_approvals_count(
-    real: Any, run: Activation, agent: Agent, call: Any, tool: Any, **facts: Any
+    real: Any, run: Activation, agent: Agent, call: Any, tool: Any, repeat: Any
 ) -> Any:
-    return real(run, agent, call, tool, **facts)._replace(needs_approval=tool.needs_approval)
+    return real(run, agent, call, tool, repeat)._replace(needs_approval=tool.needs_approval)
 
 
 @variants.add(session_acts.with_no_call_under_way, breaks=claims.sessions.protected_activation_ends)

@@ -13,6 +13,7 @@ from safepoint._verify.engine.scenario import Scenario, reply, role, use
 from safepoint._verify.variants import Variants
 
 _ORDER, _SHAKY, _TIMED = (use(tool, order=7) for tool in ("order", "shaky_order", "timed_order"))
+_SAFE = use("safe_order", order=7)
 _ONCE = role(reply(_ORDER))
 
 SCENARIOS = [
@@ -20,6 +21,7 @@ SCENARIOS = [
     Scenario(_ONCE, e.FAILED_WRITES),
     Scenario(role(reply("restock")), [e.IMMEDIATE], 2, deepens=False),
     Scenario(role(reply(_SHAKY), reply(_SHAKY)), budget=0),
+    Scenario(role(reply(_SAFE), reply(_SAFE)), budget=0),
     Scenario(role(reply(_SHAKY), asks_on_unknown=True), [e.Crashes()], refuses=False),
     Scenario(role(reply(_TIMED), reply(_TIMED)), budget=0, races=True, refuses=False),
     Scenario(
@@ -71,6 +73,13 @@ def repeat_runs_every_step(real: Any, state: Any, key: str) -> Any:
 @variants.add(resumables.allow_again, breaks=claims.steps.step_gives_what_is_saved)
 def repeat_runs_no_step(real: Any, state: Any, key: str) -> Any:
     return None
+
+
+@variants.add(
+    resumables.has_broken_off, breaks=claims.calls.call_that_broke_off_is_repeated_by_a_person
+)
+def idempotent_repeat_replays_its_failure(real: Any, *facts: Any) -> Any:
+    return False
 
 
 @variants.add(steps.may_go_on, breaks=claims.steps.no_step_begins_after_a_stop)

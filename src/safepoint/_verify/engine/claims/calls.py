@@ -6,17 +6,10 @@ from safepoint._journal.records import Record
 from safepoint._verify.engine import policies
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given, situation
 from safepoint._verify.engine.claims.turns import is_held_back, meets_a_thread
-from safepoint._verify.engine.scenario import (
-    INCOMPARABLE,
-    INVALID,
-    PERSONS_ANSWER,
-    TOOLS,
-    Ending,
-    meaning,
-    roughly,
-)
-from safepoint._verify.engine.stored import Call, spellings
-from safepoint._verify.engine.world import Deed, World
+from safepoint._verify.engine.likeness import first_keys, is_the_same, unknown_to
+from safepoint._verify.engine.scenario import INVALID, PERSONS_ANSWER, TOOLS, Ending, meaning
+from safepoint._verify.engine.stored import Call
+from safepoint._verify.engine.world import World
 
 
 def may_close(world: World, agent: int) -> bool:
@@ -71,6 +64,8 @@ def results_tell_the_truth(world: World, result: Record) -> bool | None:
     deed, outcome = world.deed(result.get("n", 0), call), result.get("outcome", "ok")
     has_returned = deed.ending in (Ending.RETURNS, Ending.COLLIDES)
     if "settled" not in result:
+        if deed.ending is Ending.RAISES and deed.marks > 1 and outcome == "unknown":
+            return True
         told = {
             Ending.RAISES: "failed",
             Ending.CANNOT_TELL: "unknown",
@@ -86,11 +81,21 @@ def results_tell_the_truth(world: World, result: Record) -> bool | None:
     return not deed.began and (not deed.has_asked or "had begun" in result["text"])
 
 
+@claim("H12", "result")
+def failed_rerun_hides_no_effect(world: World, result: Record) -> bool | None:
+    """A call that raises has not failed if an earlier attempt may have acted."""
+    call = world.stored.call_of(result)
+    if call.name not in TOOLS or TOOLS[call.name].rules.read_only:
+        return None
+    deed = world.deed(result.get("n", 0), call)
+    return given(deed.ending is Ending.RAISES and deed.began > 1, result.get("outcome") != "failed")
+
+
 @claim("H2", "abort")
 def finished_call_keeps_its_result(world: World, abort: Record) -> bool | None:
     """A body that has returned or asked is never put in doubt, though it was being aborted."""
     call = world.stored.call_of(abort)
-    ending = world.deed(abort.get("n", 0), call).ending
+    deed = world.deed(abort.get("n", 0), call)
     doubtful = (
         Ending.IS_CUT,
         Ending.EXITS,
@@ -98,7 +103,8 @@ def finished_call_keeps_its_result(world: World, abort: Record) -> bool | None:
         Ending.TIMES_OUT,
         Ending.BREAKS_OFF,
     )
-    return given(call.name in TOOLS, ending in doubtful)
+    is_a_failed_rerun = deed.ending is Ending.RAISES and deed.marks > 1
+    return given(call.name in TOOLS, deed.ending in doubtful or is_a_failed_rerun)
 
 
 @claim("H2", "end")
@@ -207,42 +213,6 @@ def _is_a_short_object(arguments: object) -> bool:
 # The repeat guard
 
 
-def is_the_same(deed: Deed, call: Call) -> bool:
-    """The call would run with what the deed ran with, or the policies have edited it from what
-    the deed was before its last edit.
-    """
-    pairs = zip((deed.arguments, *deed.earlier[-1:]), spellings(call), strict=False)
-    return any(meaning(one) == meaning(other) for one, other in pairs)
-
-
-def may_be_the_same(deed: Deed, spelled: tuple[str, ...]) -> bool:
-    """Under any of the sets of arguments that the deed has had."""
-    one, other = set(map(roughly, (deed.arguments, *deed.earlier))), set(map(roughly, spelled))
-    return bool(one & other) or INCOMPARABLE in one | other
-
-
-def unknown_to(world: World, agent: int, call: Call) -> list[Deed]:
-    """The earlier calls that may have this one's effect, and whose result the agent cannot know."""
-    conversations = world.stored.conversations
-    found = []
-    for deed in world.deeds:
-        if deed.call == call.id or deed.tool != call.name or not deed.marks:
-            continue
-        if not may_be_the_same(deed, spellings(call)):
-            continue
-        unreported = {
-            number
-            for number in world.stored.lineage(deed.agent)
-            if conversations[number].background
-            and not conversations[number].reported
-            and conversations[number].end in (None, "completed")
-        }
-        is_read_only = TOOLS[deed.tool].rules.read_only
-        if deed.hidden or (not is_read_only and unreported - set(world.stored.lineage(agent))):
-            found.append(deed)
-    return found
-
-
 @claim("H11", "start")
 def repeat_waits_for_a_person(world: World, start: Record) -> bool | None:
     """What may have acted unbeknown to an agent is not repeated unasked, however it is spelled."""
@@ -255,11 +225,11 @@ def repeat_waits_for_a_person(world: World, start: Record) -> bool | None:
 
 @claim("H10", "start")
 def repeat_has_the_first_key(world: World, start: Record) -> bool | None:
-    """A call that surely repeats a guarded one runs under that one's key."""
+    """A call that surely repeats a guarded one, or did when a person was asked, has its key."""
     number, call = start.get("n", 0), world.stored.call_of(start)
     if call.name not in TOOLS or world.deed(number, call).marks:
         return None
-    keys = _keys_of_its_firsts(world, number, call)
+    keys = first_keys(world, number, call)
     return given(keys, start.get("key") in keys)
 
 
@@ -271,7 +241,7 @@ def other_calls_have_their_own_keys(world: World, start: Record) -> bool | None:
         return None
     deed = world.deed(number, call)
     if deed.marks or ("key" in start and start["key"] != call.key):
-        keys = [] if deed.marks else _keys_of_its_firsts(world, number, call)
+        keys = [] if deed.marks else first_keys(world, number, call)
         return given("key" in start, start.get("key") in keys)
     key = start.get("key") or deed.key or call.key
     lenders = [each for each in world.deeds if each.key == key and each[:2] != deed[:2]]
@@ -285,13 +255,20 @@ def doubtful_repeat_waits_for_a_person(world: World, start: Record) -> bool | No
     if call.name not in TOOLS or TOOLS[call.name].rules.read_only:
         return None
     deed = world.deed(number, call)
-    is_doubtful = unknown_to(world, number, call) and not _keys_of_its_firsts(world, number, call)
+    is_doubtful = unknown_to(world, number, call) and not first_keys(world, number, call)
     return given(not deed.marks and is_doubtful, deed.approved)
 
 
-def _keys_of_its_firsts(world: World, number: int, call: Call) -> list[str]:
-    firsts = unknown_to(world, number, call)
-    return [first.key for first in firsts if is_the_same(first, call)]
+@claim("D2", "start")
+def call_that_broke_off_is_repeated_by_a_person(world: World, start: Record) -> bool | None:
+    """Even an idempotent repeat is asked about if it could only meet its step's failure again."""
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS or (deed := world.deed(number, call)).marks:
+        return None
+    is_over = any(first.ending is not None for first in unknown_to(world, number, call))
+    steps = [step for step in world.resumables.steps if step.key == start.get("key")]
+    has_failed = any(step.result == "raised" and not step.followers for step in steps)
+    return given(is_over and has_failed, deed.approved)
 
 
 @claim("H10", "ask")

@@ -16,6 +16,8 @@ from safepoint._verify.engine.world import World
 def _must_be_refused(world: World) -> bool:
     asked, stored = world.asked, world.stored
     assert asked is not None
+    if asked.answers and "answers come too late" in world.facts:
+        return True
     questions = {call.question[0]: call for _, call in stored.questions() if call.question}
     for question_id, answer in (asked.answers or {}).items():
         call = questions.get(question_id)

@@ -5,9 +5,9 @@ from safepoint._engine.inputs import Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine import policies, store
-from safepoint._verify.engine.claims.calls import may_be_the_same, unknown_to
 from safepoint._verify.engine.claims.declaring import BODY_BEGINS, claim, given
 from safepoint._verify.engine.claims.turns import in_line, is_held_back
+from safepoint._verify.engine.likeness import may_be_the_same, unknown_to
 from safepoint._verify.engine.scenario import INVALID, TOOLS, Ruling, meaning
 from safepoint._verify.engine.world import World
 
