@@ -163,7 +163,8 @@ async def test_a_stored_served_run_keeps_its_labels_and_thinking_and_is_due(seco
 
 
 async def check_second_story(store):
-    found = await checked_records(store, "refund", "long", "answered", "protected")
+    run_ids = ("refund", "long", "answered", "protected", "retried")
+    found = await checked_records(store, *run_ids)
     wanted = {
         (kind, field)
         for kind, row in re.findall(r"^\| `(\w+)` \| (.*?) \|", SPEC, re.M)
@@ -176,7 +177,7 @@ async def check_second_story(store):
         wanted |= {(kind, field) for field in shape["properties"] if field != "n"}
     assert wanted - {(record["k"], field) for record in found for field in record} == set()
     await finish_refund(store)
-    for run_id in ("refund", "long", "answered", "protected"):
+    for run_id in run_ids:
         assert auditor.audit((await store.read(run_id)).entries) == []
 
 

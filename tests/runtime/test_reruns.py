@@ -128,7 +128,7 @@ async def test_another_tool_of_the_same_name_is_asked_about_and_has_its_own_key(
         agent = two_desks(bank.pay, Bank(keys).pay)
     result = await agent.run("Pay.", run_id="r")
     assert (kinds(result), len(keys)) == (["repeat"], 1)
-    assert "another agent's tool of that name. Run this as a new call?" in result.questions[0].question
+    assert "another agent's tool of that name" in result.questions[0].question
     await answer(agent, result, True)
     assert len(set(keys)) == 2
 
@@ -150,3 +150,34 @@ async def test_a_rewind_does_not_lend_a_forgotten_call_s_key_to_a_tool_of_the_sa
     await agent.runs.restore(checkpoint, rewind=True)
     result = await resume(agent, model=ScriptedModel([call("us", task="Pay."), "Done."]))
     assert (kinds(result), len(keys)) == (["repeat"], 1)
+
+
+@rule("H10")
+async def test_a_call_whose_tool_the_agent_no_longer_has_lends_its_key_to_no_other():
+    bank, store = Bank(keys := []), sp.MemoryStore()
+    for name, start in (("eu", "run"), ("us", "resume")):
+        tool = sp.tool(partial(bank.pay, tenant=name), name="pay", idempotent=True)
+        desk = sp.Agent(ScriptedModel([PAY, "Tried."]), tools=[tool]).as_tool(name, "Pays.")
+        model = ScriptedModel([call(name, task="Pay."), "Done."] * 2)
+        agent = sp.Agent(model, tools=[desk], store=store)
+        result = await (agent.run("Pay.", run_id="r") if start == "run" else resume(agent, "Go."))
+    assert (kinds(result), len(keys)) == (["repeat"], 1)
+
+
+@rule("H11")
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_sub_agent_s_failed_call_does_not_hide_the_key_of_its_retry(background):
+    keys = []
+
+    async def pay(order: int, ctx: sp.ToolContext):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ConnectionRefusedError
+
+    tool = sp.tool(pay, idempotent=True)
+    clerk = sp.Agent(ScriptedModel([PAY, PAY]), tools=[tool], max_rounds=2)
+    wait = [call("wait_for_children")] * background
+    model = ScriptedModel([call("clerk", task="Pay."), *wait, PAY, "Done."])
+    tools = [tool, clerk.as_tool("clerk", "Pays.", background=background)]
+    await sp.Agent(model, tools=tools).run("Pay.")
+    assert keys[0] != keys[1] == keys[2]

@@ -478,3 +478,10 @@ async def test_what_does_not_apply_is_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             sp.protect(loop, **options)
+
+
+async def test_its_first_message_can_be_edited():
+    agent, _ = protected(["One."])
+    await agent.run("Go.", run_id="r")
+    await agent.runs.restore(await agent.runs.checkpoint("r", before=0), rewind=True)
+    assert said((await resume(agent, "Go now.")).messages) == ["Go now."]

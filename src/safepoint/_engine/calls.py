@@ -143,8 +143,9 @@ def policy_for(
     run: Activation, agent: Agent, call: Call, tool: ToolRules, repeat: Repeat | None
 ) -> machine.Policy:
     # A resumable call goes on unasked once it has begun, but is no repeat that may go unasked.
-    resumes = call.is_resumable and call.attempts > 0 and tool.resumable
-    is_held = repeat is not None and not call.attempts and needs_a_person(run, tool, repeat)
+    is_new = repeats.is_new(run, call, repeat)
+    resumes = call.is_resumable and not is_new and tool.resumable
+    is_held = repeat is not None and is_new and needs_a_person(run, tool, repeat)
     by_its_loop = agent.session is not None and bool(agent.session.asks[call.index])
     return machine.Policy(
         repeatable=(tool.repeatable and not is_held) or resumes,
@@ -168,8 +169,8 @@ def needs_a_person(run: Activation, tool: ToolRules, repeat: Repeat) -> bool:
 def is_an_unasked_repeat(
     run: Activation, call: Call, policy: machine.Policy, repeat: Repeat | None
 ) -> bool:
-    """Whoever edited the call has approved it, but could not know that this made it a repeat."""
-    if repeat is None or policy.repeatable or call.attempts:
+    """Whoever approved the call could not know that an edit or a restore made it a repeat."""
+    if repeat is None or policy.repeatable or not repeats.is_new(run, call, repeat):
         return False
     return not repeats.was_warned(run, call, repeat.of)
 

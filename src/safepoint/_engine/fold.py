@@ -180,6 +180,9 @@ def _restored(state: State, record: Record) -> None:
         guards.guard_run(state, None, name, sets[0], key, tuple(others) if state.format > 1 else ())
     if "kept" in record:
         resumables.merge(state, record["kept"])
+    state.void -= {key for _, key in by_call}
+    state.void.update(record.get("void", ()))
+    guards.on_restore(state, {name for name, _ in by_call})
 
 
 def _media(state: State, record: Record) -> None:
@@ -376,6 +379,7 @@ def _start(state: State, record: Record) -> None:
     marked.key = record.get("key", marked.key)
     marked.is_resumable = "resumable" in record and (marked.is_resumable or not marked.attempts)
     marked.attempts += 1
+    state.void.discard(marked.key)
     if marked.redoes_steps:
         marked.redoes_steps = False
         resumables.allow_again(state, marked.key)

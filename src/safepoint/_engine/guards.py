@@ -8,6 +8,7 @@ A call is guarded while it may have acted and some agent of the run cannot know 
   beneath it are exempt.
 
 A repeat runs under the first call's key, and the first two kinds of guard end when one succeeds.
+A key is void if every call under it came to nothing. Another call may have done that work instead.
 """
 
 from safepoint._engine.state import ROOT, Call, CallId, Conversation, Effect, Guard, State
@@ -64,6 +65,20 @@ def on_result(state: State, conversation: Conversation, call: Call, outcome: Out
         state.guards.pop((call.key, None), None)
         if effect := conversation.effects.get(call_id := _id_of(conversation, call)):
             conversation.effects[call_id] = effect._replace(acted=True)
+    elif came_to_nothing(conversation, call):
+        state.void.add(call.key)
+
+
+def came_to_nothing(conversation: Conversation, call: Call) -> bool:
+    """Of one that has ended neither well nor unknown. A borrowed key may have acted before."""
+    return call.key == call.own_key and _id_of(conversation, call) in conversation.effects
+
+
+def on_restore(state: State, tools: set[str]) -> None:
+    """These tools have been called since, which no question in the checkpoint could warn of."""
+    for conversation in state.conversations.values():
+        for call in conversation.open_calls():
+            call.may_repeat_unasked |= call.request.name in tools
 
 
 def on_child_end(state: State, child: Conversation, parent: Conversation, completed: bool) -> None:

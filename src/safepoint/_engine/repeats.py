@@ -24,6 +24,7 @@ from safepoint._engine.state import Call, Conversation, Guard
 class Repeat(NamedTuple):
     of: Guard
     is_sure: bool
+    is_taken: bool = False  # another call of the reply has its key
 
 
 def lacking(run: Activation, calls: Iterable[Call]) -> list[Signature]:
@@ -60,13 +61,17 @@ def find(run: Activation, asker: Conversation, call: Call) -> Repeat | None:
     if name not in run.state.guard_log:
         return None
     holding = (guard for guard in _same(run, call) if guards.binds(run.state, guard, asker))
+    same: Iterator[Guard]
     same = (g for g in chain(holding, offered(run, call)) if is_of_its_tool(run, g, asker))
+    if void := run.state.void:  # a key that may have acted comes first
+        same = iter(sorted(same, key=lambda guard: guard.key in void))
     if (first := next(same, None)) is None:
         alike = (g for g in _alike(run, name, call.spellings) if guards.binds(run.state, g, asker))
         return next((Repeat(guard, False) for guard in alike), None)
     # Two equal calls were two effects, so each of two repeats stands for one of them.
     taken = {each.key for each in asker.calls if each.attempts and each is not call}
-    return Repeat(next((g for g in chain([first], same) if g.key not in taken), first), True)
+    free = next((guard for guard in chain([first], same) if guard.key not in taken), None)
+    return Repeat(free or first, True, is_taken=free is None)
 
 
 def offered(run: Activation, call: Call) -> Iterator[Guard]:
@@ -79,8 +84,13 @@ def is_of_its_tool(run: Activation, guard: Guard, asker: Conversation) -> bool:
     """Two agents may have different tools of one name, say for two tenants."""
     if guard.agent == asker.number:
         return True
-    maker = None if guard.agent is None else _rules_of(run, run.state.conversations[guard.agent])
-    makers = run.root.rules.family() if maker is None else [maker]
+    if guard.agent is None:
+        makers = run.root.rules.family()
+    else:
+        maker = _rules_of(run, run.state.conversations[guard.agent])
+        if maker is None or not maker.has_tool(guard.name):
+            return False
+        makers = [maker]
     tools = (each.tools.get(guard.name) for each in (run.agents[asker.number].rules, *makers))
     own, *others = (None if tool is None else tool.source for tool in tools)
     return own is None or all(other in (own, None) for other in others)
@@ -93,9 +103,19 @@ def _rules_of(run: Activation, conversation: Conversation) -> AgentRules | None:
     return rules
 
 
+def is_new(run: Activation, call: Call, repeat: Repeat | None) -> bool:
+    """Whether it is judged as one that has not begun. A call that came to nothing, and that a
+    restore has revived, is if another has taken its place since.
+    """
+    if not call.attempts:
+        return True
+    is_replaced = repeat is not None and not (repeat.is_taken or repeat.of.key in run.state.void)
+    return is_replaced and call.key in run.state.void
+
+
 def key_for(run: Activation, call: Call, repeat: Repeat | None) -> str | None:
     """The key that the call's mark must name. None leaves it the one that it has."""
-    if call.attempts:
+    if not is_new(run, call, repeat):
         return None
     if repeat is not None and repeat.is_sure:
         return repeat.of.key

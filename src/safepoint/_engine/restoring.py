@@ -6,7 +6,7 @@ and a call that may have acted since the checkpoint counts as one whose outcome 
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from safepoint._engine import fold, ledger, recording, resumables
@@ -30,6 +30,10 @@ class Attempt(NamedTuple):
     key: str
     earlier: tuple[str, ...] = ()  # its arguments before each edit
     is_resumable: bool = False
+    outcome: call.Outcome | None = None  # of its call, if that has ended
+
+
+_VOID = (call.Outcome.FAILED, call.Outcome.DENIED, call.Outcome.NOT_RUN)
 
 
 class Draft:
@@ -52,12 +56,16 @@ def check_not_empty(draft: Draft) -> None:
 
 
 def seal(
-    draft: Draft, spent: Iterable[Any] = (), unknown: Iterable[Any] = (), kept: Record | None = None
+    draft: Draft,
+    spent: Iterable[Any] = (),
+    unknown: Iterable[Any] = (),
+    kept: Record | None = None,
+    void: Sequence[str] = (),
 ) -> None:
     run, guarded = draft.run, list(unknown)
     if run.state.format < records.FORMAT and len({key for *_, key in guarded}) < len(guarded):
         recording.add(run, records.upgrade())  # format 1 has one set of arguments for a key
-    recording.add(run, records.restored(run.now.wall, draft.salt, list(spent), guarded, kept))
+    recording.add(run, records.restored(run.now.wall, draft.salt, list(spent), guarded, kept, void))
 
 
 def reopen(draft: Draft) -> None:
@@ -85,15 +93,37 @@ def replace(
     lives = lives_of(journal)
     present = ledger.read(lives[-1], f"run {run_id!r}")
     attempts: list[Attempt] = []
+    earlier: list[Attempt] = []
     for life, shared in since(draft.saved, lives):
-        attempts += (each for each in attempts_in(life) if each.position >= shared)
+        for each in attempts_in(life):
+            (attempts if each.position >= shared else earlier).append(each)
         if not rewind and any(is_new_message(draft, kept, record) for record in life[shared:]):
             raise _would_forget(run_id, "accepted a message")
     if attempts and not rewind:
         raise _would_forget(run_id, f"started a call to {attempts[0].request.name!r}")
-    spent, unknown = spent_since(draft, present), guards_since(draft, present.state, attempts)
+    carry_over(draft, present.state, attempts, earlier, spent_since(draft, present))
+
+
+def carry_over(
+    draft: Draft, present: State, attempts: list[Attempt], earlier: list[Attempt], spent: list[Any]
+) -> None:
+    """End the draft with what has happened since. The `earlier` attempts are in the checkpoint."""
+    unknown = guards_since(draft, present, attempts)
     cast_doubt(draft, attempts)
-    seal(draft, spent, unknown, resumables.kept(present.state))
+    calls = (each for one in draft.run.state.conversations.values() for each in one.open_calls())
+    in_use = {*(key for *_, key in unknown), *(each.key for each in calls)}
+    void = [key for key in void_keys(present, attempts, earlier) if key in in_use]
+    seal(draft, spent, unknown, resumables.kept(present), void)
+
+
+def void_keys(present: State, attempts: list[Attempt], earlier: list[Attempt]) -> list[str]:
+    """Those under which every call came to nothing, if another call of that tool may have acted."""
+    made = [*attempts, *(each for each in earlier if each.outcome is not None)]
+    guarded = {guard.key: guard.name for guard in present.guards.values()}
+    names = {each.key: each.request.name for each in made} | guarded
+    acted = {*guarded, *(each.key for each in made if each.outcome not in _VOID)} - present.void
+    tools = {names[key] for key in acted}
+    return [key for key, name in names.items() if key not in acted and name in tools]
 
 
 def check_waiting(
@@ -139,7 +169,7 @@ def since(saved: list[Record], lives: list[list[Record]]) -> Iterator[tuple[list
 
 def attempts_in(life: list[Record]) -> list[Attempt]:
     state = State()
-    found: dict[int, Attempt] = {}
+    found: dict[int, tuple[Attempt, Call]] = {}
     marked_at: dict[tuple[int, int, str | None], int] = {}
     for position, record in enumerate(life):
         fold.apply(state, record)
@@ -150,12 +180,14 @@ def attempts_in(life: list[Record]) -> list[Attempt]:
             marked_at[number, index, name] = position
             if "read_only" not in record:
                 of = state.conversations[number].calls[index]
-                found[position] = Attempt(
-                    position, number, of.request, of.key, of.earlier, of.is_resumable
-                )
+                made = Attempt(position, number, of.request, of.key, of.earlier, of.is_resumable)
+                found[position] = made, of
         elif event == "withdraw":
             found.pop(marked_at[number, index, name], None)
-    return list(found.values())
+    return [
+        made._replace(outcome=of.state.outcome if of.state.phase is call.Phase.DONE else None)
+        for made, of in found.values()
+    ]
 
 
 def is_new_message(draft: Draft, kept: Collection[str], record: Record) -> bool:
@@ -176,7 +208,7 @@ def guards_since(draft: Draft, present: State, attempts: list[Attempt]) -> list[
     carried = [guard for guard in present.guards.values() if guard.key not in own_keys]
     sets = [(g.name, each, g.key) for g in carried for each in (g.arguments, *g.earlier)]
     known = {guard.key for guard in carried}
-    for _, _, request, key, earlier, _ in attempts:
+    for _, _, request, key, earlier, *_ in attempts:
         if earlier or key not in known:
             sets += ((request.name, each, key) for each in (request.arguments, *earlier))
         known.add(key)

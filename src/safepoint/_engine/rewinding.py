@@ -6,7 +6,7 @@ have acted since is guarded in the checkpoint itself, also if that is forked or 
 
 import hashlib
 
-from safepoint._engine import ledger, restoring, resumables
+from safepoint._engine import ledger, restoring
 from safepoint._engine.inputs import Now
 from safepoint._engine.state import ROOT, State
 from safepoint._errors import Refused
@@ -23,10 +23,9 @@ def before(life: list[Record], index: int, run_id: str) -> list[Record]:
     wall = max(record.get("t", 0) for record in life)
     salt = hashlib.sha256(f"{present.state.salt} {len(saved)} {len(life)}".encode()).hexdigest()
     draft = restoring.Draft(saved, Now(wall, 0), salt[:32])
-    attempts = [each for each in restoring.attempts_in(life) if each.position >= len(saved)]
-    unknown = restoring.guards_since(draft, present.state, attempts)
-    restoring.cast_doubt(draft, attempts)
-    restoring.seal(draft, unknown=unknown, kept=resumables.kept(present.state))
+    attempts = restoring.attempts_in(life)
+    earlier = [each for each in attempts if each.position < len(saved)]
+    restoring.carry_over(draft, present.state, attempts[len(earlier) :], earlier, [])
     return [*saved, *draft.run.queued.records]
 
 

@@ -116,7 +116,7 @@ class Call:
     policy_asks: str | None = None  # their question, or "" for the usual one
     earlier: tuple[str, ...] = ()  # its arguments before each edit
     before_policies: str | None = None  # those that the policies have replaced
-    may_repeat_unasked: bool = False  # a person has edited it since the last question of a repeat
+    may_repeat_unasked: bool = False  # edited or revived since the last question of a repeat
     warned_of: tuple[str, ...] = ()  # its spellings at that question
     guards_when_asked: tuple[Guard, ...] = ()  # its tool's, unless it has been edited since
     # Steps and waits
@@ -181,6 +181,7 @@ class State:
     delivered: set[str] = field(default_factory=set)  # the ids of the letters in the history
     guards: dict[tuple[object, int | None], Guard] = field(default_factory=dict)
     guard_log: dict[str, list[Guard]] = field(default_factory=dict)  # by tool; lifted ones too
+    void: set[str] = field(default_factory=set)  # keys of guarded calls that came to nothing
     format: int = FIRST_FORMAT
     media: set[str] = field(default_factory=set)  # the digests of the stored files
     steps: dict[str, dict[str, Step]] = field(default_factory=dict)  # by key, and by name

@@ -19,7 +19,9 @@ _KINDS_OF_FORMAT_2 = frozenset(
     | {"policy", "step", "await", "wake", "park", "unpark", "receipt"}
     | {"session", "finish", "defer"}
 )
-_FIELDS_OF_FORMAT_2 = frozenset({"content", "media", "by", "resumable", "arguments", "kept"})
+_FIELDS_OF_FORMAT_2 = frozenset(
+    {"content", "media", "by", "resumable", "arguments", "kept", "void"}
+)
 
 
 def needs_format_2(record: Record) -> bool:
@@ -89,9 +91,16 @@ def restore() -> Record:
 
 
 def restored(
-    now: int, salt: str, spent: list[Any], unknown: list[Any], kept: Record | None = None
+    now: int,
+    salt: str,
+    spent: list[Any],
+    unknown: list[Any],
+    kept: Record | None = None,
+    void: Sequence[str] = (),
 ) -> Record:
-    carried = _given(spent=spent or None, unknown=unknown or None, kept=kept)
+    carried = _given(
+        spent=spent or None, unknown=unknown or None, kept=kept, void=list(void) or None
+    )
     return {"k": "restored", "t": now, "salt": salt, **carried}
 
 

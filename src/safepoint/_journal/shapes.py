@@ -202,6 +202,7 @@ class Restored(Shape):
     spent: NotRequired[list[Spent]]
     unknown: NotRequired[list[Annotated[tuple[str, Arguments, str], _FROM_A_LIST]]]
     kept: NotRequired[Kept]
+    void: NotRequired[list[str]]
 
 
 class Data(Shape):

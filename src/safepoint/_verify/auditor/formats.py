@@ -16,12 +16,12 @@ _KINDS = frozenset(
     | {"session", "finish", "defer"}
 )
 _FIELDS = {
-    "restored": "kept",
-    "user": "content",
-    "reply": "by",
-    "start": "resumable",
-    "answer": "arguments",
-    "result": "media",
+    "restored": {"kept", "void"},
+    "user": {"content"},
+    "reply": {"by"},
+    "start": {"resumable"},
+    "answer": {"arguments"},
+    "result": {"media"},
 }
 
 
@@ -35,7 +35,7 @@ class FormatChecks:
             if self._format:
                 run.report(Check.format_comes_before_its_use, record, self._format)
             self._format = record
-        elif record.kind in _KINDS or _FIELDS.get(record.kind) in record.fields:
+        elif record.kind in _KINDS or not _FIELDS.get(record.kind, set()).isdisjoint(record.fields):
             if self._format is None:
                 run.report(Check.format_comes_before_its_use, record)
             self._check_media(run, record)

@@ -9,7 +9,7 @@ def check(run: Run, record: Record) -> None:
     conversation = run.conversation(record)
     goes_on = record.kind == "user" and record["via"] == "again"
     if record.kind == "session":
-        if conversation.session or conversation.model_calls:
+        if conversation.session or conversation.has_replied:
             run.report(Check.one_kind_of_loop, record, conversation.session or conversation.last)
     elif record.kind == "finish" or goes_on:
         if not conversation.turn or (goes_on and conversation.tail != "answer"):

@@ -80,7 +80,8 @@ class Conversation:
     tail: Literal["answer", "input", "calls", "partial"] = "answer"
     last: Record | None = None  # what made the tail so
     has_model: bool = False
-    model_calls: int = 0
+    model_calls: int = 0  # with those that a restore has taken out of its history
+    has_replied: bool = False
     calls: list[Call] = field(default_factory=list)  # those of the last reply
     open_calls: int = 0
     end: Record | None = None
@@ -185,6 +186,7 @@ class Run:
                 calls.append(Call(conversation, record, part[2], part[3], len(part) > 4, key, key))
         conversation.calls, conversation.open_calls = calls, len(calls)
         conversation.model_calls += 1
+        conversation.has_replied = True
         conversation.last = record
         self.rounds += conversation is self.root
         if calls:

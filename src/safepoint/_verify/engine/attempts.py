@@ -53,6 +53,7 @@ class Coming(NamedTuple):
     backoff: tuple[float, float] | None = None  # the least and the most seconds, until it is over
     refusals: int = 0  # as too long, in a row
     refused: int | None = None  # the size of that request, until another is made
+    is_weighed: bool = False  # it has been measured since, so the remedy is chosen
     halvings: int = 0  # how often the summary's own request was too long
     is_compacted: bool = False  # `compact` has had this view
     needs_compacting: bool = False  # clipping does not halve the refused request

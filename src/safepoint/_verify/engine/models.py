@@ -146,6 +146,7 @@ def on_failure(world: World, job: Job, fault: Fault) -> inputs.Input:
     if failure.too_long and is_reply and has_a_view and coming.refusals < MOST_REFUSALS:
         size = world.stored.conversations[agent].view.size
         _update(world, agent, refusals=coming.refusals + 1, refused=size, is_compacted=False)
+        _update(world, agent, is_weighed=False)
     elif failure.too_long and not is_reply and coming.halvings < MOST_HALVINGS:
         _update(world, agent, halvings=coming.halvings + 1)
     elif again is not None:
@@ -197,7 +198,8 @@ def _broken_off(
 def on_measure(world: World, asked: Measure) -> inputs.Measured:
     agent, view = asked.agent, world.stored.conversations[asked.agent].view
     clipped = view._replace(excess=0).size
-    if world.coming(agent).refused is not None and not world.coming(agent).is_compacted:
+    if world.coming(agent).refused is not None and not world.coming(agent).is_weighed:
+        _update(world, agent, is_weighed=True)
         can_compact = compact_rules(world, agent) and (view.rounds or not summarizes(world, agent))
         _update(world, agent, needs_compacting=bool(can_compact) and 2 * clipped > view.size)
         if not (can_compact or view.excess or view.has_media or _was_shortened(world, agent)):

@@ -79,6 +79,7 @@ TOOLS = {
     "doubtful_put": Tool(ToolRules(repeatable=True), (Ending.CANNOT_TELL,)),
     "flaky": Tool(ToolRules(), second_endings=(Ending.RAISES,)),
     "flaky_put": Tool(ToolRules(repeatable=True), second_endings=(Ending.RETURNS, Ending.RAISES)),
+    "refused_put": Tool(ToolRules(repeatable=True), (Ending.RAISES,)),
     "fragile": Tool(ToolRules(), (Ending.RAISES, Ending.EXITS, Ending.COLLIDES)),
     "alone": Tool(ToolRules(sequential=True)),
     "timed": Tool(ToolRules(timeout=TIMEOUT_SECONDS)),

@@ -193,7 +193,7 @@ def _update_deeds(world: World, record: Record) -> None:
         key = record.get("key") or deed.key or call.key
         source = world.role(number).rules.tools[call.name].source
         deed = deed._replace(arguments=call.arguments, earlier=call.earlier, source=source)
-        world.set_deed(deed._replace(marks=deed.marks + 1, key=key))
+        world.set_deed(deed._replace(marks=deed.marks + 1, key=key, is_void=False))
     elif kind == "withdraw":
         world.set_deed(deed._replace(marks=deed.marks - 1))
     elif record.get("outcome") == "unknown":
@@ -201,6 +201,8 @@ def _update_deeds(world: World, record: Record) -> None:
     elif "outcome" not in record:
         for first in [each for each in world.deeds if each.hidden and each.key == deed.key]:
             world.set_deed(first._replace(hidden=False))
+    elif deed.marks:
+        world.set_deed(deed._replace(is_void=True))
 
 
 def _note_offer(world: World, record: Record) -> None:

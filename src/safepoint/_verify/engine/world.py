@@ -76,6 +76,7 @@ class Deed(NamedTuple):
     answered: bool = False
     hidden: bool = False  # it may have acted, and the model has not been given its result
     earlier: tuple[str, ...] = ()  # its arguments before each edit
+    is_void: bool = False  # it has had a result that says that it came to nothing
     source: object = None  # of its tool
     offered: tuple[str, ...] = ()  # the first keys when a person was asked, if not edited since
 

@@ -31,6 +31,7 @@ from safepoint.machines import call
 _PAY, _RESPELLED, _OTHER = use("pay", order=7), use("pay", order="7"), use("pay", order=8)
 _PUT = use("put", order=7)
 _FLAKY_PUT = use("flaky_put", order=7)
+_REFUSED = reply(use("refused_put", order=7))
 _CLERK = role([reply(_PAY), reply(_PUT)])
 _DOUBT = use("doubtful", order=7)
 _PUTS = [reply(use("doubtful_put", order=each)) for each in (7, "7?", 8, INCOMPARABLE)]
@@ -56,6 +57,10 @@ SCENARIOS = [
             children={name: role(_PUTS[0], source="a bank") for name in ("clerk", "teller")},
             source="another bank",
         ),
+        budget=0,
+    ),
+    Scenario(
+        role(reply("clerk"), _REFUSED, children={"clerk": role(_REFUSED, _REFUSED, max_rounds=2)}),
         budget=0,
     ),
     # A repeat's mark is withdrawn, and a person then edits it into another call.
@@ -169,6 +174,11 @@ def idempotent_call_needs_no_key(real: Any, *facts: Any) -> Any:
 @variants.add(repeats.is_of_its_tool, breaks=claims.calls.other_calls_have_their_own_keys)
 def a_name_lends_the_key(real: Any, *facts: Any) -> Any:
     return True
+
+
+@variants.add(guards.came_to_nothing, breaks=claims.calls.repeat_takes_the_key_that_acted)
+def failed_call_lends_its_key_first(real: Any, *facts: Any) -> Any:
+    return False
 
 
 @variants.add(repeats.offered, breaks=claims.calls.repeat_has_the_first_key)

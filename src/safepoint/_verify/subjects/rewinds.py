@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from safepoint._engine import resumables, rewinding
+from safepoint._engine import guards, repeats, restoring, resumables, rewinding
 from safepoint._engine.rules import LoopRules
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
@@ -14,7 +14,7 @@ from safepoint._verify.variants import Variants
 
 _BACK = [e.GoesBack("rewind"), e.GoesBack("fork")]
 _RESTORES = [e.TakesCheckpoint(), *map(e.Restores, ("restore", "rewind", "fork"))]
-_PAY = use("pay", order=7)
+_PAY, _REFUSED = use("pay", order=7), use("refused_put", order=7)
 
 
 def _kept(root: Role, disturbances: Sequence[Any], **options: Any) -> Scenario:
@@ -30,6 +30,12 @@ SCENARIOS = [
     _kept(role(reply(_PAY), policy={"7": Ruling(arguments=order(8))}), _BACK),
     _kept(role(reply(use("approved", order=7))), _RESTORES, edits=[order(8)]),
     _kept(role(reply(use("invoice", order=7))), _RESTORES),
+    # A later call does the work of one that came to nothing.
+    _kept(role(reply(_REFUSED), reply(_REFUSED)), _BACK),
+    *(
+        _kept(role(reply(each), reply(each)), [*_RESTORES[::2], e.Prompts()], budget=2)
+        for each in (use("asking", order=7), use("approved", order=7))
+    ),
 ]
 
 variants = Variants()
@@ -44,6 +50,21 @@ def checkpoint_keeps_its_message(real: Any, life: Any, index: int) -> Any:
 def checkpoint_is_a_plain_prefix(real: Any, life: Any, index: int, run_id: str) -> Any:
     saved = real(life, index, run_id)
     return [*saved[:-1], saved[-1] | {"unknown": []}]
+
+
+@variants.add(restoring.void_keys, breaks=claims.calls.repeat_takes_the_key_that_acted)
+def failed_call_counts_like_any_other(real: Any, *facts: Any) -> Any:
+    return []
+
+
+@variants.add(guards.on_restore, breaks=claims.calls.repeat_takes_the_key_that_acted)
+def old_approval_covers_the_repeat(real: Any, *facts: Any) -> Any:
+    return None
+
+
+@variants.add(repeats.is_new, breaks=claims.calls.repeat_takes_the_key_that_acted)
+def revived_call_keeps_its_key(real: Any, run: Any, revived: Any, repeat: Any) -> Any:
+    return not revived.attempts
 
 
 @variants.add(resumables.kept, breaks=claims.steps.step_acts_at_most_once)

@@ -51,6 +51,7 @@ def safe_calls_are_not_given_up(world: World, result: Record) -> bool | None:
     is_refused = world.deed(number, call).denied or is_denied(world, number, call)
     has_cause = may_close(world, number) or meets_a_thread(world, number, call)
     has_cause |= was_passed_over(world, call)
+    has_cause |= world.deed(number, call).is_void and bool(unknown_to(world, number, call))
     has_cause |= is_refused and result.get("outcome") == "unknown"
     return given(is_repeatable or given_up, not given_up or has_cause)
 
@@ -241,11 +242,27 @@ def other_calls_have_their_own_keys(world: World, start: Record) -> bool | None:
         return None
     deed = world.deed(number, call)
     if deed.marks or ("key" in start and start["key"] != call.key):
-        keys = [] if deed.marks else first_keys(world, number, call)
+        keys = [] if deed.marks and not deed.is_void else first_keys(world, number, call)
         return given("key" in start, start.get("key") in keys)
     key = start.get("key") or deed.key or call.key
     lenders = [each for each in world.deeds if each.key == key and each[:2] != deed[:2]]
     return key == call.key or any(is_the_same(each, call) for each in lenders)
+
+
+@claim("H10", "start")
+def repeat_takes_the_key_that_acted(world: World, start: Record) -> bool | None:
+    """A call that is new, or came to nothing, repeats one that may have acted and not one that
+    failed. Unless it is idempotent, a person has allowed that, and after a restore was warned.
+    """
+    number, call = start.get("n", 0), world.stored.call_of(start)
+    if call.name not in TOOLS or ((deed := world.deed(number, call)).marks and not deed.is_void):
+        return None
+    siblings = {world.deed(number, each).key for each in world.stored.conversations[number].calls}
+    acted = {each.key for each in unknown_to(world, number, call) if not each.is_void}
+    keys = acted.intersection(first_keys(world, number, call))
+    is_warned = bool(call.warned) or not world.restores
+    is_allowed = TOOLS[call.name].rules.repeatable or (deed.approved and is_warned)
+    return given(keys - siblings, start.get("key") in keys and is_allowed)
 
 
 @claim("H10", "start")
