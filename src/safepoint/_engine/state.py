@@ -181,7 +181,7 @@ class State:
     delivered: set[str] = field(default_factory=set)  # the ids of the letters in the history
     guards: dict[tuple[object, int | None], Guard] = field(default_factory=dict)
     guard_log: dict[str, list[Guard]] = field(default_factory=dict)  # by tool; lifted ones too
-    void: set[str] = field(default_factory=set)  # keys of guarded calls that came to nothing
+    void: set[str] = field(default_factory=set)  # the keys under which nothing came of any call
     format: int = FIRST_FORMAT
     media: set[str] = field(default_factory=set)  # the digests of the stored files
     steps: dict[str, dict[str, Step]] = field(default_factory=dict)  # by key, and by name

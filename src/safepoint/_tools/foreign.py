@@ -43,7 +43,7 @@ class ForeignTool(Tool):
             )
         return names
 
-    def _source(self) -> None:
+    def _given_body(self) -> None:
         """Its loop has the body."""
 
     def _fingerprints(self, arguments: str) -> Iterable[str]:

@@ -68,7 +68,7 @@ class FunctionTool(Tool, Generic[P, R]):
         vars(bound).update(_function=function, _needs_self=False, _is_fixed=True)
         return bound
 
-    def _source(self) -> Callable[..., Any]:
+    def _given_body(self) -> Callable[..., Any]:
         return self._function
 
     def _implementation(self) -> Implementation:

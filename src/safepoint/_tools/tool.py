@@ -177,7 +177,7 @@ class Tool:
     def _argument_name(self, name: str) -> str:
         return name
 
-    def _source(self) -> Callable[..., Any] | None:
+    def _given_body(self) -> Callable[..., Any] | None:
         return self._call
 
     def _implementation(self) -> Implementation:
@@ -205,7 +205,7 @@ def implementation_of(tool: Tool) -> Implementation:
 
 def source_of(tool: Tool) -> Callable[..., Any] | None:
     """What its author gave as its body."""
-    return tool._source()  # noqa: SLF001
+    return tool._given_body()  # noqa: SLF001
 
 
 def scheduling_of(tool: Tool) -> Scheduling:
