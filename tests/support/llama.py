@@ -24,7 +24,9 @@ NAME = "smol"
 def real_model(protocol, url, limit=64):
     """A model that gives the same reply to the same request, of at most `limit` tokens."""
     limit_name = "max_output_tokens" if protocol == "responses" else "max_tokens"
-    return make_model(protocol, url, NAME, settings={"temperature": 0, limit_name: limit})
+    # The server offers to keep a connection, but closes it after a stream. A request may race that.
+    settings = {"temperature": 0, limit_name: limit, "extra_headers": {"Connection": "close"}}
+    return make_model(protocol, url, NAME, settings=settings)
 
 
 @dataclass

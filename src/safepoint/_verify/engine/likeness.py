@@ -4,6 +4,8 @@ from safepoint._verify.engine.scenario import INCOMPARABLE, TOOLS, meaning, roug
 from safepoint._verify.engine.stored import Call, spellings
 from safepoint._verify.engine.world import Deed, World
 
+WITHOUT_SUB_AGENTS = "without its sub-agents"
+
 
 def is_the_same(deed: Deed, call: Call) -> bool:
     """The call would run with what the deed ran with, or the policies have edited it from what
@@ -45,5 +47,7 @@ def first_keys(world: World, agent: int, call: Call) -> list[str]:
     """Those of the calls that this one surely repeats, or did when a person was asked."""
     source = world.role(agent).rules.tools[call.name].source
     firsts = [each for each in unknown_to(world, agent, call) if is_the_same(each, call)]
+    if WITHOUT_SUB_AGENTS in world.facts:  # nothing says what their tools were
+        firsts = [each for each in firsts if not each.agent]
     keys = [each.key for each in firsts if source is None or each.source in (source, None)]
     return [*keys, *world.deed(agent, call).offered]

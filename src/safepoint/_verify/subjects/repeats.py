@@ -16,6 +16,7 @@ from safepoint._engine.activation import (
 from safepoint._verify.engine import claims
 from safepoint._verify.engine import events as e
 from safepoint._verify.engine.composition import composition
+from safepoint._verify.engine.likeness import WITHOUT_SUB_AGENTS
 from safepoint._verify.engine.scenario import (
     INCOMPARABLE,
     Ruling,
@@ -62,6 +63,13 @@ SCENARIOS = [
     Scenario(
         role(reply("clerk"), _REFUSED, children={"clerk": role(_REFUSED, _REFUSED, max_rounds=2)}),
         budget=0,
+    ),
+    Scenario(
+        role(reply("clerk"), _PUTS[0], children={"clerk": role(_PUTS[0])}),
+        [e.AFTER_TOOLS, e.ResumesOtherwise(WITHOUT_SUB_AGENTS)],
+        2,
+        deepens=False,
+        variants={WITHOUT_SUB_AGENTS: role().rules},
     ),
     # A repeat's mark is withdrawn, and a person then edits it into another call.
     Scenario(

@@ -57,8 +57,8 @@ def restore_drops_a_waiting_message(real: Any, *facts: Any) -> Any:
     return None
 
 
-@variants.add(restoring.cast_doubt, breaks=claims.calls.at_most_once)
-def rewind_runs_an_open_call_again(real: Any, draft: Any, attempts: Any) -> Any:
+@variants.add(restoring.cast_doubt, breaks=claims.calls.results_tell_the_truth)
+def rewind_forgets_that_an_open_call_ran(real: Any, draft: Any, attempts: Any) -> Any:
     return None
 
 

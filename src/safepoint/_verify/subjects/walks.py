@@ -107,10 +107,13 @@ _TOOLED_KINDS: list[Any] = [
     e.PolicyRaises(),
     e.ResumesOtherwise("as a worker"),
 ]
+# Only the last walks have these, so that the rare seeds still reach their corners.
+_RERUN_TOOLS = ["safe_order", "flaky_put", "refused_put"]
 _MORE_TOOLS = [
     name
     for name, tool in TOOLS.items()
     if tool.tasks or tool.rules.sequential or tool.rules.timeout
+    if name not in _RERUN_TOOLS
 ]
 _RULINGS = [
     Ruling(),
@@ -198,6 +201,8 @@ def _random_role(chance: random.Random, depth: int, seed: int, **options: Any) -
     if seed >= RICH:
         uses += [use("look", order=order) for order in (HUGE, LONG, WITH_PICTURE)] * 3
         options |= _model_options(chance)
+    if seed >= PROTECTED:
+        uses += [use(tool, order=7) for tool in _RERUN_TOOLS] * 6
     if seed >= PROTECTED and chance.random() < 0.8:
         options |= _loop_options(chance)
     script = [
