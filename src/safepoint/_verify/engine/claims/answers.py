@@ -6,6 +6,7 @@ from safepoint._engine.inputs import Edited
 from safepoint._engine.writes import Batch
 from safepoint._journal.records import Record
 from safepoint._verify.engine import keeper, people, store, truth
+from safepoint._verify.engine.claims.calls import was_passed_over
 from safepoint._verify.engine.claims.declaring import claim, given, goal
 from safepoint._verify.engine.claims.ends import OTHERS_WORK, has_failed
 from safepoint._verify.engine.claims.turns import is_held_back
@@ -100,6 +101,7 @@ def _with_unused_answers(world: World) -> Iterator[int]:
     for number, conversation in enumerate(world.stored.conversations):
         for slot, call in enumerate(conversation.calls):
             could_begin = call.phase == "waiting" and not is_held_back(conversation.calls, slot)
+            could_begin &= not was_passed_over(world, call)  # only what a loop waits for begins
             if could_begin and call.name in TOOLS and f"{call.id} is answered" in world.facts:
                 yield number
 
